@@ -1,0 +1,174 @@
+"""The frozen records that pass between reading, translating, judging and telling."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple, Self
+
+
+class Role(StrEnum):
+    PREFILL = "prefill"
+    DECODE = "decode"
+    UNIFIED = "unified"
+
+
+class State(StrEnum):
+    STARTING = "starting"
+    SERVING = "serving"
+    IDLE = "idle"
+    STALLED = "stalled"
+    HUNG = "hung"
+    DOWN = "down"
+    UNREADABLE = "unreadable"
+
+
+class Reason(StrEnum):
+    """Why an endpoint could not be read. These are label values."""
+
+    REFUSED = "refused"
+    UNREACHABLE = "unreachable"
+    DNS = "dns"
+    TLS = "tls"
+    TIMEOUT = "timeout"
+    CONNECTION = "connection"
+    UNAUTHORIZED = "unauthorized"
+    NOT_FOUND = "not_found"
+    REDIRECT = "redirect"
+    HTTP_ERROR = "http_error"
+    TOO_LARGE = "too_large"
+    MALFORMED = "malformed"
+    NO_METRICS = "no_metrics"
+    GRPC = "grpc"
+    OTHER_NETWORK = "other_network"
+    INTERNAL = "internal"
+
+
+class Problem(NamedTuple):
+    """A label value, and a phrase for people that quotes nothing the other side sent."""
+
+    reason: str
+    detail: str
+
+
+class ReadError(Exception):
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(detail)
+        self.problem = Problem(reason, detail)
+
+
+class Series(str):
+    """An upstream series. It is its own canonical text, so that it hashes as fast as a string."""
+
+    name: str
+    labels: Mapping[str, str]
+
+    @classmethod
+    def of(cls, name: str, labels: Mapping[str, str]) -> Self:
+        series = cls(f"{name}{sorted(labels.items())}")
+        series.name, series.labels = name, labels
+        return series
+
+
+class Distribution(NamedTuple):
+    """A histogram. `cumulative` has one entry more than `bounds`: the count of all samples."""
+
+    bounds: tuple[float, ...]
+    cumulative: tuple[float, ...]
+    total: float
+
+
+Value = float | Distribution
+Page = dict[Series, Value]
+Labels = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Loads:
+    """An answer of /v1/loads, with its figures as series named `loads.<path>`."""
+
+    page: Page
+    lag: float  # seconds since the slowest scheduler wrote them, by the worker's own clock
+    role: Role | None = None
+    version: str | None = None
+    started: float | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The few launch settings that we keep, from /server_info or from a command line."""
+
+    role: Role | None = None
+    model: str | None = None
+    version: str | None = None
+    skips_warmup: bool | None = None
+    sizes: Labels = ()  # tp, dp and pp
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    pid: int
+    rank: str  # the suffix of its title, such as DP0_TP1
+    cpu_seconds: float
+    stopped: bool
+
+
+class Io(NamedTuple):
+    """Bytes. `read` and `written` are net of a charge per call, so tiny calls add nothing."""
+
+    read: float
+    written: float
+    fetched: float  # from storage, which is how mapped files show
+
+
+@dataclass(frozen=True)
+class Tree:
+    """What one server's processes have used so far."""
+
+    pids: frozenset[int]
+    schedulers: tuple[Scheduler, ...]
+    resident: float
+    mapped: float  # the part of `resident` that is mapped files
+    io: Io | None  # None without permission to look
+    helper_cpu_seconds: float  # compilers and other programs that the server runs
+    helpers: tuple[str, ...] = ()
+    cgroup_used: float | None = None
+    cgroup_limit: float | None = None
+
+
+@dataclass(frozen=True)
+class Server:
+    """An SGLang worker or router running on this host."""
+
+    pid: int
+    started: float  # Unix time
+    identity: tuple[int, int]  # pid and start in clock ticks: safe from pid reuse and clock steps
+    is_router: bool
+    host: str
+    port: int | None  # None until it can be told
+    listening: tuple[tuple[str, int], ...] = ()  # looked up only where no flag gives the port
+    setup: Setup = Setup()
+    follower: bool = False
+    grpc: bool = False
+    tls: bool = False
+    network: int | None = None  # its network namespace, if that is not ours
+    tree: Tree | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    servers: tuple[Server, ...] = ()
+    memory: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Seconds after which silence becomes a verdict."""
+
+    hung_after: float = 60.0
+    stalled_after: float = 60.0
+    startup_hung_after: float = 300.0
+
+
+class Verdict(NamedTuple):
+    state: State
+    sentence: str

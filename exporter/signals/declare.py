@@ -1,0 +1,133 @@
+"""The vocabulary in which metrics are declared."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, StrEnum, auto
+
+from exporter.model import Labels, Role, Value
+
+WORKER = ("deployment", "host", "worker")
+TRAFFIC = (*WORKER, "model", "role")
+ROUTER = ("deployment", "host", "router")
+MODEL = ("deployment", "model")
+GPU = ("host", "gpu", "uuid")
+HOST = ("host",)
+
+PREFILL = frozenset({Role.PREFILL, Role.UNIFIED})
+DECODE = frozenset({Role.DECODE, Role.UNIFIED})
+ONLY_PREFILL = frozenset({Role.PREFILL})
+ONLY_DECODE = frozenset({Role.DECODE})
+SPLIT = ONLY_PREFILL | ONLY_DECODE
+EVERY_ROLE = frozenset(Role)
+
+
+class Kind(StrEnum):
+    COUNTER = "counter"
+    GAUGE = "gauge"
+    HISTOGRAM = "histogram"
+    SUMMARY = "summary"  # a sum and a count
+
+
+class Era(IntEnum):
+    """The SGLang releases whose pages differ, each named by the first one known to have it."""
+
+    V0_4_10 = auto()
+    V0_5_5 = auto()
+    V0_5_9 = auto()
+    V0_5_12 = auto()
+    V0_5_23 = auto()
+    V1_0_1 = auto()
+
+    @property
+    def version(self) -> str:
+        return self.name[1:].replace("_", ".")
+
+
+class Ranks(Enum):
+    """Who writes a family, which decides how it is counted once."""
+
+    FRONT = auto()  # the HTTP front end: once per server
+    LEADERS = auto()  # schedulers, repeating each other within a DP group
+    ALL = auto()  # schedulers, each with its own share
+
+
+class Take(Enum):
+    """What is wanted of an upstream family."""
+
+    VALUE = auto()
+    SAMPLES = auto()  # a plain counter, as the count of our summary
+    SUM = auto()  # of a histogram
+    COUNT = auto()
+    WHOLE = auto()
+
+
+@dataclass(frozen=True)
+class Read:
+    """One way to get a signal from upstream."""
+
+    family: str
+    ranks: Ranks = Ranks.LEADERS
+    # Patterns that labels must match. A label that is missing, as in older releases, is empty.
+    where: Mapping[str, str] = field(default_factory=dict)
+    scale: float = 1.0
+    since: Era = Era.V0_4_10
+    # A feature that must be on, so that a missing series does not mean "nothing happened yet".
+    optional: bool = False
+    plus: "Read | None" = None
+    take: Take = Take.VALUE
+    positive: bool = False  # SGLang writes 0 for "no reading"
+    # An upstream label that becomes ours. Its pattern in `where` must bound its values.
+    by: str | None = None
+    usual: tuple[str, ...] = ()  # values of `by` to start at 0, so that the first one is seen
+
+    @property
+    def terms(self) -> tuple["Read", ...]:
+        return (self, *self.plus.terms) if self.plus else (self,)
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(re.fullmatch(want, labels.get(name, "")) for name, want in self.where.items())
+
+
+@dataclass(frozen=True, eq=False)
+class Metric:
+    name: str
+    kind: Kind
+    help: str
+    scope: tuple[str, ...]
+    labels: tuple[str, ...] = ()  # beyond those of the scope
+    bounds: tuple[float, ...] = ()
+    note: str = ""  # for the reference page: how far off it can be, and why
+
+
+class Merge(Enum):
+    """How the DP groups of a worker become one figure."""
+
+    SUM = auto()
+    MAX = auto()
+    MEAN = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """One series of a metric. The first of `reads` that the page offers is used."""
+
+    metric: Metric
+    values: tuple[str, ...]
+    reads: tuple[Read, ...]
+    owners: frozenset[Role] = EVERY_ROLE
+    merge: Merge = Merge.SUM
+    # SGLang writes 0 for what does not exist: the gauge counts only while this is above 0.
+    only_if: Read | None = None
+
+
+Key = tuple[Metric, tuple[str, ...]]
+Points = dict[Key, Value]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Series that share the labels of a scope."""
+
+    labels: Labels
+    points: Points

@@ -1,0 +1,90 @@
+"""Signs of life on a worker's page: restarts, loop heartbeats, and tokens that are not probes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from exporter.model import Distribution, Page, Role, Series
+from exporter.signals.declare import Ranks, Read
+from exporter.signals.ranks import group_of
+
+HEARTBEATS = (
+    "scheduler_iterations_total",
+    "scheduler_idle_seconds_total",
+    "scheduler_process_cpu_seconds_total",
+)
+# Counters that only a restart lowers. Others can step back: SGLang may observe -1 tokens.
+STEADY = frozenset(
+    {
+        *HEARTBEATS,
+        "http_requests_total",
+        "num_requests_total",
+        "prompt_tokens_total",
+        "generation_tokens_total",
+        "realtime_tokens_total",
+    }
+)
+OWN_POLLS = Read("http_requests_total", Ranks.FRONT, {"endpoint": "/metrics/?"})
+PROBES = Read("http_requests_total", Ranks.FRONT, {"endpoint": "/health(_generate)?"})
+WITH_PID = "num_retracted_reqs"
+# Gauges that change with each batch: the only trace of a long request where no counter is live.
+BATCH_TRACES = ("num_used_tokens", "loads.num_used_tokens")
+
+
+@dataclass(frozen=True)
+class Pulse:
+    """What happened between two pages."""
+
+    beats: dict[int, bool]  # for each DP group that has a heartbeat, whether it beat
+    moved: bool
+    finished: float  # requests since the worker started
+
+
+class PulseReader:
+    """Holds the little of one page that is needed to read the next."""
+
+    def __init__(self, known: Collection[Series]) -> None:
+        def named(*families: str) -> list[Series]:
+            return [series for series in known if series.name in families]
+
+        self._beats = [(series, group_of(series)) for series in named(*HEARTBEATS)]
+        self._tokens = named("realtime_tokens_total")
+        self._probes = [s for s in named(PROBES.family) if PROBES.matches(s.labels)]
+        self._page_size = named("page_size")
+        self._finished = named("num_requests_total")
+        self._outputs = named("inter_token_latency_seconds")
+        self._transfers = named("kv_transfer_total_mb")
+        self._traces = [] if self._tokens else named(*BATCH_TRACES)
+
+    def probes(self, grown: Page) -> float:
+        return _added(self._probes, grown)
+
+    def read(
+        self, page: Page, before: Page, grown: Page, role: Role | None, probes: float
+    ) -> Pulse:
+        beats: dict[int, bool] = {}
+        for series, group in self._beats:
+            beats[group] = beats.get(group, False) or series in grown
+        # A probe computes one token, which old releases count as a whole page.
+        page_size = max((_added([series], page) for series in self._page_size), default=1)
+        allowed = max(probes, 1) * max(page_size, 1)
+        # Probes stay out of these. A split worker also counts the requests that it gives up.
+        real = self._transfers if role is Role.PREFILL else self._outputs
+        real = real + self._finished if role is Role.UNIFIED else real
+        moved = (
+            _added(real, grown) > 0
+            or any(
+                _added([series], grown) > (max(probes, 1) if _decodes(series) else allowed)
+                for series in self._tokens
+            )
+            or any(page.get(s) and page[s] != before.get(s, page[s]) for s in self._traces)
+        )
+        return Pulse(beats, moved, _added(self._finished, page))
+
+
+def _decodes(series: Series) -> bool:
+    return series.labels.get("mode") == "decode"
+
+
+def _added(wanted: list[Series], page: Page) -> float:
+    values = (page.get(series, 0.0) for series in wanted)
+    return sum(v.cumulative[-1] if isinstance(v, Distribution) else v for v in values)

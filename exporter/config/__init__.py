@@ -1,0 +1,1 @@
+"""Flags and the YAML file, into one typed value."""

@@ -1,0 +1,89 @@
+"""Each setting, declared once for the command line and the file."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from exporter.config.address import parse_address
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|w)\s*"
+
+
+class ConfigError(Exception):
+    """One line that names the setting and the fix."""
+
+
+def parse_duration(text: str) -> float:
+    spelled = text.strip() + ("s" if re.fullmatch(r"[\d.]+", text.strip()) else "")
+    valid = re.fullmatch(f"({_PART})+", spelled)
+    seconds = sum(float(n) * _UNITS[unit] for n, unit in re.findall(_PART, spelled)) if valid else 0
+    if seconds <= 0:
+        raise ValueError(f"{text!r} is not a duration above zero: write 5s, 2m or 0.5")
+    return seconds
+
+
+def parse_listen(text: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]*)):(\d{1,5})", text.strip())
+    if not match or int(match[3]) >= 2**16:
+        raise ValueError(f"{text!r} is not an address: write 127.0.0.1:10930, or :10930 for all")
+    return match[1] or match[2], int(match[3])
+
+
+def _text(text: str) -> str:
+    if not text.strip():
+        raise ValueError("is empty")
+    return text.strip()
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
+        raise ValueError(f"{text!r} is neither true nor false")
+    return text.lower() in ("true", "yes", "on")
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    parse: Callable[[str], Any]
+    metavar: str
+    help: str
+    many: bool = False
+
+
+def _duration(name: str, help: str) -> Setting:
+    return Setting(name, parse_duration, "DURATION", help)
+
+
+ACCESS = (
+    Setting("api-key-file", _text, "FILE", "file that holds the API key of the targets given"),
+    Setting("api-key-env", _text, "NAME", "environment variable that holds that key"),
+    Setting("ca-file", _text, "FILE", "private CA to trust for https targets"),
+)
+TARGETS = (
+    Setting("prefill", parse_address, "URL", "a prefill worker; repeatable", many=True),
+    Setting("decode", parse_address, "URL", "a decode worker; repeatable", many=True),
+    Setting("worker", parse_address, "URL", "a worker of any role; repeatable", many=True),
+    Setting("router", parse_address, "URL", "a router's API: watch every worker that it lists"),
+    Setting("router-metrics", parse_address, "URL", "its metrics (default: its host, port 29000)"),
+    *ACCESS,
+    Setting("share-api-key", _switch, "BOOL", "also send the key to workers that the router lists"),
+)
+DEPLOYMENT = Setting("deployment", _text, "NAME", "the deployment label (default: default)")
+TIMING = (
+    _duration("poll.interval", "time between polls (default: 5s)"),
+    _duration("state.hung-after", "scheduler loop silent for this long (default: 60s)"),
+    _duration("state.stalled-after", "work waiting and no token for this long (default: 60s)"),
+    _duration("state.startup-hung-after", "starting without progress for this long (default: 5m)"),
+)
+SERVING = (
+    Setting("web.listen-address", parse_listen, "HOST:PORT", "default: 127.0.0.1:10930"),
+    _duration("window", "what the ready-made gauges cover (default: 1m)"),
+)
+EVERY = (*TARGETS, DEPLOYMENT, *TIMING, *SERVING)
+
+# Only in the file.
+NAME = Setting("name", _text, "", "")
+URL = Setting("url", parse_address, "", "")
+GPUS = Setting("gpus", _text, "", "", many=True)

@@ -1,0 +1,65 @@
+"""What to watch, and how: the typed result of the flags and the file."""
+
+from dataclasses import dataclass, field
+from ssl import SSLContext
+
+from exporter.config.address import Address
+from exporter.model import Limits, Role
+
+
+@dataclass(frozen=True)
+class Access:
+    key: str | None = field(default=None, repr=False)
+    tls: SSLContext | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    address: Address
+    access: Access = Access()
+    role: Role | None = None  # a hint, for workers that cannot say
+    gpus: tuple[str, ...] = ()  # indices or UUIDs
+
+    @property
+    def headers(self) -> dict[str, str]:
+        bearer = f"Bearer {self.access.key}" if self.access.key else None
+        value = self.address.login or bearer
+        return {"Authorization": value} if value else {}
+
+
+@dataclass(frozen=True)
+class Router:
+    api: Target
+    metrics: Target
+    listed: Access = Access()  # for the workers that it lists
+
+
+@dataclass(frozen=True)
+class Deployment:
+    name: str = "default"
+    workers: tuple[Target, ...] = ()
+    router: Router | None = None
+    access: Access = Access()
+
+    @property
+    def discovers(self) -> bool:
+        return not self.workers and self.router is None
+
+
+@dataclass(frozen=True)
+class Config:
+    deployments: tuple[Deployment, ...] = (Deployment(),)
+    listen: tuple[str, int] = ("127.0.0.1", 10930)
+    interval: float = 5.0
+    window: float = 60.0
+    limits: Limits = Limits()
+
+    @property
+    def timeout(self) -> float:
+        """For one call. SGLang 1.0.1 gives itself 5 s to render a page."""
+        return min(max(2 * self.interval, 2.0), 10.0)
+
+    @property
+    def fresh(self) -> float:
+        """For how long a reading stands. An idle scheduler reports once a second."""
+        return max(3 * self.interval, 3.0)

@@ -1,0 +1,112 @@
+"""Recognises SGLang's command lines. Only the flags named here are kept: others can hold keys."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from exporter.model import Role, Setup
+from exporter.sources.page import MAX_LABEL
+from exporter.sources.worker import MODES
+
+_WORKERS = {("sglang.launch_server",), ("sglang", "serve"), ("sglang.cli.main", "serve")}
+_ROUTERS = re.compile(
+    r"(sglang|smg)::router|(sglang_router|smg)(\.(launch_router|launch_server|cli))?"
+    r"|sglang-router|sgl-model-gateway"
+)
+_SWITCHES = ("skip-server-warmup", "grpc-mode", "smg-grpc-mode")
+_FLAGS = (
+    *("host", "port", "config", "node-rank", "disaggregation-mode", "ssl-certfile"),
+    *("model-path", "served-model-name", "tp-size", "dp-size", "pp-size"),
+    *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", *_SWITCHES),
+)
+_SIZES = {"tp": "tensor", "dp": "data", "pp": "pipeline"}
+
+
+@dataclass(frozen=True)
+class Launch:
+    is_router: bool
+    host: str = "127.0.0.1"
+    port: int | None = None  # None where the command line does not settle it
+    setup: Setup = Setup()
+    follower: bool = False
+    grpc: bool = False
+    tls: bool = False
+
+
+def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch | None:
+    """Wrappers such as sudo, timeout or a shell are not servers: their child is."""
+    program, *arguments = _program(argv)
+    if _ROUTERS.fullmatch(program):
+        return Launch(is_router=True)
+    if program == "sglang::server":  # started by a router, with its arguments overwritten
+        return Launch(is_router=False)
+    words = next((w for w in _WORKERS if (program, *arguments)[: len(w)] == w), None)
+    if words is None or {"-h", "--help"} & set(arguments):
+        return None
+    arguments = arguments[len(words) - 1 :]
+    flags = _flags(arguments)
+    if arguments and not arguments[0].startswith("-"):
+        flags.setdefault("model-path", arguments[0])
+    config = read_config(flags["config"]) if "config" in flags else {}
+    if isinstance(config, dict):
+        given = [f"--{key}={value}" for key, value in config.items() if value not in (None, False)]
+        flags = {"port": "30000"} | _flags(given) | flags
+    return _worker(flags)
+
+
+def _program(argv: Sequence[str]) -> list[str]:
+    """The module or script that runs, and its arguments."""
+    name = PurePath(argv[0]).name if argv else ""
+    if not re.fullmatch(r"python[\d.]*t?", name):
+        return [name.strip(), *argv[1:]]
+    words = iter(argv[1:])
+    for word in words:
+        if word in ("-X", "-W"):
+            next(words, None)
+        elif module := re.fullmatch(r"-[A-Za-z]*?m(.*)", word):
+            return [module[1] or next(words, ""), *words]
+        elif word == "-c":
+            break
+        elif not word.startswith("-"):
+            script = PurePath(word)
+            is_module = script.suffix == ".py"
+            return [f"{script.parent.name}.{script.stem}" if is_module else script.name, *words]
+    return [""]
+
+
+def _flags(arguments: Sequence[str]) -> dict[str, str]:
+    """As SGLang's parser reads them: a prefix will do, and the last occurrence wins."""
+    flags = {}
+    for word, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        prefix, equals, value = word.removeprefix("--").partition("=")
+        names = [name for name in _FLAGS if name.startswith(prefix)]
+        if word.startswith("--") and len(names) == 1:
+            flags[names[0]] = value if equals else following
+    return flags
+
+
+def _worker(flags: dict[str, str]) -> Launch:
+    port = flags.get("port", "")
+    sizes = {
+        short: flags.get(f"{short}-size") or flags.get(f"{long}-parallel-size", "1")
+        for short, long in _SIZES.items()
+    }
+    model = flags.get("served-model-name") or flags.get("model-path")
+    setup = Setup(
+        # Without a port, a config file could not be read, and it may hold more.
+        role=MODES.get(flags.get("disaggregation-mode", ""), Role.UNIFIED if port else None),
+        model=model[:MAX_LABEL] if model else None,
+        skips_warmup="skip-server-warmup" in flags if port else None,
+        sizes=tuple((name, size) for name, size in sizes.items() if size.isdecimal()),
+    )
+    return Launch(
+        is_router=False,
+        host=flags.get("host") or "127.0.0.1",
+        port=int(port) if port.isdecimal() and 0 < int(port) < 2**16 else None,
+        setup=setup,
+        follower=flags.get("node-rank", "0") != "0",
+        grpc="grpc-mode" in flags or "smg-grpc-mode" in flags,
+        tls="ssl-certfile" in flags,
+    )

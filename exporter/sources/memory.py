@@ -1,0 +1,45 @@
+"""The host's memory, and the cgroup limit on a process."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+# Where each version of cgroups keeps the limit, the use, and the cache that can be dropped.
+_V2 = ("", "memory.max", "memory.current", "inactive_file")
+_V1 = ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")
+_NO_LIMIT = 2**62
+
+
+def host_memory() -> dict[str, float]:
+    ram, swap = psutil.virtual_memory(), psutil.swap_memory()
+    return {
+        "memory_total": ram.total,
+        "memory_available": ram.available,
+        "swap_total": swap.total,
+        "swap_used": swap.used,
+    }
+
+
+def cgroup_memory(
+    membership: str, root: Path = Path("/sys/fs/cgroup")
+) -> tuple[float, float] | tuple[None, None]:
+    """The tightest limit above a process and the use counted against it, from /proc/PID/cgroup."""
+    return min(_limits(membership, root), default=None) or (None, None)
+
+
+def _limits(membership: str, root: Path) -> Iterator[tuple[float, float]]:
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers not in ("", "memory") or ".." in path:
+            continue
+        mount, limit_file, use_file, cache = _V1 if controllers else _V2
+        group = Path(path.lstrip("/"))
+        for folder in (root / mount / level for level in (group, *group.parents)):
+            try:
+                limit = int((folder / limit_file).read_text())
+                if limit < _NO_LIMIT:
+                    stat = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    yield limit, int((folder / use_file).read_text()) - int(stat.get(cache, 0))
+            except (OSError, ValueError):  # no such level here, or its limit is "max"
+                continue

@@ -1,0 +1,1 @@
+"""The NVIDIA driver, through pynvml. Everything here blocks, and may never return."""

@@ -1,0 +1,60 @@
+"""Linux's /proc, read directly: a pass over thousands of processes must take milliseconds."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    name: str
+    state: str
+    started: int  # clock ticks after boot
+    cpu_seconds: float
+    reaped_cpu_seconds: float  # of its children that have ended
+
+
+class Procfs:
+    """Whatever has gone, or may not be read, reads as empty."""
+
+    def __init__(self, root: Path = Path("/proc")) -> None:
+        self.root = root
+
+    def read(self, pid: int | str, name: str) -> str:
+        try:
+            with open(f"{self.root}/{pid}/{name}", "rb", buffering=0) as file:
+                return file.read().decode(errors="replace")
+        except OSError:
+            return ""
+
+    def argv(self, pid: int) -> list[str]:
+        return self.read(pid, "cmdline").rstrip("\0").split("\0")
+
+    def table(self, pid: int, name: str) -> dict[str, int]:
+        """The numeric rows of a `key: value` file."""
+        rows = (line.split() for line in self.read(pid, name).splitlines())
+        return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}
+
+    def network(self, pid: int | str) -> int | None:
+        """Identifies a network namespace. Unlike /proc/PID/ns, this needs no privilege."""
+        try:
+            return (self.root / str(pid) / "net/dev").stat().st_ino
+        except OSError:
+            return None
+
+    def processes(self) -> dict[int, Process]:
+        found = {}
+        for entry in os.listdir(self.root) if self.root.is_dir() else ():
+            if entry.isdecimal() and (stat := self.read(entry, "stat")):
+                head, _, tail = stat.rpartition(") ")
+                f = tail.split(" ", 20)
+                if f[0] not in "ZX":
+                    own, reaped = int(f[11]) + int(f[12]), int(f[13]) + int(f[14])
+                    name, pid = head.partition("(")[2], int(entry)
+                    found[pid] = Process(
+                        pid, int(f[1]), name, f[0], int(f[19]), own / TICKS, reaped / TICKS
+                    )
+        return found

@@ -1,0 +1,127 @@
+"""The endpoints of a worker. None of them makes it generate anything."""
+
+import asyncio
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from aiohttp import ClientSession
+from msgspec import Struct
+
+from exporter.config.target import Target
+from exporter.model import Loads, Page, ReadError, Reason, Role, Series, Setup
+from exporter.signals.catalog import WORKER_PAGE
+from exporter.sources.http import decode, fetch
+from exporter.sources.page import MAX_LABEL, PageParser
+
+# A call that reaches the scheduler cannot be taken back, and calls behind a silent scheduler pile
+# up. So they are left open for longer than SGLang's watchdog lets a stuck server live.
+SCHEDULER_TIMEOUT = 600.0
+MODES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "null": Role.UNIFIED}
+_LARGE_PAGE = 2**20
+_PARSER = PageParser(WORKER_PAGE, ("sglang:", "sglang_"))
+
+
+async def read_page(
+    session: ClientSession, target: Target, parser: PageParser, timeout: float
+) -> Page:
+    body = await fetch(session, target, "/metrics", timeout)
+    if len(body) > _LARGE_PAGE:
+        return await asyncio.to_thread(parser.parse, body)
+    return parser.parse(body)
+
+
+async def read_metrics(session: ClientSession, target: Target, timeout: float) -> Page:
+    try:
+        page = await read_page(session, target, _PARSER, timeout)
+    except ReadError as error:
+        if error.problem.reason != Reason.NOT_FOUND:
+            raise
+        hint = "start it with --enable-metrics (or, if it is a router, give it as --router)"
+        raise ReadError(Reason.NOT_FOUND, f"/metrics answers 404: {hint}") from None
+    if not page:
+        hint = "check the port, and start it with --enable-metrics"
+        raise ReadError(Reason.NO_METRICS, f"/metrics holds no SGLang series: {hint}")
+    return page
+
+
+class _Loads(Struct):
+    loads: list[dict[str, Any]]
+    timestamp: datetime | None = None
+    version: str | None = None
+    process_start_time: float | None = None
+
+
+async def read_loads(session: ClientSession, target: Target) -> Loads:
+    answer = decode(
+        await fetch(session, target, "/v1/loads", SCHEDULER_TIMEOUT), _Loads, "/v1/loads"
+    )
+    if not answer.loads:
+        raise ReadError(Reason.NO_METRICS, "/v1/loads lists no scheduler")
+    page: Page = {}
+    stamps, role = [], None
+    for entry in answer.loads:
+        labels = {"dp_rank": str(entry.get("dp_rank") or 0)}
+        page |= {Series.of(name, labels): value for name, value in _figures(entry, "loads")}
+        if isinstance(stamp := entry.get("timestamp"), float | int):
+            stamps.append(stamp)
+        if isinstance(split := entry.get("disaggregation"), dict):
+            role = MODES.get(str(split.get("mode")))
+    lag = (
+        max(0.0, answer.timestamp.timestamp() - min(stamps)) if answer.timestamp and stamps else 0.0
+    )
+    return Loads(page, lag, role, _label(answer.version), answer.process_start_time)
+
+
+def _figures(section: dict[str, Any], path: str) -> Iterator[tuple[str, float]]:
+    for key, value in section.items():
+        name = f"{path}.{key}"
+        if isinstance(value, dict) and path == "loads":
+            yield from _figures(value, name)
+        elif name in WORKER_PAGE.plain and isinstance(value, float | int) and abs(value) < 1e18:
+            yield name, float(value)
+
+
+class _Info(Struct):
+    """The answer holds every launch argument, keys included: nothing else of it is decoded."""
+
+    disaggregation_mode: str | None = None
+    served_model_name: str | None = None
+    version: str | None = None
+    skip_server_warmup: bool | None = None
+    tp_size: int | None = None
+    dp_size: int | None = None
+    pp_size: int | None = None
+
+
+async def read_setup(session: ClientSession, target: Target) -> Setup:
+    try:
+        body = await fetch(session, target, "/server_info", SCHEDULER_TIMEOUT)
+    except ReadError as error:
+        if error.problem.reason != Reason.NOT_FOUND:
+            raise
+        body = await fetch(session, target, "/get_server_info", SCHEDULER_TIMEOUT)
+    info = decode(body, _Info, "/server_info")
+    sizes = {"tp": info.tp_size, "dp": info.dp_size, "pp": info.pp_size}
+    return Setup(
+        MODES.get(info.disaggregation_mode or "null"),
+        _label(info.served_model_name),
+        _label(info.version),
+        info.skip_server_warmup,
+        tuple((name, str(size)) for name, size in sizes.items() if size),
+    )
+
+
+async def read_ready(session: ClientSession, target: Target, timeout: float) -> bool:
+    """Raises where the worker has no such flag, as before 0.5.23."""
+    try:
+        await fetch(session, target, "/ready", timeout)
+    except ReadError as error:
+        if error.problem.reason != Reason.HTTP_ERROR:
+            raise
+        return False
+    return True
+
+
+def _label(text: str | None) -> str | None:
+    return text[:MAX_LABEL] if text else None

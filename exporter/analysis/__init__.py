@@ -1,0 +1,1 @@
+"""Totals, windows, percentiles and worker state. Pure: time is an argument."""

@@ -1,0 +1,59 @@
+"""What a worker's processes use: their current life, restarts, and counters that outlive them."""
+
+from collections import defaultdict
+
+from exporter.analysis.startup import GpuUse, Startup
+from exporter.model import Server
+from exporter.signals import health
+from exporter.signals.declare import Points
+
+
+class Footprint:
+    def __init__(self) -> None:
+        self.server: Server | None = None
+        self.last: Server | None = None  # kept after it has gone
+        self.startup = Startup(0.0)
+        self.gpus = GpuUse()
+        self.restarts = 0
+        self.seen_at = 0.0
+        self.cpu_shares: list[float] = []  # of each scheduler, since the scan before
+        self._cpu: dict[str, float] = defaultdict(float)
+        self._read: float | None = None
+
+    def observe(self, server: Server | None, gpus: GpuUse, port_open: bool, now: float) -> bool:
+        """Returns whether this is a process not seen before."""
+        before, self.server, self.gpus = self.last, server, gpus
+        if server is None or server.tree is None:
+            return False
+        is_new = before is None or before.identity != server.identity
+        if is_new:
+            self.restarts += before is not None
+            self.startup, self.cpu_shares = Startup(now), []
+        self.startup.observe(server.tree, gpus, port_open and not is_new, now)
+        old = before.tree if before and not is_new else None
+        spent = (
+            {scheduler.pid: scheduler.cpu_seconds for scheduler in old.schedulers} if old else {}
+        )
+        used = {
+            s.rank: s.cpu_seconds - spent.get(s.pid, s.cpu_seconds) for s in server.tree.schedulers
+        }
+        for rank, seconds in used.items():
+            self._cpu[rank] += max(seconds, 0.0)
+        if spent and now > self.seen_at:
+            self.cpu_shares = [seconds / (now - self.seen_at) for seconds in used.values()]
+        if io := server.tree.io:
+            was = old.io if old and old.io else io
+            self._read = (self._read or 0) + max(io.read - was.read, io.fetched - was.fetched, 0)
+        self.last, self.seen_at = server, now
+        return is_new
+
+    def points(self) -> Points:
+        points: Points = {(health.SCHEDULER_CPU, (rank,)): cpu for rank, cpu in self._cpu.items()}
+        values = {health.READ_BYTES: self._read, health.GPU_MEMORY: self.gpus.memory}
+        if self.server and (tree := self.server.tree):
+            values |= {
+                health.RESIDENT: tree.resident,
+                health.CGROUP_USED: tree.cgroup_used,
+                health.CGROUP_LIMIT: tree.cgroup_limit,
+            }
+        return points | {(metric, ()): float(v) for metric, v in values.items() if v is not None}

@@ -1,0 +1,115 @@
+"""Whether a server that is not serving yet still makes progress, and at what.
+
+CPU time and system calls prove nothing: a hung server spins, and writes single bytes as it does.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exporter.model import Io, Tree
+from exporter.signals import gpu
+from exporter.signals.gpu import Gpu
+from exporter.words import size
+
+MIB = 2**20
+# Progress is this much within this time. Less is a log file or a leak.
+ENOUGH_BYTES = 8 * MIB
+ENOUGH_HELPER_SECONDS = 0.5
+ENOUGH_HELPER_SHARE = 0.1
+HORIZON = 60.0
+# Memory must pass its earlier peak, unless this much was released: a spinning loop churns a little.
+RELEASE = 1024 * MIB
+BUSY_BUS = 100e6  # bytes a second; an idle H100 shows about 1e6
+
+
+class GpuUse(NamedTuple):
+    cards: tuple[Gpu, ...] = ()
+    memory: float | None = None
+
+    @property
+    def bus(self) -> float:
+        return max(map(_bus, self.cards), default=0.0)
+
+    @property
+    def spinning(self) -> int:
+        """GPUs that look like an NCCL deadlock: always in a kernel, doing nothing."""
+        return sum(map(_spins, self.cards))
+
+
+def _bus(card: Gpu) -> float:
+    readings = (value for (metric, _), value in card.points.items() if metric is gpu.PCIE_TRAFFIC)
+    return max((value for value in readings if isinstance(value, float)), default=0.0)
+
+
+def _spins(card: Gpu) -> bool:
+    if (card.value(gpu.UTILIZATION) or 0) < 0.95 or _bus(card) >= BUSY_BUS:
+        return False
+    power, limit = card.value(gpu.POWER), card.value(gpu.POWER_LIMIT)
+    return power is not None and limit is not None and power < 0.5 * limit
+
+
+@dataclass(frozen=True)
+class _Mark:
+    at: float
+    tree: Tree
+    gpu_memory: float | None
+
+
+class Startup:
+    def __init__(self, now: float) -> None:
+        self.progress_at = now
+        self.activity = "getting going"
+        self._mark: _Mark | None = None
+        self._peak = 0.0
+
+    def observe(self, tree: Tree, gpus: GpuUse, port_open: bool, now: float) -> None:
+        own = tree.resident - tree.mapped
+        if own < self._peak - RELEASE:
+            self._peak = own
+        activity = self._activity(self._mark, tree, gpus, port_open, now) if self._mark else None
+        if activity:
+            self.progress_at, self.activity = now, activity
+        # Files are mapped and released in turn, so their growth counts from the last low.
+        if (
+            activity
+            or self._mark is None
+            or now - self._mark.at >= HORIZON
+            or tree.mapped < self._mark.tree.mapped - ENOUGH_BYTES
+        ):
+            self._mark, self._peak = _Mark(now, tree, gpus.memory), max(self._peak, own)
+
+    def _activity(
+        self, mark: _Mark, tree: Tree, gpus: GpuUse, port_open: bool, now: float
+    ) -> str | None:
+        seconds = max(now - mark.at, 1e-3)
+        helping = tree.helper_cpu_seconds - mark.tree.helper_cpu_seconds
+        if helping >= max(ENOUGH_HELPER_SECONDS, ENOUGH_HELPER_SHARE * seconds):
+            return f"compiling ({', '.join(tree.helpers)})" if tree.helpers else "compiling"
+        # Once the port is open, our own polls make the server read its metric files.
+        io = Io(0, 0, 0)
+        if tree.io and mark.tree.io and not port_open:
+            io = Io(*(new - old for new, old in zip(tree.io, mark.tree.io, strict=True)))
+        held = (
+            None
+            if mark.gpu_memory is None or gpus.memory is None
+            else gpus.memory - mark.gpu_memory
+        )
+        amounts = {
+            "reading weights" if tree.schedulers else "loading": max(
+                io.read, io.fetched, tree.mapped - mark.tree.mapped
+            ),
+            "filling host memory": tree.resident - tree.mapped - self._peak,
+            "writing files, as in a download": io.written,
+            "filling GPU memory": abs(held or 0.0),
+        }
+        return _largest(amounts, seconds) or (
+            "copying to the GPUs" if gpus.bus >= BUSY_BUS else None
+        )
+
+
+def _largest(amounts: dict[str, float], seconds: float) -> str | None:
+    # What is read usually lands in memory too, so reading is named unless filling outruns it.
+    reading, *_ = amounts
+    enough = {name: amount for name, amount in amounts.items() if amount >= ENOUGH_BYTES}
+    name = max(enough, key=lambda each: enough[each] * (2 if each == reading else 1), default=None)
+    return f"{name} ({size(enough[name] / seconds)}/s)" if name else None

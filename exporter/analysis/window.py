@@ -1,0 +1,85 @@
+"""The ready-made gauges: rates and percentiles over the last window."""
+
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from operator import add, sub
+
+from exporter.model import Distribution
+from exporter.signals import health, kv, traffic
+from exporter.signals.declare import Key, Points
+
+PERCENTILES = (50, 90, 95, 99)
+_RATES: dict[Key, Key] = {
+    (traffic.PREFILL_TOKENS, ("computed",)): (health.PREFILL_THROUGHPUT, ("computed",)),
+    (traffic.PREFILL_TOKENS, ("cached",)): (health.PREFILL_THROUGHPUT, ("cached",)),
+    (traffic.GENERATED_TOKENS, ()): (health.DECODE_THROUGHPUT, ()),
+    (kv.TRANSFER_BYTES, ()): (health.TRANSFER_THROUGHPUT, ()),
+}
+_TTFT: Key = (traffic.TTFT, ())
+_TPOT: Key = (traffic.TPOT, ())
+_ITL: Key = (traffic.ITL, ())
+
+
+class Window:
+    """One worker's totals as they were at each recent poll."""
+
+    def __init__(self, length: float, longest_gap: float) -> None:
+        self._length, self._longest_gap = length, longest_gap
+        self._past: deque[tuple[float, Points]] = deque()
+
+    def add(self, now: float, totals: Points) -> None:
+        past = self._past
+        if past and now - past[-1][0] > self._length + self._longest_gap:
+            past.clear()
+        past.append(
+            (now, {key: totals[key] for key in (*_RATES, _TTFT, _TPOT, _ITL) if key in totals})
+        )
+        # Keep the reading nearest to the window's start.
+        while len(past) > 2 and (past[0][0] + past[1][0]) / 2 <= now - self._length:
+            past.popleft()
+
+    def span(self) -> tuple[float, Points, Points] | None:
+        if not self._past or self._past[-1][0] <= self._past[0][0]:
+            return None
+        (start, first), (end, last) = self._past[0], self._past[-1]
+        return end - start, first, last
+
+
+def ready_made(windows: Iterable[Window]) -> Points:
+    """Adds up the workers of one model."""
+    rates: dict[Key, float] = defaultdict(float)
+    samples: dict[Key, list[float]] = {}
+    for seconds, first, last in filter(None, (window.span() for window in windows)):
+        for key, value in last.items():
+            before = first.get(key)
+            if isinstance(value, float):
+                rates[_RATES[key]] += (
+                    value - (before if isinstance(before, float) else 0)
+                ) / seconds
+            elif key != _ITL or _TPOT not in last:
+                new = list(value.cumulative)
+                if isinstance(before, Distribution):
+                    new = list(map(sub, new, before.cumulative))
+                samples[key] = list(map(add, samples[key], new)) if key in samples else new
+    points: Points = dict(rates)
+    for key, metric, basis in (
+        (_TTFT, health.TTFT_PERCENTILE, ()),
+        (_TPOT, health.TPOT_PERCENTILE, ("request",)),
+        (_ITL, health.TPOT_PERCENTILE, ("token",)),
+    ):
+        if key in samples and samples[key][-1]:
+            for percentile in PERCENTILES:
+                value = quantile(percentile / 100, key[0].bounds, samples[key])
+                points[metric, (str(percentile), *basis)] = value
+    return points
+
+
+def quantile(share: float, bounds: Sequence[float], cumulative: Sequence[float]) -> float:
+    """As PromQL's histogram_quantile, so that the gauges agree with the dashboards."""
+    rank = share * cumulative[-1]
+    index = bisect_left(cumulative, rank)
+    if index == len(bounds):
+        return bounds[-1]
+    low, below = (bounds[index - 1], cumulative[index - 1]) if index else (0.0, 0.0)
+    return low + (bounds[index] - low) * (rank - below) / (cumulative[index] - below)

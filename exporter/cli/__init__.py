@@ -1,0 +1,19 @@
+"""The `sglang-exporter` command. Each subcommand is a module with `main(argv)`."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from exporter.cli.common import run
+
+COMMANDS = {
+    "status": "show workers, states and GPUs from a running exporter",
+    "wait": "wait until the targets serve; fail if one hangs or dies",
+    "stacks": "show where each scheduler on this host is",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    name = words.pop(0) if words and words[0] in COMMANDS else "serve"
+    return run("sglang-exporter", import_module(f"exporter.cli.{name}").main, words)

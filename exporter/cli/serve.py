@@ -1,0 +1,78 @@
+"""Prometheus exporter for SGLang and its GPUs. With no target, it watches this host's servers."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Sequence
+
+from aiohttp import web
+
+from exporter import __version__
+from exporter.cli import COMMANDS
+from exporter.cli.common import Failure, Parser
+from exporter.config import settings
+from exporter.config.load import add_flags, load_config
+from exporter.config.target import Config
+from exporter.monitor.loop import Monitor
+from exporter.monitor.slot import log
+from exporter.sources.http import open_session
+from exporter.web.app import make_app
+
+
+def main(argv: Sequence[str]) -> int:
+    commands = "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items())
+    parser = Parser("sglang-exporter", __doc__, f"commands, each with its own --help:\n{commands}")
+    add_flags(parser, settings.EVERY)
+    parser.add_argument("--config.check", action="store_true", help="validate and exit")
+    parser.add_argument("--log.level", choices=("debug", "info", "warning"), default="info")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    args = parser.read(argv)
+    config = load_config(args)
+    if vars(args)["config.check"]:
+        print(_summary(config))
+        return 0
+    start_logging(vars(args)["log.level"])
+    asyncio.run(_serve(config))
+    return 0
+
+
+def start_logging(level: str) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(level.upper())
+
+
+def _summary(config: Config) -> str:
+    lines = [f"The configuration is valid: a poll every {config.interval:g} s of"]
+    for each in config.deployments:
+        targets = [f"{worker.role or 'worker'} {worker.address.name}" for worker in each.workers]
+        targets += [f"router {each.router.api.address.name}"] if each.router else []
+        lines.append(f"  {each.name}: {', '.join(targets) or 'the servers found on this host'}")
+    return "\n".join(lines)
+
+
+async def _serve(config: Config) -> None:
+    async with open_session() as session:
+        await serve(Monitor(config, session), config)
+
+
+async def serve(monitor: Monitor, config: Config) -> None:
+    """Until SIGTERM or SIGINT."""
+    runner = web.AppRunner(make_app(monitor), access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    host, port = config.listen
+    try:
+        await web.TCPSite(runner, host or None, port).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise Failure(
+            f"cannot listen on {host}:{port}: {cause} (see --web.listen-address)"
+        ) from None
+    polling = asyncio.create_task(monitor.run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, polling.cancel)
+    log.info("sglang-exporter %s listens on %s", __version__, next(iter(runner.sites)).name)
+    await asyncio.wait([polling])
+    await runner.cleanup()
+    if not polling.cancelled():
+        polling.result()

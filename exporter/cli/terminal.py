@@ -1,0 +1,43 @@
+"""Draws a status in a terminal. Everything is Text, so that no name is read as markup."""
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from exporter.snapshot import Status
+from exporter.tables import tables
+from exporter.words import printable
+
+COLOURS = {
+    "serving": "bold green",
+    "up": "bold green",
+    "idle": "bold",
+    "starting": "bold blue",
+    "stalled": "bold yellow",
+    "hung": "bold red",
+    "down": "bold red",
+    "unreadable": "bold magenta",
+}
+
+
+def draw(status: Status) -> RenderableType:
+    parts: list[RenderableType] = []
+    for table in tables(status):
+        grid = Table(box=None, header_style="dim", pad_edge=False)
+        for column in table.columns:
+            grid.add_column(column, overflow="fold")
+        remarks = Table.grid(padding=(0, 1))
+        for row in table.rows:
+            first, *rest = row.cells
+            grid.add_row(Text(first, COLOURS.get(row.state or "", "")), *map(Text, rest))
+            if row.remark:
+                remarks.add_row(
+                    Text(f"{rest[0] if row.state else first}:", "dim"), Text(row.remark)
+                )
+        parts += [
+            Text(table.title, "bold underline"),
+            grid,
+            Padding(remarks, (0, 0, 1, 0), expand=False),
+        ]
+    return Group(*parts, *(Text(printable(note), "dim") for note in status.notes))

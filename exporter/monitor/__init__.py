@@ -1,0 +1,1 @@
+"""The polling loop: it joins sources and analysis, and publishes snapshots."""

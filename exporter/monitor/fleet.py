@@ -1,0 +1,158 @@
+"""Which workers and routers are watched: those given, those listed, and those found here."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from exporter.config.target import Config, Deployment, Router, Target
+from exporter.model import Problem, Server
+from exporter.monitor import discovery
+from exporter.monitor.router import RouterWatch
+from exporter.monitor.slot import Calls, Slot
+from exporter.monitor.worker import WorkerWatch
+from exporter.signals.gpu import Gpu
+
+# For how long a process that has gone stays listed as down, and a worker that a router no longer
+# lists keeps its totals.
+LINGER = 15 * 60.0
+
+
+class _Wanted(NamedTuple):
+    deployment: str
+    name: str
+    target: Target
+    blocked: Problem | None = None
+
+
+class Fleet:
+    def __init__(self, config: Config, calls: Calls) -> None:
+        self._config, self._calls, self._clock = config, calls, calls.clock
+        self.finder = next((each for each in config.deployments if each.discovers), None)
+        self.workers: dict[str, WorkerWatch] = {}
+        self.routers = {
+            each.name: RouterWatch(each.name, each.router, config, calls, self._follow)
+            for each in config.deployments
+            if each.router
+        }
+        self.searches: dict[tuple[int, int], Slot[Router]] = {}  # for each router process's ports
+        self._servers: Sequence[Server] = ()
+        self._cards: Sequence[Gpu] = ()
+        self._found: dict[str, tuple[float, _Wanted]] = {}
+        self._router_seen_at: dict[str, float] = {}
+        self._parked: dict[str, tuple[float, WorkerWatch]] = {}
+        self._begun = False
+        self._follow()
+
+    def poll(self) -> None:
+        self._begun = True
+        for watch in self._watches():
+            watch.poll()
+
+    def _watches(self) -> list[WorkerWatch | RouterWatch]:
+        return [*self.workers.values(), *self.routers.values()]
+
+    def close(self) -> None:
+        for watch in self._watches():
+            watch.close()
+        for search in self.searches.values():
+            search.reset()
+
+    def saw_host(self, servers: Sequence[Server], cards: Sequence[Gpu]) -> None:
+        self._servers, self._cards = servers, cards
+        if self.finder:
+            self._find_workers(self.finder)
+            self._find_routers(self.finder)
+            self._follow()
+        for key, watch in self.workers.items():
+            self._attach(key, watch)
+
+    def _attach(self, key: str, watch: WorkerWatch) -> None:
+        if watch.target.address.is_local:
+            server = discovery.server_behind(key, watch.target.address, self._servers)
+            watch.saw_process(server, discovery.gpus_of(watch.target, server, self._cards))
+
+    def _find_workers(self, finder: Deployment) -> None:
+        now = self._clock()
+        # A name made of a PID gives way to the real one, and goes with its process.
+        self._found = {
+            key: (at, wanted)
+            for key, (at, wanted) in self._found.items()
+            if now - at < LINGER and wanted.target.address.port
+        }
+        for server in reversed(self._servers):
+            if not server.is_router:
+                target = Target(discovery.address_of(server), finder.access)
+                name, obstacle = discovery.name_of(server), discovery.obstacle(server)
+                self._found[discovery.key_of(server)] = (
+                    now,
+                    _Wanted(finder.name, name, target, obstacle),
+                )
+
+    def _find_routers(self, finder: Deployment) -> None:
+        now, searches = self._clock(), {}
+        for server in self._servers:
+            if server.is_router:
+                search = self.searches.get(server.identity) or Slot[Router](
+                    f"router with PID {server.pid}", self._calls, partial(self._adopt, finder)
+                )
+                searches[server.identity] = search
+                if search.value:
+                    self._router_seen_at[search.value.api.address.key] = now
+                elif server.network:
+                    search.fail(discovery.OTHER_NETWORK)
+                else:
+                    timeout = self._config.timeout
+                    search.start(
+                        partial(
+                            discovery.find_router,
+                            self._calls.session,
+                            server,
+                            finder.access,
+                            timeout,
+                        )
+                    )
+        self.searches = searches
+        for key in [key for key, at in self._router_seen_at.items() if now - at >= LINGER]:
+            del self._router_seen_at[key]
+            self.routers.pop(key).close()
+
+    def _adopt(self, finder: Deployment) -> None:
+        for router in (search.value for search in self.searches.values() if search.value):
+            key = router.api.address.key
+            self._router_seen_at[key] = self._clock()
+            if key not in self.routers:
+                watch = RouterWatch(finder.name, router, self._config, self._calls, lambda: None)
+                self.routers[key] = watch
+                watch.poll()
+            self.routers[key].router = router
+
+    def _wanted(self) -> Iterator[tuple[str, _Wanted]]:
+        """In order of precedence."""
+        for deployment in self._config.deployments:
+            for target in deployment.workers:
+                yield target.address.key, _Wanted(deployment.name, target.address.name, target)
+        for key, (_, wanted) in self._found.items():
+            yield key, wanted
+        for watch in () if self.finder else self.routers.values():
+            for key, listed in watch.listed.items():
+                target = Target(listed.address, watch.router.listed, listed.role)
+                blocked = discovery.GRPC if listed.grpc else None
+                yield key, _Wanted(watch.deployment, listed.address.name, target, blocked)
+
+    def _follow(self) -> None:
+        now, old, self.workers = self._clock(), self.workers, {}
+        for key, (deployment, name, target, blocked) in self._wanted():
+            if key in self.workers:
+                continue
+            is_new = key not in old
+            watch = old.pop(key, None) or self._parked.pop(key, (0, None))[1]
+            watch = watch or WorkerWatch(deployment, name, target, self._config, self._calls)
+            watch.target, watch.blocked = target, blocked
+            self.workers[key] = watch
+            if is_new and self._begun:
+                self._attach(key, watch)
+                watch.poll()
+        for key, watch in old.items():
+            watch.close()
+            self._parked[key] = now, watch
+        self._parked = {key: pair for key, pair in self._parked.items() if now - pair[0] < LINGER}

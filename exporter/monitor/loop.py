@@ -1,0 +1,121 @@
+"""The loop itself. It polls whether or not anybody scrapes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from aiohttp import ClientSession
+
+from exporter.config.target import Config
+from exporter.model import Host, Problem
+from exporter.monitor import discovery
+from exporter.monitor.cadence import Cadence
+from exporter.monitor.fleet import Fleet
+from exporter.monitor.publish import publish
+from exporter.monitor.slot import Calls, Clock, Slot, in_thread, log
+from exporter.signals.gpu import Gpu
+from exporter.snapshot import Snapshot
+from exporter.sources.nvml.driver import Driver
+from exporter.sources.processes import Scanner
+
+LONGEST_WAIT = 1.0
+
+
+class Monitor:
+    def __init__(
+        self,
+        config: Config,
+        session: ClientSession,
+        clock: Clock = time.monotonic,
+        scan: Callable[[], Host] | None = None,
+        sweep: Callable[[], tuple[Gpu, ...]] | None = None,
+    ) -> None:
+        self._config, self._clock = config, clock
+        self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
+        self._calls = Calls(session, clock)
+        self._fleet = Fleet(config, self._calls)
+        self._host = Slot[Host]("processes", self._calls, self._took_host)
+        self._gpus = Slot[tuple[Gpu, ...]]("no GPU metrics", self._calls, lambda: None)
+        self._cadence = Cadence(config.interval, clock())
+        self._moved = asyncio.Event()
+        self._round: asyncio.Task[None] | None = None
+        self._round_began = asyncio.Event()
+        self._said_nothing_found = False
+        self.ready = False
+
+    async def run(self) -> None:
+        try:
+            while True:
+                while (lead := self._cadence.due - self._clock()) > 0:
+                    self._moved.clear()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._moved.wait(), lead)
+                self._cadence.polled(self._clock())
+                self._round = asyncio.create_task(self.poll())
+                self._round_began.set()
+                self._round_began.clear()
+                if not self.ready:
+                    await asyncio.wait([self._round])
+        finally:
+            self.close()
+
+    async def poll(self, patience: float = LONGEST_WAIT) -> None:
+        """One round. It returns when all has been read, or after `patience`; slow calls go on."""
+        for slot, what in (
+            (self._host, "reading /proc"),
+            (self._gpus, "a call to the NVIDIA driver"),
+        ):
+            if (slot.pending(self._clock()) or 0) >= self._config.timeout:
+                slot.fail(Problem("timeout", f"{what} does not return"))
+        calls = self._calls.begin_round()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                self._host.start(lambda: in_thread(self._scan))
+                if (
+                    calls and not self.ready
+                ):  # or a starting worker's closed port would read as down
+                    await asyncio.wait(calls, timeout=patience / 2)
+                self._gpus.start(lambda: in_thread(self._sweep))
+                self._fleet.poll()
+                # What comes back can start more: a router's new worker, a first /v1/loads.
+                while waiting := [call for call in calls if not call.done()]:
+                    await asyncio.wait(waiting)
+        self.ready = True
+
+    def close(self) -> None:
+        if self._round:
+            self._round.cancel()
+        self._fleet.close()
+        self._host.reset()
+        self._gpus.reset()
+
+    async def scrape(self) -> Snapshot:
+        """Waits up to a second for a poll that is due or under way."""
+        due = self._cadence.scraped(self._clock())
+        self._moved.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LONGEST_WAIT):
+                if due:
+                    await self._round_began.wait()
+                if self._round:
+                    await asyncio.wait([self._round])
+        return self.snapshot()
+
+    def snapshot(self) -> Snapshot:
+        return publish(self._config, self._fleet, self._host, self._gpus, self._clock())
+
+    @property
+    def may_hide_servers(self) -> bool:
+        """Whether a local port may belong to a server whose process cannot be tied to it."""
+        host = self._host.value
+        return host is None or any(
+            s.network or s.port is None for s in host.servers if not s.is_router
+        )
+
+    def _took_host(self) -> None:
+        if host := self._host.value:
+            self._fleet.saw_host(host.servers, self._gpus.value or ())
+            if self._fleet.finder and not host.servers and not self._said_nothing_found:
+                log.warning(discovery.NOTHING_FOUND)
+            self._said_nothing_found = True

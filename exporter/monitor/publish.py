@@ -1,0 +1,135 @@
+"""Puts everything that is known at one moment into one immutable snapshot."""
+
+import socket
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+import psutil
+
+from exporter import __version__
+from exporter.analysis.window import Window, ready_made
+from exporter.config.target import Config
+from exporter.model import Host, Role
+from exporter.monitor import discovery
+from exporter.monitor.fleet import Fleet
+from exporter.monitor.slot import Slot
+from exporter.monitor.verdict import describe
+from exporter.monitor.worker import WorkerWatch
+from exporter.signals import gpu, health
+from exporter.signals.declare import Group, Metric, Points
+from exporter.signals.gpu import Gpu
+from exporter.snapshot import GpuStatus, ModelStatus, Snapshot, Status
+
+
+def publish(
+    config: Config, fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]], now: float
+) -> Snapshot:
+    machine = socket.gethostname()
+    # Nothing is known of a worker before its first poll ends.
+    watches = [w for w in fleet.workers.values() if w.page.value is not None or w.page.problem]
+    prefills = defaultdict(list)
+    for watch in watches:
+        if watch.role is Role.PREFILL:
+            prefills[watch.deployment].append(watch)
+    workers = [describe(watch, prefills[watch.deployment], now) for watch in watches]
+    names = {key: watch.name for key, watch in fleet.workers.items()}
+    routers = [watch.describe(names) for watch in fleet.routers.values()]
+    models = _models(watches)
+    cards = [_card(machine, card, watches) for card in gpus.value or ()]
+    groups = (
+        *(group for some, _ in workers for group in some),
+        *(group for group, _ in (*routers, *models, *cards)),
+        Group((("host", machine),), _host_points(host, gpus)),
+    )
+    status = Status(
+        version=__version__,
+        host=machine,
+        time=time.time(),
+        window_seconds=config.window,
+        workers=tuple(status for _, status in workers),
+        routers=tuple(status for _, status in routers),
+        models=tuple(status for _, status in models),
+        gpus=tuple(status for _, status in cards),
+        notes=_notes(fleet, host, gpus),
+    )
+    return Snapshot(groups, status)
+
+
+def _models(watches: Sequence[WorkerWatch]) -> list[tuple[Group, ModelStatus]]:
+    windows: dict[tuple[str, str], list[Window]] = defaultdict(list)
+    for watch in watches:
+        if watch.traffic.identity and watch.page.value is not None:
+            windows[watch.deployment, watch.traffic.identity[0]].append(watch.traffic.window)
+    return [_model(*key, ready_made(some)) for key, some in windows.items()]
+
+
+def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelStatus]:
+    def figure(metric: Metric, *labels: str) -> float | None:
+        value = points.get((metric, labels))
+        return value if isinstance(value, float) else None
+
+    bases = (b for b in ("request", "token") if (health.TPOT_PERCENTILE, ("50", b)) in points)
+    basis = next(bases, None)
+    status = ModelStatus(
+        deployment,
+        model,
+        prefill_computed_per_second=figure(health.PREFILL_THROUGHPUT, "computed"),
+        prefill_cached_per_second=figure(health.PREFILL_THROUGHPUT, "cached"),
+        decode_per_second=figure(health.DECODE_THROUGHPUT),
+        kv_transfer_bytes_per_second=figure(health.TRANSFER_THROUGHPUT),
+        ttft_p50=figure(health.TTFT_PERCENTILE, "50"),
+        ttft_p99=figure(health.TTFT_PERCENTILE, "99"),
+        tpot_p50=figure(health.TPOT_PERCENTILE, "50", basis or ""),
+        tpot_p99=figure(health.TPOT_PERCENTILE, "99", basis or ""),
+        tpot_basis=basis,
+    )
+    return Group((("deployment", deployment), ("model", model)), points), status
+
+
+def _card(machine: str, card: Gpu, watches: Sequence[WorkerWatch]) -> tuple[Group, GpuStatus]:
+    users = [w for w in watches if any(c.uuid == card.uuid for c in w.footprint.gpus.cards)]
+    ties: Points = {(gpu.WORKER_INFO, (w.deployment, w.name, w.role or "")): 1.0 for w in users}
+    status = GpuStatus(
+        index=card.index,
+        name=card.name,
+        up=bool(card.value(gpu.UP)),
+        workers=tuple(f"{watch.role or 'worker'} {watch.name}" for watch in users),
+        utilization=card.value(gpu.UTILIZATION),
+        memory_used_bytes=card.value(gpu.MEMORY_USED),
+        memory_total_bytes=card.value(gpu.MEMORY_TOTAL),
+        power_watts=card.value(gpu.POWER),
+        temperature_celsius=card.value(gpu.TEMPERATURE),
+    )
+    labels = (("host", machine), ("gpu", str(card.index)), ("uuid", card.uuid))
+    return Group(labels, card.points | ties), status
+
+
+def _host_points(host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> Points:
+    points: Points = {
+        (health.BUILD, (__version__,)): 1.0,
+        (health.OWN_CPU, ()): time.process_time(),
+        (health.OWN_MEMORY, ()): float(psutil.Process().memory_info().rss),
+    }
+    for key, value in (host.value.memory if host.value else {}).items():
+        points[health.HOST_MEMORY[key], ()] = float(value)
+    if gpus.problem:
+        points |= {(gpu.NVML_UP, ()): 0.0, (gpu.NVML_PROBLEM, (gpus.problem.reason,)): 1.0}
+    elif gpus.value is not None:
+        points |= {(gpu.NVML_UP, ()): 1.0, (gpu.NVML_DURATION, ()): gpus.took}
+    return points
+
+
+def _notes(fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> tuple[str, ...]:
+    notes = [
+        f"Router with PID {pid}: {search.problem.detail}."
+        for (pid, _), search in fleet.searches.items()
+        if search.problem
+    ]
+    if fleet.finder and host.value and not (fleet.workers or fleet.routers or fleet.searches):
+        notes.append(discovery.NOTHING_FOUND)
+    if host.problem:
+        notes.append(f"Process evidence is not being renewed: {host.problem.detail}.")
+    if gpus.problem:
+        notes.append(f"No GPU metrics: {gpus.problem.detail}.")
+    return tuple(notes)

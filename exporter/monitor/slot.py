@@ -1,0 +1,101 @@
+"""Timing and failure handling for every source: one call open, and what last came back."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Awaitable, Callable, Container
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+from aiohttp import ClientSession
+
+from exporter.model import Problem, ReadError, Reason
+from exporter.words import printable
+
+log = logging.getLogger("sglang-exporter")
+Clock = Callable[[], float]
+T = TypeVar("T")
+
+
+class Calls:
+    """What all slots share: the connections, the clock, and the calls begun in this round."""
+
+    def __init__(self, session: ClientSession, clock: Clock) -> None:
+        self.session, self.clock = session, clock
+        self.begun: list[asyncio.Task[None]] = []
+
+    def begin_round(self) -> list[asyncio.Task[None]]:
+        self.begun = []
+        return self.begun
+
+
+class Slot(Generic[T]):
+    def __init__(
+        self, name: str, calls: Calls, then: Callable[[], None], unlogged: Container[str] = ()
+    ) -> None:
+        """`then` runs after each call, read or not."""
+        self.value: T | None = None  # of the last call, if it succeeded
+        self.problem: Problem | None = None
+        self.at: float | None = None  # when the last call ended
+        self.took = 0.0
+        self._name, self._then, self._unlogged = printable(name), then, unlogged
+        self._calls, self._clock = calls, calls.clock
+        self._task: asyncio.Task[None] | None = None
+        self._opened_at = 0.0
+        self._logged: str | None = None
+
+    def pending(self, now: float) -> float | None:
+        """For how long a call has been open."""
+        return now - self._opened_at if self._task else None
+
+    def start(self, call: Callable[[], Awaitable[T]]) -> bool:
+        """Does nothing, and says so, while the last call is open."""
+        if self._task:
+            return False
+        self._opened_at = self._clock()
+        self._task = asyncio.create_task(self._run(call))
+        self._calls.begun.append(self._task)
+        return True
+
+    def reset(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task = self.value = self.problem = self.at = None
+
+    def fail(self, problem: Problem) -> None:
+        self.value, self.problem = None, problem
+        if problem.reason != self._logged and problem.reason not in self._unlogged:
+            self._logged = problem.reason
+            log.warning("%s: %s", self._name, problem.detail)
+
+    async def _run(self, call: Callable[[], Awaitable[T]]) -> None:
+        try:
+            try:
+                self.value, self.problem = await call(), None
+            except ReadError as error:
+                self.fail(error.problem)
+            self._task, self.at = None, self._clock()
+            self.took = self.at - self._opened_at
+            self._then()
+        except Exception as error:  # a fault of ours costs one source, not the exporter
+            self._task, self.at = None, self._clock()
+            self.fail(Problem(Reason.INTERNAL, f"the exporter failed with {type(error).__name__}"))
+            log.debug("%s", self._name, exc_info=True)
+        if self.problem is None and self._logged:
+            self._logged = None
+            log.info("%s: readable again", self._name)
+
+
+async def in_thread(call: Callable[[], T]) -> T:
+    """Unlike asyncio.to_thread, a call that never returns does not hold up the process's exit."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,84 @@
+"""What the monitor publishes. `Status` is also the JSON of /api/status."""
+
+from dataclasses import dataclass
+
+from exporter.model import State
+from exporter.signals.declare import Group
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    deployment: str
+    host: str
+    worker: str
+    state: State
+    reason: str
+    role: str | None = None
+    model: str | None = None
+    version: str | None = None
+    follower: bool = False
+    problem: str | None = None
+    pid: int | None = None
+    running: float | None = None
+    queued: float | None = None
+    kv_cache_usage: float | None = None
+    gpus: tuple[int, ...] = ()
+    hints: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RouterStatus:
+    deployment: str
+    host: str
+    router: str
+    up: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class ModelStatus:
+    """Over the window, in tokens, bytes and seconds."""
+
+    deployment: str
+    model: str
+    prefill_computed_per_second: float | None
+    prefill_cached_per_second: float | None
+    decode_per_second: float | None
+    kv_transfer_bytes_per_second: float | None
+    ttft_p50: float | None
+    ttft_p99: float | None
+    tpot_p50: float | None
+    tpot_p99: float | None
+    tpot_basis: str | None
+
+
+@dataclass(frozen=True)
+class GpuStatus:
+    index: int
+    name: str
+    up: bool
+    workers: tuple[str, ...]
+    utilization: float | None
+    memory_used_bytes: float | None
+    memory_total_bytes: float | None
+    power_watts: float | None
+    temperature_celsius: float | None
+
+
+@dataclass(frozen=True)
+class Status:
+    version: str
+    host: str
+    time: float
+    window_seconds: float
+    workers: tuple[WorkerStatus, ...]
+    routers: tuple[RouterStatus, ...]
+    models: tuple[ModelStatus, ...]
+    gpus: tuple[GpuStatus, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    groups: tuple[Group, ...]
+    status: Status

@@ -1,0 +1,110 @@
+"""A status as tables of text, the same for the page and the terminal."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from exporter.snapshot import GpuStatus, ModelStatus, Status, WorkerStatus
+from exporter.words import duration, latency, printable, size
+
+UNKNOWN = "-"
+
+
+class Row(NamedTuple):
+    cells: tuple[str, ...]
+    state: str | None = None  # names the colour of the first cell
+    remark: str = ""
+
+
+class Table(NamedTuple):
+    title: str
+    columns: tuple[str, ...]
+    rows: list[Row]
+
+
+def tables(status: Status) -> list[Table]:
+    several = len({each.deployment for each in status.workers}) > 1
+    every = [
+        Table(
+            "Workers",
+            ("State", "Worker", "Role", "Model", "Running", "Queued", "KV cache", "GPUs"),
+            [_worker(worker, several) for worker in status.workers],
+        ),
+        Table(
+            f"Last {duration(status.window_seconds)}",
+            (
+                *("Model", "Prefill tok/s", "Cached tok/s", "Decode tok/s"),
+                *("TTFT p50 / p99", "TPOT p50 / p99", "KV transfer"),
+            ),
+            [_model(model, several) for model in status.models],
+        ),
+        Table(
+            "Routers",
+            ("State", "Router"),
+            [Row((_up(r.up), r.router), _up(r.up), r.reason) for r in status.routers],
+        ),
+        Table(
+            "GPUs",
+            ("State", "GPU", "Worker", "In a kernel", "Memory", "Power", "Temperature"),
+            [_gpu(gpu) for gpu in status.gpus],
+        ),
+    ]
+    return [table._replace(rows=list(map(_clean, table.rows))) for table in every if table.rows]
+
+
+def _clean(row: Row) -> Row:
+    return Row(tuple(map(printable, row.cells)), row.state, printable(row.remark))
+
+
+def _up(up: bool) -> str:
+    return "up" if up else "down"
+
+
+def _show(value: float | None, style: str | Callable[[float], str] = "{:,.0f}") -> str:
+    if value is None:
+        return UNKNOWN
+    return style.format(value) if isinstance(style, str) else style(value)
+
+
+def _pair(first: float | None, second: float | None, style: Callable[[float], str]) -> str:
+    return UNKNOWN if first is None else f"{style(first)} / {_show(second, style)}"
+
+
+def _worker(worker: WorkerStatus, several: bool) -> Row:
+    cells = (
+        worker.state,
+        f"{worker.deployment}: {worker.worker}" if several else worker.worker,
+        (worker.role or UNKNOWN) + (" (follower)" if worker.follower else ""),
+        worker.model or UNKNOWN,
+        _show(worker.running),
+        _show(worker.queued),
+        _show(worker.kv_cache_usage, "{:.0%}"),
+        ",".join(map(str, worker.gpus)) or UNKNOWN,
+    )
+    return Row(cells, worker.state, "; ".join((worker.reason, *worker.hints)))
+
+
+def _model(model: ModelStatus, several: bool) -> Row:
+    cells = (
+        f"{model.deployment}: {model.model}" if several else model.model,
+        _show(model.prefill_computed_per_second),
+        _show(model.prefill_cached_per_second),
+        _show(model.decode_per_second),
+        _pair(model.ttft_p50, model.ttft_p99, latency),
+        _pair(model.tpot_p50, model.tpot_p99, latency),
+        _show(model.kv_transfer_bytes_per_second, lambda value: f"{size(value)}/s"),
+    )
+    stand_in = "inter-token latency stands in for TPOT, which this SGLang does not record"
+    return Row(cells, remark=stand_in if model.tpot_basis == "token" else "")
+
+
+def _gpu(gpu: GpuStatus) -> Row:
+    cells = (
+        _up(gpu.up),
+        f"{gpu.index} {gpu.name}",
+        ", ".join(gpu.workers) or UNKNOWN,
+        _show(gpu.utilization, "{:.0%}"),
+        _pair(gpu.memory_used_bytes, gpu.memory_total_bytes, lambda v: f"{v / 2**30:.1f} GiB"),
+        _show(gpu.power_watts, "{:.0f} W"),
+        _show(gpu.temperature_celsius, "{:.0f} °C"),
+    )
+    return Row(cells, _up(gpu.up))

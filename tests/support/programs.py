@@ -1,0 +1,125 @@
+"""Real programs for tests: the exporter as a process, and Prometheus."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+from tests.support.output import Output
+
+EXPORTER = [sys.executable, "-m", "exporter"]
+_OPENER = build_opener(ProxyHandler({}))
+
+
+def need(program):
+    """Skips the test without it, except in CI."""
+    if path := shutil.which(program):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def get(url):
+    with _OPENER.open(url, timeout=30) as response:
+        return response.read().decode()
+
+
+def until(check, seconds=60, every=0.1):
+    """The first true result. The limit only ends a test that has already failed."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            if result := check():
+                return result
+        except OSError as error:
+            result = error
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        time.sleep(every)
+
+
+@contextmanager
+def running(command, **options):
+    with subprocess.Popen([str(word) for word in command], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def command(*words, **options):
+    return subprocess.run(
+        [*EXPORTER, *map(str, words)], capture_output=True, text=True, timeout=120, **options
+    )
+
+
+class Exporter:
+    def __init__(self, process, address, log):
+        self.process, self.address, self.log = process, address, log
+        self.url = f"http://{address}"
+
+    def output(self):
+        return Output(get(f"{self.url}/metrics"))
+
+    def status(self):
+        return json.loads(get(f"{self.url}/api/status"))
+
+    def worker(self, address):
+        return next((w for w in self.status()["workers"] if w["worker"] == address), {})
+
+
+@contextmanager
+def exporter(folder, *flags, env=None):
+    address = f"127.0.0.1:{free_port()}"
+    log = folder / f"exporter-{address}.log"
+    words = [*EXPORTER, *flags, "--web.listen-address", address]
+    with (
+        log.open("w") as file,
+        running(words, stderr=file, env=os.environ | (env or {})) as process,
+    ):
+        until(lambda: process.poll() is not None or get(f"http://{address}/-/ready"))
+        assert process.poll() is None, log.read_text()
+        yield Exporter(process, address, log)
+
+
+class Prometheus:
+    def __init__(self, process, url):
+        self.process, self.url = process, url
+
+    def query(self, expr, at=None):
+        """[(labels, value)]"""
+        params = urlencode({"query": expr} | ({"time": at} if at else {}))
+        result = json.loads(get(f"{self.url}/api/v1/query?{params}"))["data"]["result"]
+        return [(row["metric"], float(row["value"][1])) for row in result]
+
+    def value(self, expr, at=None):
+        rows = self.query(expr, at)
+        assert len(rows) <= 1, rows
+        return rows[0][1] if rows else None
+
+
+@contextmanager
+def prometheus(folder, jobs):
+    """`jobs` maps a job's name to its scrape interval and its targets. Data is in folder/data."""
+    scrapes = [
+        {"job_name": name, "scrape_interval": every, "static_configs": [{"targets": targets}]}
+        for name, (every, targets) in jobs.items()
+    ]
+    (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": scrapes}))
+    address = f"127.0.0.1:{free_port()}"
+    words = [need("prometheus"), "--config.file=prometheus.yml", f"--web.listen-address={address}"]
+    words += ["--storage.tsdb.path=data", "--log.level=warn"]
+    with running(words, cwd=folder) as process:
+        until(lambda: get(f"http://{address}/-/ready"))
+        yield Prometheus(process, f"http://{address}")

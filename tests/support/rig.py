@@ -1,0 +1,46 @@
+"""The real monitor and exposition, polling over HTTP, with a clock that the test moves."""
+
+from argparse import ArgumentParser
+
+from exporter.config import settings
+from exporter.config.load import add_flags, load_config
+from exporter.model import Host
+from exporter.monitor.loop import Monitor
+from exporter.web.exposition import render
+from tests.support.output import Output
+
+
+def configure(*flags):
+    parser = ArgumentParser()
+    add_flags(parser, settings.EVERY)
+    return load_config(parser.parse_args([str(flag) for flag in flags]))
+
+
+class Rig:
+    def __init__(self, session, *flags, scan=None, sweep=None):
+        self.now = 1000.0
+        self.host, self.gpus = Host(), ()
+        self.monitor = Monitor(
+            configure(*flags),
+            session,
+            lambda: self.now,
+            scan or (lambda: self.host),
+            sweep or (lambda: self.gpus),
+        )
+        self.patience = 10.0  # real seconds; lower it where a call is meant to hang
+
+    async def poll(self, after=5.0):
+        self.now += after
+        await self.monitor.poll(self.patience)
+        return self.output()
+
+    def output(self):
+        return Output(render(self.monitor.snapshot().groups).decode())
+
+    @property
+    def status(self):
+        return self.monitor.snapshot().status
+
+    def worker(self, address=None):
+        (found,) = (w for w in self.status.workers if address in (None, w.worker))
+        return found

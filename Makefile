@@ -3,6 +3,9 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
+SGLANG ?= 1.0.1
+LAB ?= .lab/$(SGLANG)
+
 .PHONY: run test lint generate test-live
 
 $(READY): pyproject.toml
@@ -21,3 +24,11 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+$(LAB)/model/config.json:
+	PYTHON=$(PYTHON) tests/live/lab/install.sh $(LAB) $(SGLANG)
+
+# Real SGLang on the CPU, in a network namespace of its own: Mooncake listens on every interface.
+test-live: $(READY) $(LAB)/model/config.json
+	LAB=$(abspath $(LAB)) unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec $(BIN)/pytest -m live -s tests/live $(ARGS)'

@@ -58,9 +58,9 @@ def running(command, **options):
             process.kill()
 
 
-def command(*words, **options):
+def command(*words, timeout=120, **options):
     return subprocess.run(
-        [*EXPORTER, *map(str, words)], capture_output=True, text=True, timeout=120, **options
+        [*EXPORTER, *map(str, words)], capture_output=True, text=True, timeout=timeout, **options
     )
 
 

@@ -1,0 +1,95 @@
+"""A real SGLang on the CPU, watched by a real exporter and a real Prometheus."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.programs import exporter, prometheus, until
+
+SCRIPTS = Path(__file__).parent / "lab"
+FRONT = "127.0.0.1:30000"
+ADDRESSES = {"unified": FRONT, "prefill": "127.0.0.1:30001", "decode": "127.0.0.1:30002"}
+
+
+class Lab:
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        self.history = []  # (time, worker, state, reason), at each change of state
+
+    def up(self, role, **settings):
+        env = os.environ | {"LAB_RUN": str(self.folder)} | settings
+        script = subprocess.Popen([SCRIPTS / "up.sh", os.environ["LAB"], role], env=env)
+        self._stack.callback(script.wait)
+        self._stack.callback(script.terminate)
+        until((self.folder / f"{role}.flags").exists)
+
+    def pid(self, role):
+        return int((self.folder / f"{role}.pid").read_text())
+
+    def kill(self, role):
+        os.killpg(self.pid(role), signal.SIGKILL)
+
+    @contextmanager
+    def frozen(self, role):
+        family = psutil.Process(self.pid(role)).children(recursive=True)
+        (scheduler,) = (each for each in family if each.name().startswith("sglang::sched"))
+        scheduler.suspend()
+        try:
+            yield
+        finally:
+            scheduler.resume()
+
+    def watch(self, *flags):
+        """Starts an exporter without targets, and notes every state that it reports."""
+        self.exporter = self._stack.enter_context(exporter(self.folder, *flags))
+        done = threading.Event()
+        thread = threading.Thread(target=self._note, args=[done])
+        thread.start()
+        self._stack.callback(thread.join)
+        self._stack.callback(done.set)
+
+    def _note(self, done):
+        last = {}
+        while not done.wait(0.5):
+            with suppress(OSError):
+                for each in self.exporter.status()["workers"]:
+                    name, state = each["worker"], each["state"]
+                    if name in ADDRESSES.values() and last.get(name) != state:
+                        last[name] = state
+                        self.history.append((time.time(), name, state, each["reason"]))
+                        print(time.strftime("%T"), name, state, each["reason"], flush=True)
+
+    def states(self, role, since=0):
+        return [s for at, name, s, _ in self.history if name == ADDRESSES[role] and at >= since]
+
+    def becomes(self, role, *states, within=120):
+        until(lambda: self.states(role)[-1:] in ([state] for state in states), within)
+        return self.exporter.worker(ADDRESSES[role])
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with ExitStack() as stack:
+        yield Lab(tmp_path, stack)
+
+
+@pytest.fixture(scope="module")
+def split(tmp_path_factory):
+    """Prefill, decode and a router. One exporter finds them; another follows the router."""
+    folder = tmp_path_factory.mktemp("split")
+    with ExitStack() as stack:
+        lab = Lab(folder, stack)
+        lab.watch()
+        afar = stack.enter_context(exporter(folder, "--router", FRONT, "--deployment", "afar"))
+        jobs = {"near": ("5s", [lab.exporter.address]), "afar": ("15s", [afar.address])}
+        lab.prometheus = stack.enter_context(prometheus(folder, jobs))
+        for role in ("prefill", "decode", "router"):
+            lab.up(role)
+        yield lab

@@ -1,6 +1,9 @@
 """GPU metrics, and the NVML call behind each."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 from exporter.signals.declare import GPU, HOST, Key, Kind, Metric, Points
 
@@ -133,8 +136,9 @@ class Field:
     scale: float = 1.0
     mask: str | None = None
     fixed: bool = False  # never changes, so it is asked once
-    positive: bool = False  # 0 means that there is no sensor
-    unless_gpm: bool = False
+    scope: int = 0  # of a FIELD
+    real: Callable[[Any], object] | None = None  # some cards answer 0 for "not supported"
+    instead_of: tuple[str, ...] | None = None  # asked only if the series with these labels fails
 
     @property
     def key(self) -> Key:
@@ -142,7 +146,8 @@ class Field:
 
 
 FIELD, GPM = "field", "gpm"
-_MEMORY = ("GetMemoryInfo", ("nvmlMemory_v2",))
+_ALL_LINKS = 0xFFFFFFFF
+_MEMORY = {"used": MEMORY_USED, "reserved": MEMORY_RESERVED, "total": MEMORY_TOTAL}
 _DIRECTIONS = {"receive": "RX", "transmit": "TX"}
 _ECC = {"corrected": "CORRECTED", "uncorrected": "UNCORRECTED"}
 _CLOCKS = {"sm": "NVML_CLOCK_SM", "memory": "NVML_CLOCK_MEM"}
@@ -157,21 +162,23 @@ _THROTTLES = {
 FIELDS = (
     Field(UTILIZATION, (), "GetUtilizationRates", part="gpu", scale=0.01),
     # Version 1 of this call counts the reserved memory as used; nvidia-smi does not.
-    Field(MEMORY_USED, (), *_MEMORY, part="used"),
-    Field(MEMORY_RESERVED, (), *_MEMORY, part="reserved"),
-    Field(MEMORY_TOTAL, (), *_MEMORY, part="total", positive=True),
+    *(
+        Field(metric, (), "GetMemoryInfo", ("nvmlMemory_v2",), part, real=attrgetter("total"))
+        for part, metric in _MEMORY.items()
+    ),
     Field(POWER, (), "GetPowerUsage", scale=1e-3),
     Field(POWER_LIMIT, (), "GetEnforcedPowerLimit", scale=1e-3),
     Field(ENERGY, (), "GetTotalEnergyConsumption", scale=1e-3),
     Field(TEMPERATURE, (), "GetTemperatureV", ("NVML_TEMPERATURE_GPU",)),
     Field(TEMPERATURE, (), "GetTemperature", ("NVML_TEMPERATURE_GPU",)),  # drivers before 565
-    Field(MEMORY_TEMPERATURE, (), FIELD, ("NVML_FI_DEV_MEMORY_TEMP",), positive=True),
+    Field(MEMORY_TEMPERATURE, (), FIELD, ("NVML_FI_DEV_MEMORY_TEMP",), real=bool),
     Field(
         SLOWDOWN_TEMPERATURE,
         (),
         "GetTemperatureThreshold",
         ("NVML_TEMPERATURE_THRESHOLD_SLOWDOWN",),
         fixed=True,
+        real=bool,
     ),
     *(
         Field(CLOCK, (name,), "GetClockInfo", (clock,), scale=1e6)
@@ -186,12 +193,7 @@ FIELDS = (
     ),
     *(
         Field(
-            THROTTLED_TIME,
-            (name,),
-            "GetViolationStatus",
-            (f"NVML_PERF_POLICY_{name.upper()}",),
-            part="violationTime",
-            scale=1e-9,
+            THROTTLED_TIME, (name,), FIELD, (f"NVML_FI_DEV_PERF_POLICY_{name.upper()}",), scale=1e-9
         )
         for name in ("power", "thermal")
     ),
@@ -214,7 +216,7 @@ FIELDS = (
             "GetPcieThroughput",
             (f"NVML_PCIE_UTIL_{way}_BYTES",),
             scale=1000,
-            unless_gpm=True,
+            instead_of=(name, "mean"),
         )
         for name, way in _DIRECTIONS.items()
     ),
@@ -226,6 +228,7 @@ FIELDS = (
             FIELD,
             (f"NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_{way}",),
             scale=1024,
+            scope=_ALL_LINKS,
         )
         for name, way in _DIRECTIONS.items()
     ),

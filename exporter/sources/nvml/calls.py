@@ -1,5 +1,6 @@
 """The one function through which the driver is called, and what its errors mean."""
 
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
@@ -17,6 +18,7 @@ class CardLost(Exception):
     pass
 
 
+NO_PERMISSION = ("no_permission", "NVML refuses access: check the rights on /dev/nvidia*")
 _DRIVER = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: ("no_library", "libnvidia-ml.so.1 is not installed"),
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: ("no_driver", "the NVIDIA driver is not loaded"),
@@ -43,10 +45,13 @@ _UNSUPPORTED = {
 
 def call(name: str, *args: Any) -> Any:
     """The value, or why there is none. Raises if the fault is the whole card's or the driver's."""
+    function = getattr(pynvml, f"nvml{name}", None)  # new bindings drop deprecated calls
     try:
-        return getattr(pynvml, f"nvml{name}")(*args)
+        return function(*args) if function else Absent.NOT_SUPPORTED
     except pynvml.NVMLError as error:
         return absent(error.value)
+    except (pynvml.NVMLLibraryMismatchError, UnicodeDecodeError):  # an old driver; a garbled name
+        return Absent.NOT_SUPPORTED
 
 
 def absent(code: int) -> Absent:
@@ -57,18 +62,27 @@ def absent(code: int) -> Absent:
     return Absent.NOT_SUPPORTED if code in _UNSUPPORTED else Absent.ERROR
 
 
-def require(name: str, *args: Any) -> Any:
-    """For the calls without which nothing can be read."""
+def attempt(name: str, *args: Any) -> Any:
+    """For the calls that belong to no one card, but fail when one is lost."""
     try:
-        value = call(name, *args)
+        return call(name, *args)
     except CardLost:
-        value = Absent.ERROR
+        return Absent.ERROR
+
+
+def require(name: str) -> Any:
+    """For the calls without which nothing can be read."""
+    value = attempt(name)
     if value is Absent.NOT_SUPPORTED:
-        raise ReadError("no_permission", "NVML refuses access: check the rights on /dev/nvidia*")
+        raise ReadError(*NO_PERMISSION)
     if value is Absent.ERROR:
-        raise driver_error()
+        raise ReadError(
+            "driver_error", "NVML fails; a container may have lost its GPUs: restart it"
+        )
     return value
 
 
-def driver_error() -> ReadError:
-    return ReadError("driver_error", "NVML fails; a container may have lost its GPUs: restart it")
+def release(name: str, *args: Any) -> None:
+    """Cleaning up follows a fault, and must not hide it."""
+    with suppress(ReadError):
+        attempt(name, *args)

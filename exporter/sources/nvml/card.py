@@ -1,22 +1,26 @@
 """Reads the declared fields of one GPU."""
 
+from collections.abc import Callable, Hashable
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
 from exporter.signals import gpu
-from exporter.signals.declare import Points
+from exporter.signals.declare import Key, Points
 from exporter.signals.gpu import FIELD, FIELDS, GPM, Field
 from exporter.sources.nvml.calls import Absent, CardLost, absent, call
+from exporter.sources.nvml.gpm import Means
 
 # Support can change, as when MIG is switched off.
 SWEEPS_BETWEEN_SECOND_CHANCES = 720
-_ALL_LINKS = 0xFFFFFFFF
-_VALUE_TYPES = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-_GPM_IDS = [field.args[0] for field in FIELDS if field.call == GPM]
+_VALUE_TYPES = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
 
-Query = tuple[str, tuple[str, ...]]
+
+class Reading(NamedTuple):
+    points: Points
+    processes: dict[int, float | None]
+    identity: tuple[str, str] | None  # name and bus
 
 
 class Card:
@@ -24,104 +28,115 @@ class Card:
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self._settled: dict[Query, Any] = {}
+        self._means = Means(handle, [field.args[0] for field in FIELDS if field.call == GPM])
+        self._answers: dict[Hashable, Any] = {}  # of this sweep
+        self._fixed: dict[Hashable, Any] = {}
+        self._unsupported: dict[Hashable, Absent] = {}
         self._sweeps = 0
-        self._samples: list[Any] = []  # GPM gives the mean between two samples
-        self._sampled = False
-        name, bus = call("DeviceGetName", handle), call("DeviceGetPciInfo", handle)
-        self.name = "" if isinstance(name, Absent) else name
-        self.bus = "" if isinstance(bus, Absent) else bus.busId
-        support = call("GpmQueryDeviceSupport", handle)
-        if not isinstance(support, Absent) and support.isSupportedDevice:
-            self._samples = [call("GpmSampleAlloc"), call("GpmSampleAlloc")]
 
     def close(self) -> None:
-        while self._samples:
-            if not isinstance(sample := self._samples.pop(), Absent):
-                call("GpmSampleFree", sample)
+        self._means.close()
 
-    def read(self) -> Points:
+    def read(self, events: Any) -> Reading:
+        """Also has the card's Xids sent to `events`."""
         self._sweeps += 1
         if self._sweeps % SWEEPS_BETWEEN_SECOND_CHANCES == 0:
-            self._settled.clear()
-        answers = self._settled | self._gpm()
+            self._unsupported.clear()
+        self._answers = self._fixed | self._unsupported
+        points, missing = self._fields()
+        live = any(field.key in points for field in FIELDS if not field.fixed)
+        if Absent.ERROR in missing.values() and not live:  # a lost card often says "unknown error"
+            raise CardLost
+        if failure := self._listen(events):
+            missing[gpu.XIDS, ()] = failure
+        processes = self._processes()
+        if isinstance(processes, Absent):
+            missing[gpu.PROCESSES, ()] = missing[gpu.PROCESS_MEMORY, ()] = processes
+            processes = {}
+        else:
+            points[gpu.PROCESSES, ()] = float(len(processes))
+        for pid, used in processes.items():
+            if used is None:
+                missing[gpu.PROCESS_MEMORY, ()] = Absent.NOT_SUPPORTED
+            else:
+                points[gpu.PROCESS_MEMORY, (str(pid),)] = used
+        return Reading(points | _excuses(points, missing), processes, self._identity())
+
+    def _ask(self, query: Hashable, ask: Callable[[], Any], fixed: bool = False) -> Any:
+        """At most once a sweep. Only an error is always worth asking about again."""
+        if query not in self._answers:
+            answer = self._answers[query] = ask()
+            if answer is Absent.NOT_SUPPORTED:
+                self._unsupported[query] = answer
+            elif fixed and answer is not Absent.ERROR:
+                self._fixed[query] = answer
+        return self._answers[query]
+
+    def _device(self, name: str, *args: Any, fixed: bool = False) -> Any:
+        return self._ask(name, lambda: call(f"Device{name}", self._handle, *args), fixed)
+
+    def _fields(self) -> tuple[Points, dict[Key, Absent]]:
         points: Points = {}
-        missing = {}
+        missing: dict[Key, Absent] = {}
         for field in FIELDS:
-            if field.key in points or (field.unless_gpm and self._has_means(answers, field)):
+            needless = field.instead_of and (field.metric, field.instead_of) not in missing
+            if field.key in points or needless:
                 continue
-            query = (field.call, field.args)
-            if query not in answers:
-                answer = answers[query] = self._ask(field)
-                if answer is Absent.NOT_SUPPORTED or (field.fixed and answer is not Absent.ERROR):
-                    self._settled[query] = answer
-            value = _value(field, answers[query])
+            value = _value(field, self._answer(field))
             if isinstance(value, float):
                 points[field.key] = value
-            elif value is not None:
-                missing[field.metric] = value
-        fresh = [answer for query, answer in answers.items() if query not in self._settled]
-        if Absent.ERROR in fresh and all(isinstance(answer, Absent) for answer in fresh):
-            raise CardLost
-        given = {metric for metric, _ in points}
-        return points | {
-            (gpu.UNAVAILABLE, (metric.name, reason)): 1.0
-            for metric, reason in missing.items()
-            if metric not in given
-        }
+            elif value and missing.get(field.key) is not Absent.ERROR:
+                missing[field.key] = value
+        return points, missing
 
-    def processes(self) -> dict[int, float | None] | None:
-        query: Query = ("GetComputeRunningProcesses", ())
-        found = self._settled.get(query) or call(f"Device{query[0]}", self._handle)
-        if found is Absent.NOT_SUPPORTED:
-            self._settled[query] = found
-        return None if isinstance(found, Absent) else {p.pid: p.usedGpuMemory for p in found}
+    def _answer(self, field: Field) -> Any:
+        if field.call != GPM:
+            return self._ask((field.call, field.args), lambda: self._fetch(field), field.fixed)
+        means = self._ask(GPM, self._means.read)
+        return means if isinstance(means, Absent) else means[field.args[0]]
 
-    @staticmethod
-    def _has_means(answers: dict[Query, Any], sample: Field) -> bool:
-        means = (f for f in FIELDS if f.call == GPM and f.metric is sample.metric)
-        return not any(isinstance(answers[GPM, field.args], Absent) for field in means)
-
-    def _ask(self, field: Field) -> Any:
+    def _fetch(self, field: Field) -> Any:
         args = [getattr(pynvml, name) for name in field.args]
-        if field.call != FIELD:
-            return call(f"Device{field.call}", self._handle, *args)
-        scope = _ALL_LINKS if field.metric is gpu.NVLINK_TRAFFIC else 0
-        values = call("DeviceGetFieldValues", self._handle, [(args[0], scope)])
-        if isinstance(values, Absent):
-            return values
-        if values[0].nvmlReturn:  # the call succeeds as a whole even when the field does not
-            return absent(values[0].nvmlReturn)
-        return getattr(values[0].value, _VALUE_TYPES[values[0].valueType])
+        if field.call == FIELD:
+            answer = _field_value(self._handle, args[0], field.scope)
+        else:
+            answer = call(f"Device{field.call}", self._handle, *args)
+        unreal = field.real and not isinstance(answer, Absent) and not field.real(answer)
+        return Absent.NOT_SUPPORTED if unreal else answer
 
-    def _gpm(self) -> dict[Query, Any]:
-        """None for each figure while there is only one sample."""
-        means = self._means()
-        each = means if isinstance(means, list) else [means] * len(_GPM_IDS)
-        return {(GPM, (name,)): value for name, value in zip(_GPM_IDS, each, strict=True)}
+    def _listen(self, events: Any) -> Absent | None:
+        if isinstance(events, Absent):
+            return events
+        result = self._device(
+            "RegisterEvents", pynvml.nvmlEventTypeXidCriticalError, events, fixed=True
+        )
+        return result if isinstance(result, Absent) else None
 
-    def _means(self) -> list[Any] | Absent | None:
-        if not self._samples or any(isinstance(sample, Absent) for sample in self._samples):
-            return Absent.NOT_SUPPORTED
-        older, newer = self._samples
-        result = call("GpmSampleGet", self._handle, newer)
-        had_one, self._sampled = self._sampled, not isinstance(result, Absent)
-        self._samples.reverse()
-        if self._sampled and not had_one:
+    def _processes(self) -> dict[int, float | None] | Absent:
+        if isinstance(found := self._device("GetComputeRunningProcesses"), Absent):
+            return found
+        held: dict[int, float | None] = {}
+        for process in found:  # listed once for each MIG instance that it uses
+            before, used = held.get(process.pid, 0.0), process.usedGpuMemory
+            held[process.pid] = None if before is None or used is None else before + used
+        return held
+
+    def _identity(self) -> tuple[str, str] | None:
+        name, pci = self._device("GetName", fixed=True), self._device("GetPciInfo", fixed=True)
+        if name is Absent.ERROR or pci is Absent.ERROR:
             return None
-        if self._sampled:
-            request = pynvml.c_nvmlGpmMetricsGet_t(
-                pynvml.NVML_GPM_METRICS_GET_VERSION, len(_GPM_IDS), older, newer
-            )
-            for slot, name in zip(request.metrics, _GPM_IDS, strict=False):
-                slot.metricId = getattr(pynvml, name)
-            result = call("GpmMetricsGet", request)
-        if result is Absent.NOT_SUPPORTED:
-            self.close()
-        if isinstance(result, Absent):
-            return result
-        slots = result.metrics[: len(_GPM_IDS)]
-        return [absent(slot.nvmlReturn) if slot.nvmlReturn else slot.value for slot in slots]
+        return "" if isinstance(name, Absent) else name, "" if isinstance(
+            pci, Absent
+        ) else pci.busId
+
+
+def _field_value(handle: Any, field_id: int, scope: int) -> Any:
+    if isinstance(values := call("DeviceGetFieldValues", handle, [(field_id, scope)]), Absent):
+        return values
+    if values[0].nvmlReturn:  # the call succeeds as a whole even when the field does not
+        return absent(values[0].nvmlReturn)
+    member = _VALUE_TYPES.get(values[0].valueType)
+    return getattr(values[0].value, member) if member else Absent.NOT_SUPPORTED
 
 
 def _value(field: Field, answer: Any) -> float | Absent | None:
@@ -133,6 +148,15 @@ def _value(field: Field, answer: Any) -> float | Absent | None:
         answer = answer[field.part]
     if field.mask:
         answer = bool(answer & getattr(pynvml, field.mask))
-    if field.positive and not answer:
-        return Absent.NOT_SUPPORTED
     return round(float(answer) * field.scale, 9) if isfinite(answer) else Absent.ERROR
+
+
+def _excuses(points: Points, missing: dict[Key, Absent]) -> Points:
+    """One reason for each metric that has no series at all."""
+    given = {metric for metric, _ in points}
+    failed = {metric for (metric, _), reason in missing.items() if reason is Absent.ERROR}
+    return {
+        (gpu.UNAVAILABLE, (metric.name, Absent.ERROR if metric in failed else reason)): 1.0
+        for (metric, _), reason in missing.items()
+        if metric not in given
+    }

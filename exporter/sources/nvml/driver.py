@@ -2,22 +2,29 @@
 
 import time
 from collections import Counter
-from contextlib import suppress
 from ctypes import c_void_p, cast
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
-
-import pynvml
 
 from exporter.model import ReadError
 from exporter.signals import gpu
-from exporter.signals.declare import Points
 from exporter.signals.gpu import Gpu
-from exporter.sources.nvml.calls import Absent, CardLost, call, driver_error, require
-from exporter.sources.nvml.card import Card
+from exporter.sources.nvml.calls import (
+    NO_PERMISSION,
+    Absent,
+    CardLost,
+    attempt,
+    call,
+    release,
+    require,
+)
+from exporter.sources.nvml.card import Card, Reading
 
 # Each failed start can write a line to the kernel log, so attempts thin out.
 MOST_SWEEPS_BETWEEN_STARTS = 12
+# NVML lists the GPUs as it starts, so one that is back may show only after another start.
+SWEEPS_BETWEEN_SEARCHES = 60
 MOST_EVENTS_PER_SWEEP = 256
 
 
@@ -33,15 +40,22 @@ class _Known:
     xids: Counter[str] = field(default_factory=Counter)
     xid_times: dict[str, float] = field(default_factory=dict)
 
+    def close(self) -> None:
+        if self.card:
+            self.card.close()
+        self.card = None
+
 
 class Driver:
     def __init__(self) -> None:
         self._known: dict[str, _Known] = {}
+        self._unnamed: set[int] = set()  # indices of GPUs that were lost before we met them
+        self._by_pointer: dict[int | None, _Known] = {}
         self._started = False
         self._version = ""
         self._events: Any = Absent.ERROR
         self._failure: ReadError | None = None
-        self._pause = self._waited = 0
+        self._pause = self._waited = self._sweeps_with_loss = 0
 
     def sweep(self) -> tuple[Gpu, ...]:
         if self._failure and self._waited < self._pause:
@@ -59,105 +73,95 @@ class Driver:
         self._failure = None
         return gpus
 
+    def _sweep(self) -> tuple[Gpu, ...]:
+        answered = any(known.card for known in self._known.values())
+        read = self._read_all()
+        whole = len(read) == len(self._known) and not self._unnamed
+        self._sweeps_with_loss = 0 if whole else self._sweeps_with_loss + 1
+        # When all fall silent at once, only a new start tells dead cards from a dead NVML.
+        if (answered and not read) or self._sweeps_with_loss >= SWEEPS_BETWEEN_SEARCHES:
+            self._stop()
+            read = self._read_all() | read  # the earlier readings have GPM's means
+        everyone = (*self._known.values(), *(_Known(index, "unknown") for index in self._unnamed))
+        gpus = (self._report(known, read.get(known.uuid)) for known in everyone)
+        return tuple(sorted(gpus, key=lambda each: each.index))
+
     def _start(self) -> None:
-        require("Init")
-        self._started = True
-        self._version = require("SystemGetDriverVersion")
-        self._events = call("EventSetCreate")
+        if not self._started:
+            require("Init")
+            self._started = True
+            self._version = require("SystemGetDriverVersion")
+        if self._events is Absent.ERROR:
+            self._events = attempt("EventSetCreate")
 
     def _stop(self) -> None:
         for known in self._known.values():
-            with suppress(ReadError, CardLost):
-                _close(known)
+            known.close()
+        if not isinstance(self._events, Absent):
+            release("EventSetFree", self._events)
         if self._started:
-            with suppress(ReadError, CardLost):
-                if not isinstance(self._events, Absent):
-                    call("EventSetFree", self._events)
-            with suppress(ReadError, CardLost):
-                call("Shutdown")
-        self._started = False
+            release("Shutdown")
+        self._by_pointer.clear()
+        self._started, self._events, self._sweeps_with_loss = False, Absent.ERROR, 0
 
-    def _sweep(self) -> tuple[Gpu, ...]:
-        if not self._started:
-            self._start()
-        count = require("DeviceGetCount")
-        self._drain_events()
-        read: dict[str, tuple[Points, dict[int, float | None] | None]] = {}
-        lost, mute = [], 0
-        for index in range(count):
+    def _read_all(self) -> dict[str, Reading]:
+        self._start()
+        listed = require("DeviceGetCount")
+        read, lost = {}, set()
+        for index in range(listed):
             try:
-                if known := self._open(index):
-                    assert known.card
-                    read[known.uuid] = known.card.read(), known.card.processes()
-                    continue
-                mute += 1
+                if (known := self._open(index)) and known.card:
+                    read[known.uuid] = known.card.read(self._events)
             except CardLost:
-                pass
-            lost.append(index)
-        if count and mute == count:
-            raise driver_error()
-        gpus = [self._report(known, read.get(uuid)) for uuid, known in self._known.items()]
-        indices = {known.index for known in self._known.values()}
-        unnamed = (_Known(index, "unknown") for index in lost if index not in indices)
-        gpus += [self._report(known, None) for known in unnamed]
-        return tuple(sorted(gpus, key=lambda each: each.index))
+                lost.add(index)
+        if listed and not read and not lost:
+            raise ReadError(*NO_PERMISSION)
+        self._unnamed = (self._unnamed | lost) - {known.index for known in self._known.values()}
+        for known in self._known.values():
+            if known.uuid not in read:
+                known.close()
+        self._drain_events()
+        return read
 
     def _open(self, index: int) -> _Known | None:
+        """None for a GPU that is listed but is not ours to read, as under a device cgroup."""
         handle = call("DeviceGetHandleByIndex", index)
         uuid = handle if isinstance(handle, Absent) else call("DeviceGetUUID", handle)
-        if isinstance(uuid, Absent):
+        if uuid is Absent.ERROR:
+            raise CardLost
+        if uuid is Absent.NOT_SUPPORTED:
             return None
-        known = self._known.setdefault(uuid, _Known(index, uuid))
-        if known.card is None or known.pointer != _pointer(handle):
-            _close(known)
-            known.card, known.pointer = Card(handle), _pointer(handle)
-            known.info = (known.card.name, self._version, known.card.bus)
-            if not isinstance(self._events, Absent):
-                call(
-                    "DeviceRegisterEvents",
-                    handle,
-                    pynvml.nvmlEventTypeXidCriticalError,
-                    self._events,
-                )
+        if uuid not in self._known:
+            taken = {known.index for known in self._known.values()}
+            free = index if index not in taken else next(i for i in count() if i not in taken)
+            self._known[uuid] = _Known(free, uuid)
+        known, pointer = self._known[uuid], _pointer(handle)
+        if known.card is None or known.pointer != pointer:
+            known.close()
+            known.card, known.pointer = Card(handle), pointer
+        self._by_pointer[pointer] = known
         return known
 
     def _drain_events(self) -> None:
         for _ in range(0 if isinstance(self._events, Absent) else MOST_EVENTS_PER_SWEEP):
-            try:
-                event = call("EventSetWait_v2", self._events, 0)
-            except CardLost:
-                return
+            event = attempt("EventSetWait_v2", self._events, 0)
             if isinstance(event, Absent):  # a timeout: there are no more
                 return
-            for known in self._known.values():
-                if known.pointer == _pointer(event.device):
-                    known.xids[str(event.eventData)] += 1
-                    known.xid_times[str(event.eventData)] = time.time()
+            if known := self._by_pointer.get(_pointer(event.device)):
+                known.xids[str(event.eventData)] += 1
+                known.xid_times[str(event.eventData)] = time.time()
 
-    @staticmethod
-    def _report(known: _Known, read: tuple[Points, dict[int, float | None] | None] | None) -> Gpu:
-        points, processes = read or ({}, None)
-        if read is None:
-            _close(known)
-        points[gpu.UP, ()] = float(read is not None)
+    def _report(self, known: _Known, reading: Reading | None) -> Gpu:
+        points, processes, identity = reading or Reading({}, {}, None)
+        points[gpu.UP, ()] = float(reading is not None)
+        if identity:
+            known.info = (identity[0], self._version, identity[1])
         if known.info:
             points[gpu.INFO, known.info] = 1.0
-        for code, count in known.xids.items():
-            points[gpu.XIDS, (code,)] = float(count)
+        for code, times in known.xids.items():
+            points[gpu.XIDS, (code,)] = float(times)
             points[gpu.XID_TIME, (code,)] = known.xid_times[code]
-        if processes is not None:
-            points[gpu.PROCESSES, ()] = float(len(processes))
-            for pid, used in processes.items():
-                if used is not None:
-                    points[gpu.PROCESS_MEMORY, (str(pid),)] = float(used)
-        name = known.info[0] if known.info else ""
-        return Gpu(known.index, known.uuid, name, points, processes or {})
-
-
-def _close(known: _Known) -> None:
-    card, known.card = known.card, None
-    if card:
-        card.close()
+        return Gpu(known.index, known.uuid, known.info[0] if known.info else "", points, processes)
 
 
 def _pointer(handle: Any) -> int | None:

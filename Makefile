@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 SGLANG ?= 1.0.1
 LAB ?= .lab/$(SGLANG)
 
-.PHONY: run test lint generate test-live
+.PHONY: run test lint generate bench test-live
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -24,6 +24,12 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# About ten minutes. Needs Prometheus and a C compiler.
+bench: $(READY)
+	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m tests.gpu.bench
+	$(BIN)/python -m benchmarks.cost $(ARGS)
 
 $(LAB)/model/config.json:
 	PYTHON=$(PYTHON) tests/live/lab/install.sh $(LAB) $(SGLANG)

@@ -36,3 +36,17 @@ async def stub():
     yield make
     for each in made:
         await each.stop()
+
+
+@pytest.fixture
+def watch(rig, stub):
+    """Serves a made-up page and takes the first poll of it."""
+
+    async def make(page, *flags, routes=None, flag="--worker", patience=10):
+        served = await stub({"/metrics": page, **(routes or {})})
+        watching = rig(flag, served.address, *flags)
+        watching.stub, watching.patience = served, patience
+        await watching.poll()
+        return watching
+
+    return make

@@ -16,7 +16,7 @@ class Life:
         self.moved_at = -inf
         self.computed_at = -inf  # last moved with nothing waiting to be sent
         self.waiting_since: float | None = None
-        self._read_at = self._first_read_at = -inf
+        self._read_at = self._first_read_at = self._unknown_at = -inf
         self._beat_at: dict[int, float] = {}
 
     def answered(self, now: float) -> None:
@@ -34,11 +34,16 @@ class Life:
         if pulse.moved:
             self.moved_at = now
 
-    def note_work(self, work: float | None, now: float) -> None:
-        if work == 0:
+    def note_work(self, work: bool | None, sending: bool, now: float) -> None:
+        """While the queues are unknown, waiting work stays so, but its wait is not timed."""
+        if work is False:
             self.waiting_since = None
-        elif work is not None and self.waiting_since is None:
+        elif work and self.waiting_since is None:
             self.waiting_since = now
+        elif work is None:
+            self._unknown_at = now
+        if not sending:
+            self.computed_at = self.moved_at
 
     def is_warm(
         self, finished: float, groups: int, flag: bool | None, skips: bool | None, grace: float
@@ -75,7 +80,10 @@ class Life:
         if self.waiting_since is None:
             return 0.0
         return max(
-            0.0, self._read_at - silence - max(self.waiting_since, self.moved_at, excused_at)
+            0.0,
+            self._read_at
+            - silence
+            - max(self.waiting_since, self.moved_at, self._unknown_at, excused_at),
         )
 
     def still_for(self, now: float) -> float:

@@ -76,7 +76,7 @@ def judge(seen: Evidence, limits: Limits) -> Verdict:
 
 def _unread(seen: Evidence, problem: Problem) -> Verdict:
     if seen.gone_for is not None and problem.reason in NOT_YET:
-        return Verdict(State.DOWN, f"its process ended {duration(seen.gone_for)} ago")
+        return Verdict(State.DOWN, f"its process ended; last seen {duration(seen.gone_for)} ago")
     if problem.reason not in CLOSED:
         return Verdict(State.UNREADABLE, problem.detail)
     if seen.tree:

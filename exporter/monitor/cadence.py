@@ -16,7 +16,8 @@ class Cadence:
         self.due = now
         self._interval = interval
         self._reach = min(MOST_REACH, 0.06 * interval)
-        self._earliest = now  # advances by an interval a poll, so scrapes cannot add polls
+        # It advances by an interval a poll, so scrapes cannot add polls.
+        self._earliest = now - self._reach
         self._put_back = False
 
     def polled(self, now: float) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from functools import partial
+from math import inf
 
 from exporter.analysis.footprint import Footprint
 from exporter.analysis.life import Life
@@ -100,11 +101,7 @@ class WorkerWatch:
         pulse = self.traffic.count(self._identity(), self.fresh_loads(now), now)
         self._finished = pulse.finished
         self.life.observe(pulse, now)
-        gauges = self.gauges(now)
-        work = [v for (m, _), v in gauges.items() if m in (queues.RUNNING, queues.QUEUED)]
-        self.life.note_work(float(any(work)) if work else None, now)
-        if pulse.moved and not gauges.get((queues.QUEUED, ("inflight",))):
-            self.life.computed_at = now
+        self._weigh_work(now)
         if self.loads.at is None:
             self._ask_aside()
         self._settle()
@@ -113,6 +110,14 @@ class WorkerWatch:
         if loads := self.loads.value:
             self._loads_role = loads.role
             self.traffic.take_loads(loads)
+            self._weigh_work(self._clock())
+
+    def _weigh_work(self, now: float) -> None:
+        """After the page and after /v1/loads, as either may be the later of a poll."""
+        gauges = self.gauges(now)
+        work = [v for (m, _), v in gauges.items() if m in (queues.RUNNING, queues.QUEUED)]
+        sending = bool(gauges.get((queues.QUEUED, ("inflight",))))
+        self.life.note_work(any(work) if work else None, sending, now)
 
     def _took_info(self) -> None:
         self.setup = self._info.value or self.setup
@@ -147,8 +152,9 @@ class WorkerWatch:
         life.ready = self.follower or life.is_warm(
             self._finished, groups, flag, self.setup.skips_warmup, self.config.fresh
         )
-        if life.ready and life.seen_starting and (started := self.started):
-            self.startup_took = max(0.0, time.time() - started)
+        if life.ready and life.seen_starting:
+            life.moved_at = -inf  # that was the warm-up
+            self.startup_took = self.started and max(0.0, time.time() - self.started)
         life.seen_starting |= not (life.ready or asking)
 
     def _identity(self) -> Identity | None:

@@ -34,8 +34,7 @@ def test_a_start_goes_from_starting_to_idle(split):
     assert command("wait", *map(ADDRESSES.get, ROLES), timeout=900).returncode == 0
     for role in ROLES:
         assert split.becomes(role, "idle")["role"] == role
-        assert split.states(role)[0] == "starting"
-        assert set(split.states(role)) <= {"starting", "serving", "idle"}
+        assert split.states(role) == ["starting", "idle"]
     assert split.exporter.output().sum("worker_startup_duration_seconds") > 0
     until(lambda: get(f"http://{FRONT}/readiness"), 300)
 

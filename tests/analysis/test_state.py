@@ -1,0 +1,178 @@
+"""A worker that is up: serving, idle, stalled or hung, at the default thresholds."""
+
+import pytest
+
+from tests.support.pages import Server, loads
+from tests.support.stub import HANG
+
+LEAD = Server.rank()
+
+
+class Worker:
+    """A worker past its warm-up, whose loop beats at each poll unless it is frozen."""
+
+    def __init__(self, role, version="1.0.1"):
+        self.page, self.beats = Server(role, version), version == "1.0.1"
+        self.page.add("num_requests_total", 5)
+        self.page.tokens("decode" if role == "decode" else "prefill_compute", 5)
+        self.mode, self.queues = "null" if role == "unified" else role, {}
+        self.routes = {"/metrics": self._metrics, "/v1/loads": self._loads}
+        self.frozen_for = 0
+
+    def _metrics(self, _):
+        if self.beats and not self.frozen_for:
+            self.page.add("scheduler_iterations_total", **LEAD)
+        return self.page()
+
+    def _loads(self, _):
+        return loads(self.mode, self.frozen_for if self.beats else None, **self.queues)
+
+    def probe(self, tokens=1):
+        self.page.add("http_requests_total", endpoint="/health")
+        self.page.tokens("prefill_compute", tokens)
+
+
+@pytest.fixture
+def deploy(rig, stub):
+    async def make(*workers):
+        for worker in workers:
+            worker.stub = await stub(worker.routes)
+        watching = rig(*(word for w in workers for word in ("--worker", w.stub.address)))
+        await watching.poll()
+        return watching
+
+    return make
+
+
+async def states(watching, worker, seconds, each_poll=lambda elapsed: None):
+    seen = {}
+    for elapsed in range(5, seconds + 1, 5):
+        each_poll(elapsed)
+        await watching.poll()
+        seen[elapsed] = watching.worker(worker.stub.address).state
+    return seen
+
+
+def first(seen, state):
+    return next((elapsed for elapsed, each in seen.items() if each == state), None)
+
+
+@pytest.mark.parametrize(("version", "page_size"), [("1.0.1", 1), ("0.5.12", 64)])
+async def test_probes_are_neither_serving_nor_progress(deploy, version, page_size):
+    worker = Worker("prefill", version)
+    worker.page.set("page_size", page_size, **LEAD)
+    watching = await deploy(worker)
+
+    def probes(elapsed):
+        for _ in range(3 if elapsed % 30 == 0 else 0):
+            worker.probe(page_size)
+
+    assert set((await states(watching, worker, 120, probes)).values()) == {"idle"}
+    worker.queues = {"bootstrap": 4}
+    assert first(await states(watching, worker, 90, probes), "stalled") == 65
+    assert "4 requests in the bootstrap queue" in watching.worker().reason
+    worker.queues = {}
+    worker.page.tokens("prefill_compute", 4000)
+    assert list((await states(watching, worker, 25)).values()) == ["serving"] * 3 + ["idle"] * 2
+
+
+async def test_requests_that_give_up_are_not_progress(deploy):
+    worker = Worker("prefill")
+    worker.queues = {"bootstrap": 4}
+    watching = await deploy(worker)
+
+    def gives_up(_):
+        worker.page.add("num_requests_total")
+        worker.page.add("prompt_tokens_total", 500)
+
+    assert first(await states(watching, worker, 70, gives_up), "stalled")
+
+
+async def test_a_long_prefill_stalls_neither_role(deploy):
+    prefill, decode = Worker("prefill"), Worker("decode")
+    prefill.queues, decode.queues = {"waiting": 2}, {"transfer": 3}
+    watching = await deploy(prefill, decode)
+    for worker in (prefill, decode):
+        seen = await states(
+            watching, worker, 280, lambda _: prefill.page.tokens("prefill_compute", 8192)
+        )
+        assert set(seen.values()) == {"serving"}
+    assert first(await states(watching, decode, 70), "stalled") == 60
+    assert "transfer queue" in watching.worker(decode.stub.address).reason
+
+
+async def test_decode_is_stalled_when_prefill_computes_but_sends_nothing(deploy):
+    prefill, decode = Worker("prefill"), Worker("decode")
+    prefill.queues, decode.queues = {"inflight": 9}, {"transfer": 9}
+    watching = await deploy(prefill, decode)
+    seen = await states(watching, decode, 70, lambda _: prefill.page.tokens("prefill_compute", 500))
+    assert first(seen, "stalled")
+
+
+async def test_decode_is_more_patient_when_no_prefill_is_in_view(deploy):
+    decode = Worker("decode")
+    decode.queues = {"transfer": 3}
+    assert first(await states(await deploy(decode), decode, 260), "stalled") == 245
+
+
+async def test_a_silent_loop_is_hung_and_its_gauges_go(deploy):
+    worker = Worker("decode")
+    worker.queues = {"running": 4}
+    worker.page.set("num_running_reqs", 4, **LEAD)
+    watching = await deploy(worker)
+    await watching.poll()
+    seen = await states(
+        watching, worker, 90, lambda elapsed: setattr(worker, "frozen_for", elapsed)
+    )
+    assert (first(seen, "hung"), first(seen, "stalled")) == (60, None)
+    out = watching.output()
+    assert (out.sum("worker_up"), out.sum("worker_loop_silence_seconds")) == (1, 90)
+    assert out.sum("requests_running") is None
+    assert out.sum("worker_signal_missing", signal="sglx_requests_running", reason="stale") == 1
+    worker.frozen_for, worker.queues = 0, {}
+    assert (await watching.poll()).state() == "idle"
+
+
+async def test_a_worker_already_hung_is_named_at_the_first_poll(deploy):
+    worker = Worker("decode")
+    worker.frozen_for = 200
+    assert (await deploy(worker)).worker().state == "hung"
+
+
+async def test_one_frozen_dp_group_is_a_hang_although_the_other_serves(deploy):
+    worker = Worker("unified")
+    worker.routes["/v1/loads"] = 401
+    worker.page.add("scheduler_iterations_total", **Server.rank(dp=1))
+    watching = await deploy(worker)
+    assert first(
+        await states(watching, worker, 70, lambda _: worker.page.tokens("decode", 50)), "hung"
+    )
+
+
+async def test_0_5_12_is_hung_when_loads_stays_open_and_only_one_call_is_made(deploy):
+    worker = Worker("decode", "0.5.12")
+    watching = await deploy(worker)
+    worker.stub.routes["/v1/loads"], watching.patience = HANG, 0.3
+    assert first(await states(watching, worker, 90), "hung") == 65
+    assert worker.stub.calls["/v1/loads"] == 2
+    worker.stub.routes |= worker.routes
+    worker.stub.release()
+    await watching.poll()
+    assert (await watching.poll()).state() == "idle"
+
+
+async def test_0_5_12_without_its_key_says_that_it_cannot_see_a_hang(deploy):
+    worker = Worker("decode", "0.5.12")
+    worker.routes["/v1/loads"] = 401
+    watching = await deploy(worker)
+    assert set((await states(watching, worker, 120)).values()) == {"idle"}
+    assert watching.output().sum("worker_signal_missing", signal="heartbeat", reason="unauthorized")
+    assert "API key" in watching.worker().hints[0]
+    assert worker.stub.calls["/v1/loads"] == 3
+
+
+async def test_loads_shows_the_queue_that_the_frozen_gauge_hides(deploy):
+    worker = Worker("decode")
+    worker.page.set("num_decode_transfer_queue_reqs", 0, **LEAD)
+    worker.queues = {"transfer": 6}
+    assert (await deploy(worker)).output().sum("requests_queued", queue="transfer") == 6

@@ -1,0 +1,119 @@
+import pytest
+
+from exporter.config.address import parse_address
+from exporter.sources.router import listed_address
+from tests.support.pages import Server
+from tests.support.programs import free_port
+
+
+def listing(*urls, **fields):
+    entries = [{"url": url, "worker_type": "regular", "is_healthy": True} | fields for url in urls]
+    return {"workers": entries}
+
+
+@pytest.fixture
+async def router(stub):
+    served = await stub({"/workers": listing(), "/metrics": ""})
+    served.flags = ("--router", served.address, "--router-metrics", served.address)
+    return served
+
+
+async def test_the_list_is_followed_and_a_flap_keeps_totals(rig, stub, router):
+    server = Server()
+    first, second = await stub({"/metrics": server}), await stub({"/metrics": Server()})
+    router.routes["/workers"] = listing(f"http://{first.address}")
+    watching = rig(*router.flags)
+    assert (await watching.poll()).by("worker", "worker_up") == {first.address: 1}
+    server.add("num_requests_total", 5)
+    router.routes["/workers"] = listing(f"http://{second.address}")
+    assert (await watching.poll()).sum("worker_up") == 2
+    for _ in range(2):
+        out = await watching.poll()
+    assert out.by("worker", "worker_up") == {second.address: 1}
+    router.routes["/workers"] = listing(f"http://{first.address}")
+    assert (await watching.poll()).sum("requests_finished_total", worker=first.address) == 5
+
+
+async def test_workers_stay_watched_while_the_router_is_down(rig, stub, router):
+    worker = await stub({"/metrics": Server()})
+    router.routes["/workers"] = listing(f"http://{worker.address}")
+    watching = rig(*router.flags)
+    await watching.poll()
+    await router.stop()
+    for _ in range(5):
+        out = await watching.poll()
+    assert (out.sum("worker_up"), out.sum("router_up")) == (1, 0)
+    assert out.sum("router_worker_healthy") is None
+
+
+async def test_ranks_and_other_names_of_a_server_are_one_worker(rig, stub, router):
+    worker = await stub({"/metrics": Server()})
+    urls = [f"http://{worker.address}@{rank}" for rank in range(3)]
+    router.routes["/workers"] = listing(*urls)
+    router.routes["/workers"]["workers"][1]["is_healthy"] = False
+    states = zip([*urls, "http://gone:1"], (0, 1, 2, -1), strict=True)
+    router.routes["/metrics"] = "".join(
+        f'smg_worker_cb_state{{worker="{u}"}} {s}\n' for u, s in states
+    )
+    out = await rig(*router.flags, "--worker", f"localhost:{worker.port}/v1").poll()
+    assert out.by("worker", "worker_up") == {worker.address: 1}
+    assert worker.calls["/metrics"] == 1
+    assert out.by("worker", "router_worker_healthy") == {worker.address: 0}
+    assert out.by("worker", "router_worker_breaker_state") == {worker.address: 1}
+
+
+async def test_workers_that_cannot_be_scraped_are_listed_with_the_reason(rig, stub, router):
+    grpc, closed = await stub(), f"127.0.0.1:{free_port()}"
+    router.routes["/workers"] = listing(f"grpc://{grpc.address}", f"http://{closed}", "ipc:///x")
+    watching = rig(*router.flags)
+    out = await watching.poll()
+    reasons = {s.labels["worker"]: s.labels["reason"] for s in out.samples("worker_problem")}
+    assert reasons == {grpc.address: "grpc", closed: "refused"}
+    assert not grpc.calls
+    assert "1 URL in its list cannot be used" in watching.status.routers[0].reason
+
+
+OLD = """sgl_router_pd_requests_total{{route="/generate"}} {0}
+sgl_router_http_responses_total{{status_code="502"}} {1}
+sgl_router_retries_total{{route="/generate"}} {1}
+sgl_router_worker_health{{worker="http://w:1"}} 1
+"""
+NEW = """smg_router_requests_total{{endpoint="chat",model="any"}} {0}
+smg_http_responses_total{{path="/v1/chat/completions",status_code="502"}} {1}
+smg_http_responses_total{{path="/readiness",status_code="503"}} {0}
+smg_worker_retries_total{{worker_type="prefill"}} {1}
+smg_worker_retries_total{{worker_type="decode"}} {1}
+smg_worker_health{{worker="http://w:1"}} 1
+"""
+
+
+@pytest.mark.parametrize("page", [OLD, NEW], ids=["sglang-router 0.2", "smg"])
+async def test_every_router_gives_the_same_series_through_a_restart(rig, router, page):
+    router.routes["/workers"] = 401
+    watching = rig(*router.flags)
+    for counts in ((100, 10), (130, 12), (5, 1)):
+        router.routes["/metrics"] = page.format(*counts)
+        out = await watching.poll()
+    assert out.sum("router_requests_total") == 35
+    assert out.by("code", "router_responses_total") == {"200": 0, "500": 0, "502": 3, "503": 0}
+    assert out.sum("router_retries_total") == 3
+    assert out.by("worker", "router_worker_healthy") == {"w:1": 1}
+    assert out.by("endpoint", "router_up") == {"workers": 0, "metrics": 1}
+
+
+@pytest.mark.parametrize(("share", "sent"), [("false", None), ("true", "Bearer hunter2")])
+async def test_the_key_goes_to_listed_workers_only_when_shared(
+    rig, stub, router, monkeypatch, share, sent
+):
+    monkeypatch.setenv("KEY", "hunter2")
+    worker = await stub({"/metrics": Server()})
+    router.routes["/workers"] = listing(f"http://{worker.address}")
+    await rig(*router.flags, "--api-key-env", "KEY", "--share-api-key", share).poll()
+    assert {headers.get("Authorization") for _, headers in worker.headers} == {sent}
+    by_path = {path: headers.get("Authorization") for path, headers in router.headers}
+    assert by_path == {"/workers": "Bearer hunter2", "/metrics": None}
+
+
+def test_a_remote_routers_loopback_is_its_own_host():
+    address = listed_address("http://127.0.0.1:30001", parse_address("gpu-7.example:30000"))
+    assert (address.name, address.machine) == ("gpu-7.example:30001", "gpu-7.example")

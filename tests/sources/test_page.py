@@ -1,0 +1,80 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from exporter.model import Distribution, ReadError
+from exporter.signals.catalog import WORKER_PAGE
+from exporter.sources.page import MAX_SERIES, PageParser
+from tests.support.captures import NAMES, capture
+
+PARSER = PageParser(WORKER_PAGE, ("sglang:",))
+
+
+def theirs(text):
+    samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
+    return {(s.name, frozenset(s.labels.items())): s.value for s in samples}
+
+
+@given(
+    st.text(st.sampled_from('a {}",\\\n=#é'), max_size=12),
+    st.floats(allow_nan=False, allow_infinity=False),
+)
+def test_labels_and_values_are_read_as_prometheus_client_reads_them(label, value):
+    registry = CollectorRegistry()
+    Gauge("sglang:token_usage", "", ["model_name"], registry=registry).labels(label).set(value)
+    text = generate_latest(registry)
+    ((series, read),) = PARSER.parse(text).items()
+    assert theirs(text.decode()) == {("sglang:token_usage", frozenset(series.labels.items())): read}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_real_pages_are_read_as_prometheus_client_reads_them(name):
+    text = capture(name).pages(capture(name).targets[0], "settle")[-1]
+    expected, page = theirs(text), PARSER.parse(text.encode())
+    assert len(page) > 30
+    for series, value in page.items():
+        labels = frozenset(series.labels.items())
+        if isinstance(value, Distribution):
+            assert value.total == expected[f"sglang:{series.name}_sum", labels]
+            for bound, count in zip(value.bounds, value.cumulative, strict=False):
+                assert (
+                    count == expected[f"sglang:{series.name}_bucket", labels | {("le", str(bound))}]
+                )
+        else:
+            assert value == expected[f"sglang:{series.name}", labels]
+
+
+@pytest.mark.parametrize(
+    "line", [" 4\n", "{} 4\n", '{a="b"} 4 1700000000\n', '{a="b",}\t4.0\r\n', " 4e0 17\n"]
+)
+def test_every_spelling_of_a_line_gives_its_value(line):
+    assert list(PARSER.parse(f"sglang:token_usage{line}".encode()).values()) == [4]
+
+
+def test_twenty_thousand_junk_endpoints_are_passed_over():
+    junk = (
+        f'sglang:http_responses_total{{endpoint="/x{n}",status_code="404"}} 1\n'
+        for n in range(20_000)
+    )
+    real = 'sglang:http_responses_total{endpoint="/generate",status_code="200"} 7\n'
+    assert list(PARSER.parse(("".join(junk) + real).encode()).values()) == [7]
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (b"sglang:num_requests_total 12", "malformed"),
+        (b"sglang:num_requests_total twelve\n", "malformed"),
+        (b'sglang:num_requests_total{a="\xff"} 1\n', "malformed"),
+        (b"sglang:time_to_first_token_seconds_bucket 1\n", "malformed"),
+        (b'sglang:num_requests_total{a="' + b"x" * 600 + b'"} 1\n', "too_large"),
+        (b"sglang:num_requests_total 1\n" * (MAX_SERIES + 1), "too_large"),
+    ],
+    ids=["cut short", "no number", "not UTF-8", "no bound", "long label", "too many series"],
+)
+def test_a_bad_page_is_refused_whole(body, reason):
+    with pytest.raises(ReadError) as caught:
+        PARSER.parse(body)
+    assert caught.value.problem.reason == reason

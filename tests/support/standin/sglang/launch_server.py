@@ -1,0 +1,67 @@
+"""Has the processes and endpoints of an SGLang server, and does what the file $PHASE says.
+
+loading: the scheduler fills memory.  spinning: it is stuck.  serving: the port opens.
+"""
+
+import multiprocessing
+import os
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+LIFETIME = time.monotonic() + 120
+
+
+def phase():
+    return Path(os.environ["PHASE"]).read_text()
+
+
+def stuck_in_a_collective(parent):
+    descriptor = os.eventfd(0)
+    while os.getppid() == parent:
+        os.eventfd_write(descriptor, 1)
+        os.eventfd_read(descriptor)
+
+
+def scheduler(rank, beats, parent):
+    from setproctitle import setproctitle
+
+    setproctitle(f"sglang::scheduler_TP{rank}")
+    held = []
+    while os.getppid() == parent:
+        if phase() == "spinning":
+            stuck_in_a_collective(parent)
+        elif phase() == "loading" and len(held) < 500:
+            held.append(b"x" * 2**20)
+        elif rank == 0:
+            beats.value += 1
+        time.sleep(0.02)
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        labels = 'model_name="stand-in",engine_type="unified"'
+        page = f"sglang:num_requests_total{{{labels}}} 1\n"
+        page += f'sglang:scheduler_iterations_total{{{labels},tp_rank="0"}} {BEATS.value}\n'
+        self.send_response(200 if self.path == "/metrics" else 404)
+        self.end_headers()
+        self.wfile.write(page.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context("fork")
+    BEATS = context.RawValue("q")
+    for rank in range(2):
+        context.Process(target=scheduler, args=(rank, BEATS, os.getpid()), daemon=True).start()
+    while phase() != "serving" and time.monotonic() < LIFETIME:
+        time.sleep(0.02)
+    server = ThreadingHTTPServer(
+        ("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Handler
+    )
+    server.timeout = 1
+    while time.monotonic() < LIFETIME:
+        server.handle_request()

@@ -1,0 +1,97 @@
+"""Turns rows of panels into a dashboard: the grid, the variables and the links."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+
+from grafanalib import core as g
+
+from dashboards.panels import Json, Panel, source
+from dashboards.queries import Scope, le
+from exporter.signals import health
+
+COLUMNS = 24
+TAG = "sglang-exporter"
+VARIABLES = ("deployment", "model", "host", "worker")
+PICKED = Scope("$__rate_interval", {name: f"${name}" for name in VARIABLES})
+
+Row = tuple[int, Sequence[Panel]]  # the height, and the panels from left to right
+
+
+def row(height: int, *panels: Panel) -> Row:
+    return height, panels
+
+
+def choice(name: str, label: str, seconds: Sequence[float], default: float) -> Json:
+    """A variable that offers bucket bounds, spelled as the `le` label is."""
+    values = [le(bound) for bound in seconds]
+    return {
+        "type": "custom",
+        "name": name,
+        "label": label,
+        "query": ",".join(values),
+        "current": {"text": le(default), "value": le(default)},
+        "options": [{"text": v, "value": v, "selected": v == le(default)} for v in values],
+    }
+
+
+def board(
+    name: str,
+    title: str,
+    about: str,
+    *rows: Row | str,
+    since: str = "1h",
+    refresh: str = "30s",
+    variables: Sequence[Json] = (),
+) -> g.Dashboard:
+    """A string among the rows is a heading."""
+    return g.Dashboard(
+        uid=f"sglx-{name}",
+        title=f"SGLang / {title}",
+        description=about,
+        tags=[TAG],
+        timezone="browser",
+        time=g.Time(f"now-{since}", "now"),
+        refresh=refresh,
+        sharedCrosshair=True,
+        graphTooltip=1,
+        links=[g.DashboardLink(tags=[TAG], includeVars=True, title="SGLang")],
+        templating=g.Templating([*_variables(), *variables]),
+        panels=[panel | {"id": n} for n, panel in enumerate(_place(rows), start=1)],
+    )
+
+
+def _place(rows: Sequence[Row | str]) -> Iterator[Json]:
+    y = 0
+    for each in rows:
+        if isinstance(each, str):
+            yield g.RowPanel(title=each, gridPos=g.GridPos(1, COLUMNS, 0, y)).to_json_data()
+            y += 1
+            continue
+        height, panels = each
+        sums = [0, *accumulate(panel.span for panel in panels)]
+        edges = [round(COLUMNS * part / sums[-1]) for part in sums]
+        for panel, (left, right) in zip(panels, pairwise(edges), strict=True):
+            yield panel.json | {"gridPos": g.GridPos(height, right - left, left, y)}
+        y += height
+
+
+def _variables() -> Iterator[g.Template]:
+    yield g.Template(
+        name="datasource",
+        label="Data source",
+        type="datasource",
+        query="prometheus",
+        default="prometheus",
+    )
+    for n, name in enumerate(VARIABLES):
+        yield g.Template(
+            name=name,
+            label=name.capitalize(),
+            dataSource=source(),
+            query=f"label_values({PICKED.only(*VARIABLES[:n]).nodes(health.INFO)}, {name})",
+            refresh=g.REFRESH_ON_TIME_RANGE_CHANGE,
+            multi=True,
+            includeAll=True,
+            allValue=".*",  # also what has appeared since the list was read, or lacks the label
+            default="$__all",
+        )

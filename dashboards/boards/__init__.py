@@ -1,0 +1,1 @@
+"""One file a board. Each has a `build(thresholds)`."""

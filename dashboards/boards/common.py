@@ -1,0 +1,50 @@
+"""What several boards say in the same way."""
+
+from dashboards import colours
+from dashboards.limit import Limit
+from dashboards.panels import Queries, Words
+from dashboards.queries import Scope
+from exporter.signals import traffic
+from exporter.signals.declare import Metric
+
+EACH_WORKER = "{{role}} {{host}}:{{port}}"
+EACH_GPU = "{{role}} {{host}} #{{gpu}}"
+
+NO_WORKER = "No worker is being read"
+NO_REQUESTS = "No requests, or no worker is being read"
+NO_TRANSFERS = "No transfers: idle, not disaggregated, or SGLang before 0.5.12"
+NO_GPU = "No GPU is being read"
+STAND_IN = (
+    "Workers on SGLang before 0.5.23 have no TPOT. Their inter-token latency, which has one sample "
+    "a token and so a longer tail, stands in for it under the name ITL."
+)
+
+LIMITS: Words = {
+    Limit.NOTHING: ("Nothing", colours.GOOD),
+    Limit.PREFILL: ("Prefill", colours.PREFILL),
+    Limit.KV_TRANSFER: ("KV transfer", colours.TRANSFER),
+    Limit.DECODE: ("Decode", colours.DECODE),
+    Limit.KV_MEMORY: ("KV memory", colours.WARN),
+    Limit.UNCLEAR: ("Unclear", colours.WAIT),
+    Limit.STARTING: ("Start-up", colours.WAIT),
+    Limit.ROLE_MISSING: ("Missing role", colours.WARN),
+    Limit.STALLED: ("Stalled worker", colours.BAD),
+    Limit.HUNG: ("Hung worker", colours.BAD),
+    Limit.DOWN: ("Worker down", colours.BAD),
+}
+LIMIT_ABOUT = (
+    "What holds requests up, from where they waited over the last minute. Prefill: prompts wait to "
+    "be computed. KV transfer: computed prompts wait to be sent. Decode: every running slot is "
+    "taken. KV memory: slots are free but the pool has no room. Unclear: requests wait, and none "
+    "of these fits. A faulty worker comes first. It covers whole deployments, whichever host or "
+    "worker is chosen, and is empty while any worker's queues cannot be seen."
+)
+
+
+def percentiles(s: Scope, metric: Metric, *points: int) -> Queries:
+    return {f"p{point}": s.quantile(point / 100, metric) for point in points}
+
+
+def tpot_percentiles(s: Scope, *points: int) -> Queries:
+    stand_in = {f"ITL p{p}": s.quantile(p / 100, traffic.ITL, unless=traffic.TPOT) for p in points}
+    return {**percentiles(s, traffic.TPOT, *points), **stand_in}

@@ -1,0 +1,272 @@
+"""The house style over grafanalib. A panel is a title, what a bad reading means, and queries."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from string import ascii_uppercase
+from typing import Any, Required, TypedDict, Unpack
+
+from grafanalib import core as g
+
+from dashboards import colours
+from dashboards.queries import check
+
+Json = dict[str, Any]
+Queries = Mapping[str, str]  # legend: PromQL
+Words = Mapping[int, tuple[str, str]]  # value: text and colour
+Steps = Sequence[tuple[float, str]]  # from this value on: colour
+
+
+class Look(TypedDict, total=False):
+    unit: Required[str]
+    empty: Required[str]  # shown where there is no data: why that may be
+    span: int  # its share of the row's width
+    colour: str
+    named: Mapping[str, str]  # pattern of a series' name: colour
+    steps: Steps
+    words: Words
+    decimals: int
+    top: float
+
+
+@dataclass(frozen=True)
+class Panel:
+    json: Json
+    span: int = 1
+
+
+@dataclass(frozen=True)
+class Column:
+    expr: str
+    unit: str = "none"
+    decimals: int = 0
+    steps: Steps = ()
+    words: Words = field(default_factory=dict)
+
+
+def source() -> Json:
+    return {"type": "prometheus", "uid": "${datasource}"}
+
+
+def stat(
+    title: str, about: str, queries: Queries, *, size: int | None = None, **look: Unpack[Look]
+) -> Panel:
+    """Figures of this moment. The query is instant, so a series that ends leaves no number."""
+    options = {
+        "textMode": "value_and_name" if any(queries) else "value",
+        "text": {"valueSize": size, "titleSize": 20} if size else {},
+    }
+    return _stat(title, about, queries, look, options)
+
+
+def tiles(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
+    """As `stat`, with the colour as the background: for words, and for one tile a thing."""
+    mode = "value_and_name" if any(queries) else "value"
+    return _stat(title, about, queries, look, {"textMode": mode, "colorMode": "background_solid"})
+
+
+def bars(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
+    options = {
+        "reduceOptions": {"calcs": ["last"], "fields": "", "values": False},
+        "orientation": "horizontal",
+        "displayMode": "basic",
+        "namePlacement": "left",
+        "valueMode": "color",
+        "showUnfilled": True,
+        "text": {"titleSize": 18, "valueSize": 24},
+    }
+    return _panel("bargauge", title, about, _targets(queries, instant=True), look, options)
+
+
+def graph(
+    title: str,
+    about: str,
+    queries: Queries,
+    *,
+    stack: bool = False,
+    legend: bool = True,
+    **look: Unpack[Look],
+) -> Panel:
+    many = any("{{host}}" in name for name in queries)
+    options = {
+        "legend": {"showLegend": legend, "displayMode": "list", "placement": "bottom", "calcs": []},
+        "tooltip": {"mode": "single" if many else "multi", "sort": "desc"},
+    }
+    custom: Json = {
+        "lineWidth": 1 if many or stack else 2,
+        "fillOpacity": 45 if stack else 0 if many else 10,
+        "showPoints": "never",
+        "stacking": {"mode": "normal" if stack else "none", "group": "A"},
+        "thresholdsStyle": {"mode": "dashed" if "steps" in look else "off"},
+    }
+    if look["unit"] in ("short", "none"):
+        custom["axisSoftMax"] = 1  # or a flat 0 is drawn on a scale of 0 to 100
+    elif look["unit"] == "percentunit":
+        custom["axisSoftMax"] = 0.05
+    mode = {"mode": "fixed", "fixedColor": look["colour"]} if "colour" in look else None
+    defaults = {"custom": custom, "color": mode or {"mode": "palette-classic"}}
+    return _panel("timeseries", title, about, _targets(queries), look, options, defaults)
+
+
+def timeline(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
+    options = {
+        "mergeValues": True,
+        "showValue": "auto",
+        "rowHeight": 0.85,
+        "legend": {"showLegend": True, "displayMode": "list", "placement": "bottom"},
+    }
+    # Coloured by thresholds, it would name bands of values instead of the words.
+    colour = {"mode": "fixed", "fixedColor": colours.UNKNOWN}
+    defaults = {"color": colour, "custom": {"fillOpacity": 90, "lineWidth": 0}}
+    return _panel("state-timeline", title, about, _targets(queries), look, options, defaults)
+
+
+def heatmap(title: str, about: str, buckets: str, **look: Unpack[Look]) -> Panel:
+    options = {
+        "calculate": False,
+        "cellGap": 1,
+        "color": {"mode": "scheme", "scheme": "Oranges", "steps": 64, "reverse": False},
+        "filterValues": {"le": 1e-9},
+        "yAxis": {"unit": look["unit"]},
+        "cellValues": {"unit": "suffix:/s"},
+        "legend": {"show": False},
+    }
+    targets = _targets({"{{le}}": buckets}, format="heatmap")
+    return _panel("heatmap", title, about, targets, look, options)
+
+
+def table(
+    title: str,
+    about: str,
+    labels: Mapping[str, str],
+    columns: Mapping[str, Column],
+    *,
+    empty: str,
+    span: int = 1,
+) -> Panel:
+    """`labels` maps the labels that identify a row to their headings."""
+    queries = {heading: column.expr for heading, column in columns.items()}
+    targets = _targets(queries, instant=True, format="table")
+    values = [f"Value #{target.refId}" for target in targets] if len(targets) > 1 else ["Value"]
+    headings = {**labels, **dict(zip(values, columns, strict=True))}
+    check(" ".join(queries.values()), "".join(f"{{{{{label}}}}}" for label in labels))
+    options = {"showHeader": True, "cellHeight": "sm"}
+    panel = _panel("table", title, about, targets, {"unit": "none", "empty": empty}, options)
+    panel.json["fieldConfig"] = {
+        "defaults": {"unit": "none", "noValue": empty, "custom": {"minWidth": 70}},
+        "overrides": [
+            _override("byRegexp", ".*", {"noValue": "-"}),
+            _override("byName", "Role", _cell({role[:-2]: c for role, c in colours.ROLES.items()})),
+            *(_override("byName", name, _column(column)) for name, column in columns.items()),
+        ],
+    }
+    order = {"indexByName": {name: n for n, name in enumerate(headings)}, "renameByName": headings}
+    panel.json["transformations"] = [
+        {"id": "merge", "options": {}},
+        {"id": "filterFieldsByName", "options": {"include": {"names": list(headings)}}},
+        {"id": "organize", "options": order},
+    ]
+    return Panel(panel.json, span)
+
+
+def _stat(title: str, about: str, queries: Queries, look: Look, options: Json) -> Panel:
+    common = {
+        "reduceOptions": {"calcs": ["last"], "fields": "", "values": False},
+        "colorMode": "value",
+        "graphMode": "none",
+        "justifyMode": "center",
+        "orientation": "auto",
+        "wideLayout": False,
+    }
+    return _panel("stat", title, about, _targets(queries, instant=True), look, common | options)
+
+
+def _targets(queries: Queries, **how: Any) -> list[g.Target]:
+    # A step of 15 s makes the rate interval a minute, as on the wall, at any scrape interval.
+    step = "15s" if any("$__rate_interval" in expr for expr in queries.values()) else ""
+    for legend, expr in queries.items():
+        check(expr, legend)
+    return [
+        g.Target(expr=expr, legendFormat=legend, refId=ref, interval=step, intervalFactor=1, **how)
+        for ref, (legend, expr) in zip(ascii_uppercase, queries.items(), strict=False)
+    ]
+
+
+def _panel(
+    kind: str,
+    title: str,
+    about: str,
+    targets: list[g.Target],
+    look: Look,
+    options: Json,
+    more: Json | None = None,
+) -> Panel:
+    # Without a colour of its own, no data would take that of a good reading.
+    nothing = {"match": "null+nan", "result": {"text": look["empty"], "color": colours.UNKNOWN}}
+    mappings = _words(look.get("words", {}))
+    if kind in ("stat", "bargauge"):
+        mappings.append({"type": "special", "options": nothing})
+    defaults = {
+        "unit": look["unit"],
+        "noValue": look["empty"],
+        "decimals": look.get("decimals"),
+        "min": 0,
+        "max": look.get("top"),
+        "color": {"mode": "thresholds"},
+        "thresholds": _steps(look.get("colour", colours.PLAIN), look.get("steps", ())),
+        "mappings": mappings,
+    }
+    # Shades tell the workers of one role apart; a judged figure keeps its warning colours.
+    shade = "shades" if kind == "timeseries" and "{{host}}" in targets[0].legendFormat else "fixed"
+    overrides = [
+        _override("byRegexp", f"/^{name}$/", _paint(colour, shade, kind, look.get("steps", ())))
+        for name, colour in look.get("named", {}).items()
+    ]
+    config = {"defaults": defaults | (more or {}), "overrides": overrides}
+    base = g.Panel(
+        title=title, description=about, dataSource=source(), targets=targets, maxDataPoints=None
+    )
+    json = base.panel_json({"type": kind, "options": options, "fieldConfig": config})
+    return Panel(json, look.get("span", 1))
+
+
+def _paint(colour: str, mode: str, kind: str, steps: Steps) -> Json:
+    if steps and kind != "timeseries":
+        return {"thresholds": _steps(colour, steps)}
+    return {"color": {"mode": mode, "fixedColor": colour}}
+
+
+def _steps(base: str, steps: Steps) -> Json:
+    rest = [{"color": colour, "value": value} for value, colour in steps]
+    return {"mode": "absolute", "steps": [{"color": base, "value": None}, *rest]}
+
+
+def _words(words: Mapping[Any, tuple[str, str]]) -> list[Json]:
+    options = {str(value): {"text": text, "color": c} for value, (text, c) in words.items()}
+    return [{"type": "value", "options": options}] if words else []
+
+
+def _cell(named: Mapping[str, str]) -> Json:
+    words = {name: (name, colour) for name, colour in named.items()}
+    return {
+        "mappings": _words(words),
+        "thresholds": _steps(colours.PLAIN, ()),
+        "custom.cellOptions": {"type": "color-text"},
+    }
+
+
+def _column(column: Column) -> Json:
+    cell = {"type": "color-background", "mode": "basic"} if column.words else {"type": "color-text"}
+    return {
+        "unit": column.unit,
+        "decimals": column.decimals,
+        "mappings": _words(column.words),
+        "thresholds": _steps("transparent" if column.words else colours.PLAIN, column.steps),
+        "custom.cellOptions": cell,
+    }
+
+
+def _override(matcher: str, name: str, properties: Json) -> Json:
+    return {
+        "matcher": {"id": matcher, "options": name},
+        "properties": [{"id": key, "value": value} for key, value in properties.items()],
+    }

@@ -28,7 +28,7 @@ class GpuUse(NamedTuple):
 
     @property
     def bus(self) -> float:
-        return max(map(_bus, self.cards), default=0.0)
+        return max((_bus(card) or 0.0 for card in self.cards), default=0.0)
 
     @property
     def spinning(self) -> int:
@@ -36,13 +36,14 @@ class GpuUse(NamedTuple):
         return sum(map(_spins, self.cards))
 
 
-def _bus(card: Gpu) -> float:
+def _bus(card: Gpu) -> float | None:
     readings = (value for (metric, _), value in card.points.items() if metric is gpu.PCIE_TRAFFIC)
-    return max((value for value in readings if isinstance(value, float)), default=0.0)
+    return max((value for value in readings if isinstance(value, float)), default=None)
 
 
 def _spins(card: Gpu) -> bool:
-    if (card.value(gpu.UTILIZATION) or 0) < 0.95 or _bus(card) >= BUSY_BUS:
+    bus = _bus(card)
+    if (card.value(gpu.UTILIZATION) or 0) < 0.95 or bus is None or bus >= BUSY_BUS:
         return False
     power, limit = card.value(gpu.POWER), card.value(gpu.POWER_LIMIT)
     return power is not None and limit is not None and power < 0.5 * limit
@@ -94,22 +95,18 @@ class Startup:
             if mark.gpu_memory is None or gpus.memory is None
             else gpus.memory - mark.gpu_memory
         )
+        read = max(io.read, io.fetched, tree.mapped - mark.tree.mapped)
+        filled = tree.resident - tree.mapped - self._peak
+        if not tree.schedulers and max(read, filled) >= ENOUGH_BYTES:
+            return "loading SGLang itself"
         amounts = {
-            "reading weights" if tree.schedulers else "loading": max(
-                io.read, io.fetched, tree.mapped - mark.tree.mapped
-            ),
-            "filling host memory": tree.resident - tree.mapped - self._peak,
+            "reading weights": read,
+            # What is read usually lands in memory too, so filling is named only if it outruns that.
+            "filling host memory": filled if read < max(filled / 2, ENOUGH_BYTES) else 0.0,
             "writing files, as in a download": io.written,
-            "filling GPU memory": abs(held or 0.0),
+            "filling GPU memory": abs(held or 0.0) if read < ENOUGH_BYTES else 0.0,
         }
-        return _largest(amounts, seconds) or (
-            "copying to the GPUs" if gpus.bus >= BUSY_BUS else None
-        )
-
-
-def _largest(amounts: dict[str, float], seconds: float) -> str | None:
-    # What is read usually lands in memory too, so reading is named unless filling outruns it.
-    reading, *_ = amounts
-    enough = {name: amount for name, amount in amounts.items() if amount >= ENOUGH_BYTES}
-    name = max(enough, key=lambda each: enough[each] * (2 if each == reading else 1), default=None)
-    return f"{name} ({size(enough[name] / seconds)}/s)" if name else None
+        name = max(amounts, key=amounts.__getitem__)
+        if amounts[name] >= ENOUGH_BYTES:
+            return f"{name} ({size(amounts[name] / seconds)}/s)"
+        return "copying to the GPUs" if gpus.bus >= BUSY_BUS else None

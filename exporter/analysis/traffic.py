@@ -15,6 +15,7 @@ from exporter.signals.pulse import Pulse, PulseReader
 from exporter.signals.survey import survey
 
 Identity = tuple[str, Role]
+_LOADS_COUNTERS = {"loads.total_prefill_busy_us"}
 
 
 class Traffic:
@@ -24,7 +25,7 @@ class Traffic:
         self.window = Window(window, fresh)
         self._new_window = partial(Window, window, fresh)
         self._pages = Ledger(pulse.STEADY, pulse.OWN_POLLS, pulse.WITH_PID)
-        self._loads = Ledger({"loads.total_prefill_busy_us"})
+        self._loads = Ledger(_LOADS_COUNTERS)
         self._page: Page = {}
         self._before: Page = {}
         self._grown: Page = {}
@@ -61,18 +62,19 @@ class Traffic:
         self.window.add(now, self.totals)
 
     def take_loads(self, loads: Loads) -> None:
-        self._add(self._loads.advance(loads.page).grown)
+        grown = self._loads.advance(loads.page).grown
+        self._add({s: value for s, value in grown.items() if s.name in _LOADS_COUNTERS})
 
     def _add(self, grown: Page) -> None:
         wanted = (self._pages.edition, self._loads.edition, self.identity)
-        if wanted != self._wired_for:
+        if rewired := wanted != self._wired_for:
             self._wired_for = wanted
             known = [*self._pages.known, *self._loads.known]
             self._reader = PulseReader(known)
             self._plan = Plan({}, ())
             if self.identity:
                 self._plan = make_plan(WORKER_SIGNALS, known, self.identity[1], self.survey)
-        if self.identity:
+        if self.identity and (grown or rewired):
             self._totals[self.identity].add(self._plan.counted, grown)
 
     @property

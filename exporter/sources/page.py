@@ -5,6 +5,7 @@ is asked only about series text not seen before, and only for the families that 
 """
 
 import re
+from collections import defaultdict
 from functools import lru_cache
 from math import inf, isfinite
 
@@ -13,13 +14,19 @@ from prometheus_client.parser import text_string_to_metric_families
 from exporter.model import Distribution, Page, ReadError, Reason, Series
 from exporter.signals.catalog import Wanted
 
+MAX_LINES = 500_000
 MAX_SERIES = 50_000
 MAX_SERIES_TEXT = 4096
 MAX_LABEL = 512
+MOST_MEMO_BYTES = 32 * 2**20
 
 # Where a line belongs in its histogram, unless it is a bucket, which goes by its bound.
 _SUM, _COUNT = -1.0, -2.0
 _PARTS = {"_sum": _SUM, "_count": _COUNT, "_bucket": inf}
+_LINE = re.compile(rb"[ \t]*([\w:]++)(?:[ \t]*(\{.*\}))?[ \t]*(\S+)")
+
+_Meaning = tuple[Series | None, float | None]
+_SKIP: _Meaning = (None, None)
 
 
 class PageParser:
@@ -38,57 +45,83 @@ class PageParser:
             for prefix in prefixes
         }
         self._bucketed = wanted.bucketed
+        # What the text before a line's last space means. Shared by all workers.
+        self._memo: dict[bytes, _Meaning] = {}
+        self._memo_bytes = 0
 
     def parse(self, body: bytes) -> Page:
         """Series whose value is NaN, and histograms that lack a part, are left out."""
         if body and not body.endswith(b"\n"):
             raise ReadError(Reason.MALFORMED, "/metrics is cut short, or is not a metrics page")
-        page: Page = {}
-        histograms: dict[Series, dict[float, float]] = {}
-        names, room = self._names, MAX_SERIES
-        for match in _LINE.finditer(b"\n" + body):
-            if (entry := names.get(match[1])) is None:
-                continue
-            family, suffix, keep = entry
-            labels = match[2] or b""
-            if keep and not keep.search(labels):
-                continue
-            if (room := room - 1) < 0:
-                raise ReadError(Reason.TOO_LARGE, f"/metrics has over {MAX_SERIES} series to read")
-            try:
-                series, part = _identify(family, suffix, labels)
-                value = float(match[3])
-            except (ValueError, KeyError, IndexError):
-                raise ReadError(Reason.MALFORMED, f"/metrics has a broken {family} line") from None
-            if not isfinite(value):
-                continue
-            if part is None:
-                page[series] = value
-            elif series in histograms:
-                histograms[series][part] = value
-            else:
-                histograms[series] = {part: value}
+        if body.count(b"\n") > MAX_LINES:
+            raise ReadError(Reason.TOO_LARGE, f"/metrics has over {MAX_LINES:,} lines")
+        try:
+            page, histograms = self._read(body.split(b"\n"))
+        except (ValueError, KeyError, IndexError):
+            raise ReadError(Reason.MALFORMED, "/metrics has a broken line") from None
         for series, parts in histograms.items():
             if whole := _distribution(parts, series.name in self._bucketed):
                 page[series] = whole
         return page
 
+    def _read(self, lines: list[bytes]) -> tuple[Page, dict[Series, dict[float, float]]]:
+        page: Page = {}
+        histograms: dict[Series, dict[float, float]] = defaultdict(dict)
+        recall, room = self._memo.get, MAX_SERIES
+        for line in lines:
+            head, _, text = line.rpartition(b" ")
+            meaning = recall(head)
+            if meaning is None or not text:
+                meaning, text = self._learn(line, head)
+            series, part = meaning
+            if series is None:
+                continue
+            if (room := room - 1) < 0:
+                raise ReadError(
+                    Reason.TOO_LARGE, f"/metrics has over {MAX_SERIES:,} series to read"
+                )
+            if not isfinite(value := float(text)):
+                continue
+            if part is None:
+                page[series] = value
+            else:
+                histograms[series][part] = value
+        return page, histograms
 
-_LINE = re.compile(rb"\n[ \t]*([\w:]++)(?:[ \t]*(\{.*\}))?[ \t]*([^\s]+)")
+    def _learn(self, line: bytes, head: bytes) -> tuple[_Meaning, bytes]:
+        """The slow way, which also copes with time stamps and odd spacing."""
+        match = _LINE.match(line)
+        if match is None:
+            return (self._remember(head, _SKIP) if head.startswith(b"#") else _SKIP), b""
+        name, labels, text = match[1], match[2] or b"", match[3]
+        if (meaning := self._memo.get(name + labels)) is None:
+            family, suffix, keep = self._names.get(name, ("", "", None))
+            wanted = family and (keep is None or keep.search(labels))
+            meaning = _identify(family, suffix, labels) if wanted else _SKIP
+        return self._remember(name + labels, meaning), text
+
+    def _remember(self, head: bytes, meaning: _Meaning) -> _Meaning:
+        if head not in self._memo:
+            if self._memo_bytes > MOST_MEMO_BYTES:
+                self._memo.clear()
+                self._memo_bytes = 0
+            self._memo[head] = meaning
+            self._memo_bytes += len(head) + 100
+        return meaning
 
 
-@lru_cache(maxsize=2 * MAX_SERIES)
-def _identify(family: str, suffix: str, text: bytes) -> tuple[Series, float | None]:
+def _identify(family: str, suffix: str, text: bytes) -> _Meaning:
     if len(text) > MAX_SERIES_TEXT:
         raise ReadError(Reason.TOO_LARGE, f"a series has over {MAX_SERIES_TEXT} bytes of labels")
     (parsed,) = text_string_to_metric_families(f"series{text.decode()} 0\n")
     labels = parsed.samples[0].labels
     if any(len(value) > MAX_LABEL for value in labels.values()):
         raise ReadError(Reason.TOO_LARGE, f"a label is longer than {MAX_LABEL} characters")
-    part = float(labels.pop("le")) if suffix == "_bucket" else _PARTS.get(suffix)
-    if suffix == "_bucket" and not (part is not None and part >= 0):
+    if suffix != "_bucket":
+        return _shared(Series.of(family, labels)), _PARTS.get(suffix)
+    if not (bound := float(labels.pop("le"))) >= 0:
         raise ValueError
-    return _shared(Series.of(family, labels)), part
+    return _shared(Series.of(family, labels)), bound
 
 
 @lru_cache(maxsize=MAX_SERIES)

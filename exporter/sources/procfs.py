@@ -21,11 +21,11 @@ class Procfs:
     """Whatever has gone, or may not be read, reads as empty."""
 
     def __init__(self, root: Path = Path("/proc")) -> None:
-        self.root = root
+        self.root, self._folder = root, str(root)
 
     def read(self, pid: int | str, name: str) -> str:
         try:
-            with open(f"{self.root}/{pid}/{name}", "rb", buffering=0) as file:
+            with open(f"{self._folder}/{pid}/{name}", "rb", buffering=0) as file:
                 return file.read().decode(errors="replace")
         except OSError:
             return ""
@@ -45,10 +45,21 @@ class Procfs:
         except OSError:
             return None
 
+    def _stat(self, pid: str) -> str:
+        """`read` at half the cost, for the one file that is read of every process."""
+        try:
+            descriptor = os.open(f"{self._folder}/{pid}/stat", os.O_RDONLY)
+            try:
+                return os.read(descriptor, 4096).decode(errors="replace")
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return ""
+
     def processes(self) -> dict[int, Process]:
         found = {}
         for entry in os.listdir(self.root) if self.root.is_dir() else ():
-            if entry.isdecimal() and (stat := self.read(entry, "stat")):
+            if entry.isdecimal() and (stat := self._stat(entry)):
                 head, _, tail = stat.rpartition(") ")
                 f = tail.split(" ", 20)
                 if f[0] not in "ZX":

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 from aiohttp import ClientSession
@@ -18,6 +19,7 @@ from exporter.sources.page import MAX_LABEL, PageParser
 # up. So they are left open for longer than SGLang's watchdog lets a stuck server live.
 SCHEDULER_TIMEOUT = 600.0
 MODES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "null": Role.UNIFIED}
+_FIGURES = [(name, name.split(".")[1:]) for name in WORKER_PAGE.plain if name.startswith("loads.")]
 _LARGE_PAGE = 2**20
 _PARSER = PageParser(WORKER_PAGE, ("sglang:", "sglang_"))
 
@@ -61,8 +63,8 @@ async def read_loads(session: ClientSession, target: Target) -> Loads:
     page: Page = {}
     stamps, role = [], None
     for entry in answer.loads:
-        labels = {"dp_rank": str(entry.get("dp_rank") or 0)}
-        page |= {Series.of(name, labels): value for name, value in _figures(entry, "loads")}
+        group = str(entry.get("dp_rank") or 0)[:8]
+        page |= {_series(name, group): value for name, value in _figures(entry)}
         if isinstance(stamp := entry.get("timestamp"), float | int):
             stamps.append(stamp)
         if isinstance(split := entry.get("disaggregation"), dict):
@@ -73,13 +75,18 @@ async def read_loads(session: ClientSession, target: Target) -> Loads:
     return Loads(page, lag, role, _label(answer.version), answer.process_start_time)
 
 
-def _figures(section: dict[str, Any], path: str) -> Iterator[tuple[str, float]]:
-    for key, value in section.items():
-        name = f"{path}.{key}"
-        if isinstance(value, dict) and path == "loads":
-            yield from _figures(value, name)
-        elif name in WORKER_PAGE.plain and isinstance(value, float | int) and abs(value) < 1e18:
+def _figures(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    for name, path in _FIGURES:
+        value: Any = entry
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, (float, int)) and abs(value) < 1e18:
             yield name, float(value)
+
+
+@lru_cache(maxsize=4096)
+def _series(name: str, group: str) -> Series:
+    return Series.of(name, {"dp_rank": group})
 
 
 class _Info(Struct):

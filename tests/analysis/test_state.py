@@ -112,7 +112,7 @@ async def test_decode_is_stalled_when_prefill_computes_but_sends_nothing(deploy)
 async def test_decode_is_more_patient_when_no_prefill_is_in_view(deploy):
     decode = Worker("decode")
     decode.queues = {"transfer": 3}
-    assert first(await states(await deploy(decode), decode, 260), "stalled") == 245
+    assert first(await states(await deploy(decode), decode, 260), "stalled") == 240
 
 
 async def test_a_silent_loop_is_hung_and_its_gauges_go(deploy):

@@ -1,0 +1,33 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    metadata:
+      labels:
+        sglang-exporter: enabled
+    spec:
+      shareProcessNamespace: true # the exporter finds the server by its processes
+      containers:
+        - name: sglang-exporter
+          image: sglang-exporter
+          args: ["--web.listen-address=:10930"]
+          ports:
+            - name: sglx-metrics
+              containerPort: 10930
+          # No readiness probe: the pod must not leave its Service for the sake of its monitor.
+          livenessProbe:
+            httpGet:
+              path: /-/healthy
+              port: sglx-metrics
+          resources:
+            requests: { cpu: 20m, memory: 80Mi }
+            limits: { memory: 256Mi }
+          securityContext:
+            # SGLang's image runs as root, and these let us see what it reads while it starts.
+            runAsUser: 0
+            runAsGroup: 0
+            capabilities: { drop: [ALL], add: [SYS_PTRACE] }
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true

@@ -1,0 +1,12 @@
+global:
+  # A multiple of the exporter's --poll.interval. Grafana's timeInterval must be the same.
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files:
+  - rules.yml
+
+scrape_configs:
+  - job_name: sglang-exporter
+    static_configs:
+      - targets: ["127.0.0.1:10930"] # one for each host

@@ -7,20 +7,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dashboards import thresholds
-from dashboards.boards import wall
+import yaml
+
+from dashboards import alerts, thresholds
+from dashboards.boards import gpus, kv, serving, wall
 from dashboards.queries import QueryError
 from dashboards.thresholds import ThresholdError, Thresholds
 
-BOARDS = {"wall": wall}
+HEADER = "# Written by `python -m dashboards.build`. Set thresholds with its --thresholds flag.\n"
+BOARDS = {"wall": wall, "serving": serving, "kv": kv, "gpus": gpus}
 
 
 def render(limits: Thresholds) -> dict[str, str]:
     """The text of each file, by its path under the provisioning root."""
-    return {
+    boards = {
         f"grafana/dashboards/{name}.json": json.dumps(_plain(module.build(limits)), indent=1) + "\n"
         for name, module in BOARDS.items()
     }
+    rules = yaml.safe_dump(alerts.rules(limits), sort_keys=False, width=100)
+    return boards | {"prometheus/rules.yml": HEADER + rules}
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ from dashboards.fleet import LOST, STATE_CODES
 from exporter.model import State
 
 GOOD, WAIT, WARN, BAD = "#2E8B47", "#C9A400", "#F2780C", "#E02F44"
-UNKNOWN, PLAIN, MUTED = "#6E7687", "text", "#9AA3B5"
+UNKNOWN, MUTED, BRIGHT, PLAIN = "#6E7687", "#9AA3B5", "#F4F5F7", "text"
 PREFILL, DECODE, UNIFIED, TRANSFER = "#4C8DF6", "#B06FDB", "#22B0BF", "#D98CB3"
 PALE_PREFILL, PALE_DECODE = "#A9C8FB", "#DDBFF0"
 
@@ -16,7 +16,7 @@ ROLES = {
     "shared.*": MUTED,
     "unassigned.*": UNKNOWN,
 }
-PERCENTILES = {".*p50": UNKNOWN, ".*p90": MUTED, ".*p99": "#F4F5F7"}
+PERCENTILES = {".*p50": UNKNOWN, ".*p90": MUTED, ".*p99": BRIGHT}
 
 _STATES = {
     State.STARTING: WAIT,

@@ -11,13 +11,15 @@ STATE_CODES = {state: code for code, state in enumerate(State, start=1)}
 HARMFUL_THROTTLES = "!power_cap"  # a busy GPU at its power limit is working as designed
 # The Xids that an application's own fault raises. They need no work on the GPU.
 APPLICATION_XIDS = "13|31|43|45|68"
+_ROUTER = "deployment, host, router"
+_LOCAL = "(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"
 _SCRAPE_FAILS = "on (job, instance) up == 0"
 
 
-def _info(s: Scope) -> str:
+def _info(s: Scope, **where: str) -> str:
     """A worker whose model is not known yet may be the one asked about, so it is kept."""
     model = {"model": f"~{s.match['model']}|"} if "model" in s.match else {}
-    return s.only("deployment", "host", "worker").nodes(health.INFO, **model)
+    return s.only("deployment", "host", "worker").nodes(health.INFO, **model, **where)
 
 
 def _once(info: str) -> str:
@@ -49,6 +51,14 @@ def state_code(s: Scope) -> str:
     return highest(" or ".join(codes), WORKER)
 
 
+def states(s: Scope) -> str:
+    """Each worker's state code and role, prefill first."""
+    ordered = _once(f"{_info(s, role='prefill')} or {_info(s)}")
+    return first(
+        f"{ordered} * on ({WORKER}) group_left () {state_code(s)}", lost_workers(s), on=WORKER
+    )
+
+
 def lost_workers(s: Scope) -> str:
     """Workers of the last hour whose exporter no longer answers."""
     return f"{_once(f'last_over_time({_info(s)}[1h]) and {_SCRAPE_FAILS}')} * {LOST}"
@@ -61,13 +71,33 @@ def lost_exporters(s: Scope) -> str:
 
 
 def watched_twice(s: Scope) -> str:
-    return f"count by (host, worker) ({s.nodes(health.UP)}) > 1"
+    """Under one name, or under two: from its own host, and from afar by another address."""
+    started = with_port(s.now(health.START_TIME))
+    seen = f"on ({WORKER}) {s.now(health.RESIDENT)}"
+    near = f'count_values by (host, worker, port) ("started", {started} and {seen})'
+    far = f'count_values by (port) ("started", {started} unless {seen})'
+    return (
+        f"count by (host, worker) ({s.nodes(health.UP)}) > 1"
+        f" or group by (host, worker) ({near} and on (port, started) {far}) * 2"
+    )
 
 
 def lone_role(s: Scope) -> str:
     """Deployments with prefill workers and no decode worker, or the reverse."""
     roles = total(s.now(health.INFO, role="~prefill|decode"), "deployment, role", "group")
     return f"{roles} and on (deployment) count by (deployment) ({roles}) == 1"
+
+
+def trusted_but_dead(s: Scope) -> str:
+    """A router's opinion carries the router's host, which is the worker's for a local address."""
+    routers = s.only("deployment")
+    here = routers.now(router.HEALTHY, worker=f"~{_LOCAL}")
+    anywhere = routers.now(router.HEALTHY, worker=f"!{_LOCAL}")
+    dead = in_state(s, State.DOWN, State.HUNG)
+    return (
+        f"({dead} and on ({WORKER}) {here} == 1)"
+        f" or ({dead} and on (deployment, worker) {anywhere} == 1)"
+    )
 
 
 def gpu_roles(s: Scope) -> str:
@@ -99,26 +129,26 @@ def memory_faults(s: Scope) -> str:
 
 
 def routed(s: Scope, metric: Metric, by: str = "", function: str = "rate", **where: str) -> str:
-    """A router's counter, while it is read, and once however many exporters read it."""
-    s, key = s.only("deployment"), "deployment, host, router"
-    each = highest(s.during(function, metric, **where), ", ".join([key, *metric.labels]))
-    return total(f"{each} and on ({key}) {s.now(router.UP, endpoint='metrics')} == 1", by)
+    """A router's counter, once however many exporters read it."""
+    counted = s.only("deployment").during(function, metric, **where)
+    return _while_read(s, highest(counted, ", ".join([_ROUTER, *metric.labels])), by)
 
 
-def server_errors(s: Scope, by: str = "", function: str = "rate") -> str:
-    """5xx answers. A router passes on its workers' and adds its own, so the larger count holds."""
-    workers = total(s.during(function, traffic.RESPONSES, code="~5.."), by)
-    return _larger(
-        s.live(workers, traffic.RESPONSES, by),
-        routed(s, router.RESPONSES, by, function, code="~5.."),
-        by,
-    )
+def server_errors(s: Scope, by: str = "") -> str:
+    """5xx answers in the window. A router passes on its workers', so the larger count holds."""
+    failed = routed(s, router.RESPONSES, by, "increase", code="~5([1-9].|0[^3])")
+    at_router = total(f"{failed} or {labelled(_refused(s, by), 'code', '503')}", by)
+    return _larger(s.increase(traffic.RESPONSES, by, code="~5.."), at_router, by)
+
+
+def requests(s: Scope, by: str = "") -> str:
+    """In the window. A router's responses would include health checks."""
+    at_router = routed(s, router.REQUESTS, by, "increase")
+    return _larger(s.increase(traffic.RESPONSES, by), at_router, by)
 
 
 def error_ratio(s: Scope, by: str = "") -> str:
-    # A router's responses include health checks, so its requests are the whole.
-    asked = _larger(s.per_second(traffic.RESPONSES, by), routed(s, router.REQUESTS, by), by)
-    return f"clamp_max({ratio(server_errors(s, by), asked)}, 1)"
+    return f"clamp_max({ratio(server_errors(s, by), requests(s, by))}, 1)"
 
 
 def transfer_failures(s: Scope, by: str = "") -> str:
@@ -128,3 +158,25 @@ def transfer_failures(s: Scope, by: str = "") -> str:
 
 def _larger(workers: str, routers: str, by: str) -> str:
     return highest(f"({workers}) or {labelled(routers, 'side', 'router')}", by)
+
+
+def _while_read(s: Scope, expr: str, by: str) -> str:
+    read = s.only("deployment").now(router.UP, endpoint="metrics")
+    return total(f"{expr} and on ({_ROUTER}) {read} == 1", by)
+
+
+def _refused(s: Scope, by: str) -> str:
+    """A router's 503s in the window, less those that only answered readiness probes.
+
+    Most routers do not say which path was asked, and a slow start earns a 503 for every probe. A
+    request is refused at once, so a scrape can bring no more refusals than requests just arrived.
+    """
+
+    def grown(metric: Metric, since: str, **where: str) -> str:
+        count = s.only("deployment").now(metric, **where)
+        return highest(f"clamp_min({count} - {count} offset {since}, 0)", _ROUTER)
+
+    refused, arrived = grown(router.RESPONSES, "5s", code="503"), grown(router.REQUESTS, "10s")
+    # The offset keeps Prometheus 2, whose ranges include both ends, from adding one step more.
+    steps = f"({arrived} < {refused} or {refused})[{s.window}:5s] offset 1ms"
+    return _while_read(s, f"sum_over_time({steps})", by)

@@ -15,6 +15,9 @@ Queries = Mapping[str, str]  # legend: PromQL
 Words = Mapping[int, tuple[str, str]]  # value: text and colour
 Steps = Sequence[tuple[float, str]]  # from this value on: colour
 
+# Without these, a flat 0 is drawn on a scale of 0 to 100.
+_LEAST_SCALE = {"percentunit": 0.05, "reqps": 0.1, "s": 0.01, "none": 0.1}
+
 
 class Look(TypedDict, total=False):
     unit: Required[str]
@@ -47,34 +50,14 @@ def source() -> Json:
     return {"type": "prometheus", "uid": "${datasource}"}
 
 
-def stat(
-    title: str, about: str, queries: Queries, *, size: int | None = None, **look: Unpack[Look]
-) -> Panel:
+def stat(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
     """Figures of this moment. The query is instant, so a series that ends leaves no number."""
-    options = {
-        "textMode": "value_and_name" if any(queries) else "value",
-        "text": {"valueSize": size, "titleSize": 20} if size else {},
-    }
-    return _stat(title, about, queries, look, options)
+    return _stat(title, about, queries, look, "value")
 
 
 def tiles(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
     """As `stat`, with the colour as the background: for words, and for one tile a thing."""
-    mode = "value_and_name" if any(queries) else "value"
-    return _stat(title, about, queries, look, {"textMode": mode, "colorMode": "background_solid"})
-
-
-def bars(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
-    options = {
-        "reduceOptions": {"calcs": ["last"], "fields": "", "values": False},
-        "orientation": "horizontal",
-        "displayMode": "basic",
-        "namePlacement": "left",
-        "valueMode": "color",
-        "showUnfilled": True,
-        "text": {"titleSize": 18, "valueSize": 24},
-    }
-    return _panel("bargauge", title, about, _targets(queries, instant=True), look, options)
+    return _stat(title, about, queries, look, "background_solid")
 
 
 def graph(
@@ -84,27 +67,36 @@ def graph(
     *,
     stack: bool = False,
     legend: bool = True,
+    line: str = "",
     **look: Unpack[Look],
 ) -> Panel:
+    """`line` names a series that stays out of the stack."""
     many = any("{{host}}" in name for name in queries)
     options = {
         "legend": {"showLegend": legend, "displayMode": "list", "placement": "bottom", "calcs": []},
         "tooltip": {"mode": "single" if many else "multi", "sort": "desc"},
     }
     custom: Json = {
-        "lineWidth": 1 if many or stack else 2,
-        "fillOpacity": 45 if stack else 0 if many else 10,
+        # In a stack, the line of a series at 0 would outline the one below in the wrong colour.
+        "lineWidth": 0 if stack else 1 if many else 2,
+        "fillOpacity": 80 if stack else 0,
         "showPoints": "never",
         "stacking": {"mode": "normal" if stack else "none", "group": "A"},
         "thresholdsStyle": {"mode": "dashed" if "steps" in look else "off"},
     }
-    if look["unit"] in ("short", "none"):
-        custom["axisSoftMax"] = 1  # or a flat 0 is drawn on a scale of 0 to 100
-    elif look["unit"] == "percentunit":
-        custom["axisSoftMax"] = 0.05
+    if "top" not in look:
+        custom["axisSoftMax"] = _LEAST_SCALE.get(look["unit"], 1)
     mode = {"mode": "fixed", "fixedColor": look["colour"]} if "colour" in look else None
     defaults = {"custom": custom, "color": mode or {"mode": "palette-classic"}}
-    return _panel("timeseries", title, about, _targets(queries), look, options, defaults)
+    panel = _panel("timeseries", title, about, _targets(queries), look, options, defaults)
+    if line:
+        alone = {
+            "custom.stacking": {"mode": "none"},
+            "custom.fillOpacity": 0,
+            "custom.lineWidth": 2,
+        }
+        panel.json["fieldConfig"]["overrides"].append(_override("byName", line, alone))
+    return panel
 
 
 def timeline(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
@@ -168,16 +160,17 @@ def table(
     return Panel(panel.json, span)
 
 
-def _stat(title: str, about: str, queries: Queries, look: Look, options: Json) -> Panel:
-    common = {
+def _stat(title: str, about: str, queries: Queries, look: Look, coloured: str) -> Panel:
+    options = {
         "reduceOptions": {"calcs": ["last"], "fields": "", "values": False},
-        "colorMode": "value",
+        "textMode": "value_and_name" if any(queries) else "value",
+        "colorMode": coloured,
         "graphMode": "none",
         "justifyMode": "center",
         "orientation": "auto",
         "wideLayout": False,
     }
-    return _panel("stat", title, about, _targets(queries, instant=True), look, common | options)
+    return _panel("stat", title, about, _targets(queries, instant=True), look, options)
 
 
 def _targets(queries: Queries, **how: Any) -> list[g.Target]:
@@ -203,7 +196,7 @@ def _panel(
     # Without a colour of its own, no data would take that of a good reading.
     nothing = {"match": "null+nan", "result": {"text": look["empty"], "color": colours.UNKNOWN}}
     mappings = _words(look.get("words", {}))
-    if kind in ("stat", "bargauge"):
+    if kind == "stat":
         mappings.append({"type": "special", "options": nothing})
     defaults = {
         "unit": look["unit"],

@@ -82,7 +82,7 @@ class Scope:
 
     def mean(self, metric: Metric, by: str = "", /, **where: str) -> str:
         sums, counts = (total(self.rate(metric, part, **where), by) for part in ("_sum", "_count"))
-        return self.live(ratio(sums, counts), metric, by)
+        return ratio(sums, counts)
 
     def buckets(self, metric: Metric, by: str = "", unless: Metric | None = None) -> str:
         """Samples a second by bound, leaving out the workers that have the histogram `unless`."""
@@ -100,7 +100,7 @@ class Scope:
             raise QueryError(f"{metric.name} has no bucket at {bound}")
         good = self._unless(self.rate(metric, "_bucket", le=bound), unless)
         every = self._unless(self.rate(metric, "_count"), unless)
-        return self.live(ratio(total(good, by), total(every, by)), metric, by)
+        return ratio(total(good, by), total(every, by))
 
     def _unless(self, expr: str, other: Metric | None) -> str:
         if other is None:
@@ -145,7 +145,8 @@ def check(expr: str, template: str = "") -> None:
 
     `template` is a legend or an annotation that names labels of the result.
     """
-    known = {"job", "instance", *re.findall(r', "(\w+)", "[^"]*", "', expr)}
+    made = re.findall(r', "(\w+)", "[^"]*", "', expr) + re.findall(r'\("(\w+)", ', expr)
+    known = {"job", "instance", *made}  # with those that label_replace and count_values make
     for name in re.findall(r"\bsglx_\w+", expr):
         metric = METRICS.get(name) or METRICS.get(re.sub("_(bucket|sum|count)$", "", name))
         if metric is None:

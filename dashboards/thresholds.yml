@@ -6,9 +6,9 @@ ttft_seconds: 5
 tpot_seconds: 0.2
 objective_ratio: 0.99  # the share of requests that must meet each
 
-error_ratio: 0.02  # 5xx answers over requests
+error_ratio: 0.02  # 5xx answers, or failed KV transfers, over requests
 min_requests: 20  # in 10 minutes; with fewer, shares of requests raise no alert
-transfer_failures: 3  # in 5 minutes
+transfer_failures: 3  # in 5 minutes; fewer raise no alert
 restarts: 3  # in 30 minutes
 
 kv_usage_ratio: 0.9  # of the KV pool, held by requests

@@ -1,12 +1,14 @@
 """What several boards say in the same way."""
 
 from dashboards import colours
+from dashboards.fleet import with_port
 from dashboards.limit import Limit
 from dashboards.panels import Queries, Words
-from dashboards.queries import Scope
+from dashboards.queries import WORKER, Scope
 from exporter.signals import traffic
 from exporter.signals.declare import Metric
 
+BY_WORKER = f"{WORKER}, role"
 EACH_WORKER = "{{role}} {{host}}:{{port}}"
 EACH_GPU = "{{role}} {{host}} #{{gpu}}"
 
@@ -48,3 +50,8 @@ def percentiles(s: Scope, metric: Metric, *points: int) -> Queries:
 def tpot_percentiles(s: Scope, *points: int) -> Queries:
     stand_in = {f"ITL p{p}": s.quantile(p / 100, traffic.ITL, unless=traffic.TPOT) for p in points}
     return {**percentiles(s, traffic.TPOT, *points), **stand_in}
+
+
+def each_worker(expr: str) -> Queries:
+    """`expr` has one series a worker, with its role."""
+    return {EACH_WORKER: with_port(expr)}

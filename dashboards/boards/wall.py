@@ -1,4 +1,4 @@
-"""One screen, for reading across a room. Its 25 grid rows fit 1080p with Grafana's controls."""
+"""One screen, for reading across a room. Its 26 grid rows fit 1080p with Grafana's controls."""
 
 from grafanalib.core import Dashboard
 
@@ -7,14 +7,16 @@ from dashboards import fleet, limit
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards import common
 from dashboards.boards.common import percentiles, tpot_percentiles
-from dashboards.panels import Panel, bars, graph, stat, tiles
-from dashboards.queries import WORKER, first, highest, total
+from dashboards.panels import Panel, Queries, graph, stat, tiles
+from dashboards.queries import WORKER, first, highest, labelled, total
 from dashboards.thresholds import Thresholds
+from exporter.model import Role, State
 from exporter.signals import gpu, health, kv, queues, traffic
 
 s = PICKED.over("1m")
 NO_DATA = "No data"
-BIG = 56
+# Beyond these counts a tile each is too small to read, and the healthy ones share tiles.
+MOST_WORKERS, MOST_GPUS = 8, 16
 
 
 def build(t: Thresholds) -> Dashboard:
@@ -45,13 +47,25 @@ def _limit() -> Panel:
 
 
 def _workers() -> Panel:
-    states = first(fleet.with_role(s, fleet.state_code(s)), fleet.lost_workers(s), on=WORKER)
+    states = f"({fleet.states(s)})"
+    crowd = f"on () count({states}) > {MOST_WORKERS}"
+    well = {state: fleet.STATE_CODES[state] for state in (State.SERVING, State.IDLE)}
+    shared = " or ".join(
+        labelled(
+            f'count_values by (role) ("workers", count by (role) ({states} == {code})) * {code}',
+            "state",
+            state,
+        )
+        for state, code in well.items()
+    )
+    alone = f"{states} unless on ({WORKER}) ({fleet.in_state(s, *well)} and {crowd})"
     return tiles(
         "Workers",
         "Hung: the scheduler loop is silent, or a start makes no progress. Stalled: work waits and "
         "no token moves. Down: the port is closed. Unreadable: it answers, but not with metrics. "
-        "No data: its exporter is gone. `sglang-exporter status` gives the evidence.",
-        {common.EACH_WORKER: fleet.with_port(states)},
+        "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
+        f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
+        {"{{workers}} {{role}}": f"({shared}) and {crowd}", **common.each_worker(alone)},
         unit="none",
         words=c.STATES,
         empty="No worker is being watched",
@@ -79,6 +93,10 @@ def _exporters() -> Panel:
     )
 
 
+def _whole(queries: Queries) -> Queries:
+    return {name: f"round({expr})" for name, expr in queries.items()}
+
+
 def _speed(t: Thresholds) -> tuple[Row, Row]:
     """Each figure of the last minute stands above its own trend."""
     prefill = {
@@ -92,25 +110,14 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
     slow_ttft, slow_tpot = [(t.ttft_seconds, c.WARN)], [(t.tpot_seconds, c.WARN)]
     tails = {".*p50": c.MUTED}
     figures = row(
-        4,
+        5,
         stat(
             "Prefill tokens/s",
             "Prompt tokens computed, and served from the prefix cache, over the last minute. A "
             "fall while requests wait means that prefill is stuck or slowed.",
-            prefill,
+            _whole(prefill),
             unit="short",
             named=sources,
-            size=BIG,
-            empty=NO_DATA,
-        ),
-        stat(
-            "Decode tokens/s",
-            "Output tokens over the last minute, and the requests that produce them now. A fall "
-            "with as many requests running means slower steps.",
-            {**decode, "requests running": total(s.now(queues.RUNNING, role="!prefill"))},
-            unit="short",
-            named={"generated": c.DECODE, "requests running": c.PALE_DECODE},
-            size=BIG,
             empty=NO_DATA,
         ),
         stat(
@@ -119,10 +126,17 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             "rank by SGLang's own clock, which can exceed the link's. A low speed adds to TTFT.",
             {**sent, "speed p50": s.quantile(0.5, kv.TRANSFER_SPEED)},
             unit="Bps",
-            decimals=0,
             colour=c.TRANSFER,
-            size=BIG,
-            empty="No transfers",
+            empty=NO_DATA,
+        ),
+        stat(
+            "Decode tokens/s",
+            "Output tokens over the last minute, and the requests that produce them now. A fall "
+            "with as many requests running means slower steps.",
+            {**_whole(decode), "running": total(s.now(queues.RUNNING, role="!prefill"))},
+            unit="short",
+            named={"generated": c.DECODE, "running": c.PALE_DECODE},
+            empty=NO_DATA,
         ),
         stat(
             "Time to first token",
@@ -132,7 +146,6 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             unit="s",
             named=tails,
             steps=slow_ttft,
-            size=BIG,
             empty="No samples",
         ),
         stat(
@@ -143,7 +156,6 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             unit="s",
             named=tails,
             steps=slow_tpot,
-            size=BIG,
             empty="No samples",
         ),
     )
@@ -161,16 +173,6 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             empty=NO_DATA,
         ),
         graph(
-            "Generated",
-            trend,
-            decode,
-            unit="short",
-            colour=c.DECODE,
-            stack=True,
-            legend=False,
-            empty=NO_DATA,
-        ),
-        graph(
             "Sent",
             trend,
             sent,
@@ -180,9 +182,19 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             legend=False,
             empty="Not disaggregated, or not read",
         ),
+        graph(
+            "Generated",
+            trend,
+            decode,
+            unit="short",
+            colour=c.DECODE,
+            stack=True,
+            legend=False,
+            empty=NO_DATA,
+        ),
         *(
             graph(
-                f"{name} p50 and p99",
+                f"{name}, p50 and p99",
                 trend,
                 queries,
                 unit="s",
@@ -191,7 +203,10 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
                 legend=False,
                 empty="No samples",
             )
-            for name, queries, steps in (("TTFT", ttft, slow_ttft), ("TPOT", tpot, slow_tpot))
+            for name, queries, steps in (
+                ("TTFT", ttft, slow_ttft),
+                ("TPOT or ITL", tpot, slow_tpot),
+            )
         ),
     )
     return figures, trends
@@ -217,7 +232,6 @@ def _pressure(t: Thresholds) -> Row:
             unit="short",
             named={".*prefill": c.PREFILL, ".*transfer": c.TRANSFER, ".*decode": c.DECODE},
             colour=c.UNIFIED,
-            size=BIG,
             empty=NO_DATA,
             span=5,
         ),
@@ -225,12 +239,11 @@ def _pressure(t: Thresholds) -> Row:
             "KV cache in use, fullest worker",
             "The share of the pool that requests hold; cached prefixes count as free. When it is "
             "nearly full, new requests wait and running ones are retracted.",
-            {"{{role}}": highest(s.now(kv.USAGE), "role")},
+            {role.value: highest(s.now(kv.USAGE, role=role)) for role in Role},
             unit="percentunit",
             decimals=0,
             named=c.ROLES,
             steps=[(t.kv_usage_ratio, c.WARN)],
-            size=BIG,
             empty=NO_DATA,
             span=5,
         ),
@@ -239,33 +252,47 @@ def _pressure(t: Thresholds) -> Row:
             "5xx answers at the router or the workers, failed KV transfers, and requests that "
             "were aborted or sent back to wait for KV room. An error inside a stream is still a "
             "200, and a client that gives up shows as an abort.",
-            {
-                "5xx": f"round({fleet.server_errors(recent, function='increase')})",
-                "transfers": f"round({fleet.transfer_failures(recent)})",
-                "aborted": f"round({recent.increase(traffic.ABORTED)})",
-                "retracted": f"round({recent.increase(traffic.RETRACTED)})",
-            },
+            _whole(
+                {
+                    "5xx": fleet.server_errors(recent),
+                    "KV failed": fleet.transfer_failures(recent),
+                    "aborted": recent.increase(traffic.ABORTED),
+                    "retracted": recent.increase(traffic.RETRACTED),
+                }
+            ),
             unit="short",
             colour=c.MUTED,
             steps=[(1, c.WARN)],
-            size=BIG,
             empty=NO_DATA,
             span=5,
         ),
     )
 
 
+def _busy() -> Queries:
+    lost, unmeasured = f"{s.now(gpu.UP)} - 1 < 0", f"{s.now(gpu.UP)} * -2"
+    busy = fleet.per_gpu(s, first(lost, s.now(gpu.UTILIZATION), unmeasured, on=fleet.CARD))
+    shared = f"{busy} >= 0 and on () count({busy}) > {MOST_GPUS}"
+    # The host's name takes most of a tile, so it is shown only where there are several.
+    hosts = total(s.now(gpu.UP), "host", "group")
+    named = f'label_replace({hosts}, "place", "$1 ", "host", "(.*)")'
+    place = first(f"{named} and on () count({hosts}) > 1", hosts, on="host")
+    alone = f"({busy} unless ({shared})) * on (host) group_left (place) ({place})"
+    return {
+        "{{role}} {{host}}": total(shared, "role, host", "avg"),
+        "{{role}} {{place}}#{{gpu}}": alone,
+    }
+
+
 def _gpus(t: Thresholds) -> Row:
     def each(expr: str) -> str:
         return fleet.per_gpu(s, expr)
 
-    lost, idle = f"{s.now(gpu.UP)} == 0", f"{s.now(gpu.UP)} * -2"
-    busy = first(f"({lost}) - 1", s.now(gpu.UTILIZATION), idle, on=fleet.CARD)
     throttled = f"{s.now(gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)} == 1"
     hot = f"{s.now(gpu.TEMPERATURE)} >= {t.gpu_temperature_celsius}"
     findings = {
         ("No driver", c.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
-        ("GPU lost", c.BAD): each(lost),
+        ("GPU lost", c.BAD): each(f"{s.now(gpu.UP)} == 0"),
         ("ECC error", c.BAD): each(fleet.memory_faults(s.over("15m"))),
         ("Xid error", c.BAD): each(fleet.recent_xids(s, 900, f"!{fleet.APPLICATION_XIDS}")),
         ("Xid error", c.WARN): each(fleet.recent_xids(s, 900, f"~{fleet.APPLICATION_XIDS}")),
@@ -279,30 +306,31 @@ def _gpus(t: Thresholds) -> Row:
         tiles(
             "GPUs busy",
             "The share of time in which a kernel ran, in the colour of the GPU's role. A "
-            "deadlocked GPU reads 100% too, but draws little power. Lost: it no longer answers.",
-            {"{{role}} {{host}} #{{gpu}}": each(busy)},
+            "deadlocked GPU reads 100% too, but draws little power. Lost: it no longer answers. "
+            f"Beyond {MOST_GPUS} GPUs, a tile is the mean of a role on a host.",
+            _busy(),
             unit="percentunit",
             decimals=0,
             colour=c.UNKNOWN,
             named=c.ROLES,
             words={-1: ("Lost", c.BAD), -2: ("n/a", c.UNKNOWN)},
             empty=common.NO_GPU,
-            span=14,
+            span=15,
         ),
-        bars(
+        stat(
             "GPU power, of the limit",
             "Power drawn over power allowed, by role. Busy GPUs on little power are waiting, as "
             "in a deadlock, not computing.",
             {
-                "{{role}}": f"{total(each(s.now(gpu.POWER)), 'role')}"
-                f" / {total(each(s.now(gpu.POWER_LIMIT)), 'role')}"
+                "{{role}}": total(
+                    each(f"{s.now(gpu.POWER)} / {s.now(gpu.POWER_LIMIT)}"), "role", "avg"
+                )
             },
             unit="percentunit",
             decimals=0,
-            top=1,
             named=c.ROLES,
             empty=NO_DATA,
-            span=6,
+            span=5,
         ),
         tiles(
             "GPU health",

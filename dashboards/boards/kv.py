@@ -1,0 +1,302 @@
+"""A request's path from prefill to decode, and the KV cache along it."""
+
+from grafanalib.core import Dashboard
+
+from dashboards import colours as c
+from dashboards import limit
+from dashboards.board import PICKED, Row, board, row
+from dashboards.boards.common import (
+    BY_WORKER,
+    LIMIT_ABOUT,
+    LIMITS,
+    NO_REQUESTS,
+    NO_TRANSFERS,
+    NO_WORKER,
+    each_worker,
+    percentiles,
+)
+from dashboards.fleet import of_model, with_port, with_role
+from dashboards.panels import Panel, graph, timeline
+from dashboards.queries import highest, ratio, total
+from dashboards.thresholds import Thresholds
+from exporter.signals import health, kv, queues, traffic
+
+s = PICKED
+NO_HICACHE = "HiCache is off"
+QUEUES = {
+    "bootstrap|prealloc": c.PALE_DECODE,
+    "inflight|transfer": c.TRANSFER,
+    "grammar": c.MUTED,
+    "retracted": c.WARN,
+}
+
+
+def build(t: Thresholds) -> Dashboard:
+    return board(
+        "kv",
+        "Prefill, decode and KV cache",
+        "Where requests wait, how their KV travels, and how full its pools are.",
+        row(
+            4,
+            timeline(
+                "Limit over time",
+                LIMIT_ABOUT,
+                {"limited by": limit.verdict(s.over("1m"))},
+                unit="none",
+                words=LIMITS,
+                empty="No worker's queues can be seen",
+            ),
+        ),
+        "The way to the first token",
+        _stages(),
+        _queues(),
+        "KV transfer",
+        _transfer(),
+        "KV pools",
+        *_pools(t),
+        "Host cache and RAM",
+        _host(t),
+    )
+
+
+def _stages() -> Row:
+    def stage(name: str) -> str:
+        return s.mean(traffic.STAGE, stage=name)
+
+    # `decode_bootstrap` and `decode_transferred` pass while prefill's stages do, so they are left
+    # out: stacking them would count the same time twice.
+    path = {
+        "handshake, and room on decode": stage("prefill_bootstrap"),
+        "waiting for prefill": s.mean(traffic.QUEUE_TIME, role="!decode"),
+        "computing": stage("prefill_forward"),
+        "sending KV": stage("prefill_transfer_kv_cache"),
+        "waiting for a decode slot": stage("decode_waiting"),
+    }
+    shades = (c.PALE_DECODE, c.PALE_PREFILL, c.PREFILL, c.TRANSFER, c.DECODE)
+    return row(
+        9,
+        graph(
+            "Time to first token, by stage",
+            "Mean time in each stage, in the order of the request's path from the bottom up. The "
+            "band that grows is the cause. The line is the measured mean; the gap below it is "
+            "tokenizing, and waiting for a busy scheduler to pick the request up.",
+            {**path, "mean TTFT": s.mean(traffic.TTFT)},
+            unit="s",
+            named={**dict(zip(path, shades, strict=True)), "mean TTFT": c.BRIGHT},
+            stack=True,
+            line="mean TTFT",
+            empty=NO_REQUESTS,
+            span=2,
+        ),
+        graph(
+            "Time in the waiting queue, p90",
+            "Before a request's first batch. A long wait on a role means that role is short of "
+            "capacity.",
+            {"{{role}}": s.quantile(0.9, traffic.QUEUE_TIME, "role")},
+            unit="s",
+            named=c.ROLES,
+            empty=NO_REQUESTS,
+        ),
+    )
+
+
+def _queues() -> Row:
+    def of(title: str, about: str, role: str, colour: str) -> Panel:
+        return graph(
+            title,
+            about,
+            {"{{queue}}": total(s.now(queues.QUEUED, role=role), "queue")},
+            unit="short",
+            named={**QUEUES, "waiting": colour},
+            stack=True,
+            empty=f"No {role} worker is being read",
+        )
+
+    return row(
+        8,
+        of(
+            "Prefill queues",
+            "Bootstrap: waiting for decode to answer and reserve room, so a pile here is decode's. "
+            "Waiting: for prefill itself. Inflight: computed, KV not yet sent.",
+            "prefill",
+            c.PREFILL,
+        ),
+        of(
+            "Decode queues",
+            "Prealloc: waiting for KV room. Transfer: waiting for prefill to compute and send, so "
+            "a pile here is prefill's or the link's. Waiting: for a running slot.",
+            "decode",
+            c.DECODE,
+        ),
+        of(
+            "Unified queues",
+            "Waiting: for prefill time, a running slot or KV room. Grammar: for a grammar to "
+            "compile. A queue that stays high is lack of capacity.",
+            "unified",
+            c.UNIFIED,
+        ),
+    )
+
+
+def _transfer() -> Row:
+    return row(
+        8,
+        graph(
+            "Bytes sent",
+            "Per second of wall time, all ranks added: the load on the link. A flat top with a "
+            "growing inflight queue is the link's limit.",
+            each_worker(s.per_second(kv.TRANSFER_BYTES, BY_WORKER)),
+            unit="Bps",
+            named=c.ROLES,
+            stack=True,
+            empty=NO_TRANSFERS,
+        ),
+        graph(
+            "Speed of one transfer",
+            "SGLang's figure for one rank; it can exceed the link's. Slow is low, so the tail is "
+            "p1. A tail far below the median is one bad path, or very small transfers.",
+            percentiles(s, kv.TRANSFER_SPEED, 50, 10, 1),
+            unit="Bps",
+            named={"p50": c.UNKNOWN, "p10": c.MUTED, "p1": c.BRIGHT},
+            empty=NO_TRANSFERS,
+        ),
+        graph(
+            "Duration of one transfer",
+            "It adds to TTFT. A rise with prompts of the same length means a congested link, or a "
+            "scheduler that is slow to see the end.",
+            percentiles(s, kv.TRANSFER_DURATION, 50, 90, 99),
+            unit="s",
+            named=c.PERCENTILES,
+            empty=NO_TRANSFERS,
+        ),
+        graph(
+            "Failures",
+            "Bootstrap: the two workers never met. Transfer: the KV did not arrive. Both roles "
+            "may count the same request, so do not add them.",
+            {"{{role}} {{stage}}": s.per_second(kv.TRANSFER_FAILURES, "role, stage")},
+            unit="reqps",
+            named={"prefill bootstrap": c.PALE_PREFILL, "decode bootstrap": c.PALE_DECODE}
+            | {"prefill transfer": c.PREFILL, "decode transfer": c.DECODE},
+            empty="Not disaggregated, or no worker is being read",
+        ),
+    )
+
+
+def _pools(t: Thresholds) -> tuple[Row, Row]:
+    hits = s.per_second(traffic.CACHE_HITS, "tier")
+    prompts = total(s.rate(traffic.PREFILL_TOKENS))
+    slots = ratio(s.now(queues.RUNNING, role="!prefill"), s.now(queues.RUNNING_LIMIT))
+    full = [(t.kv_usage_ratio, c.WARN)]
+    return row(
+        8,
+        graph(
+            "KV pool in use",
+            "Held by requests, in the fullest DP group; cached prefixes count as free. Above the "
+            "dashed line, expect waiting and retractions.",
+            each_worker(s.now(kv.USAGE)),
+            unit="percentunit",
+            top=1,
+            named=c.ROLES,
+            steps=full,
+            empty=NO_WORKER,
+        ),
+        graph(
+            "Running slots in use",
+            "Running requests over --max-running-requests. At 100% with room in the KV pool, that "
+            "flag is the limit.",
+            each_worker(slots),
+            unit="percentunit",
+            top=1,
+            named=c.ROLES,
+            empty="Needs /v1/loads",
+        ),
+        graph(
+            "Sliding-window and mamba pools in use",
+            "A hybrid model stops admitting when any of its pools is full, however empty the "
+            "main one is.",
+            {"{{role}} {{pool}}": highest(s.now(kv.POOL_USAGE), "role, pool")},
+            unit="percentunit",
+            top=1,
+            named=c.ROLES,
+            steps=full,
+            empty="Not a hybrid model",
+        ),
+    ), row(
+        8,
+        graph(
+            "Prompt tokens from cache, by tier",
+            "Shares of all prompt tokens. Hits that move from device to host mean that the GPU "
+            "pool no longer holds the working set.",
+            {"{{tier}}": f"({hits}) / on () group_left () ({prompts} > 0)"},
+            unit="percentunit",
+            named={"device": c.PREFILL, "host": c.PALE_PREFILL, "storage|unknown": c.MUTED},
+            stack=True,
+            empty=NO_REQUESTS,
+        ),
+        graph(
+            "Evicted tokens/s",
+            "Cached prefixes dropped from the GPU pool. It matters when cache hits fall with it.",
+            {"{{role}}": s.per_second(kv.EVICTED, "role")},
+            unit="short",
+            named=c.ROLES,
+            empty="No worker is being read, or SGLang before 0.5.9",
+        ),
+        graph(
+            "Retractions",
+            "Running requests sent back to wait because the pool was full. Each is a long pause "
+            "in someone's answer.",
+            each_worker(s.per_second(traffic.RETRACTED, BY_WORKER)),
+            unit="reqps",
+            named=c.ROLES,
+            empty=NO_WORKER,
+        ),
+    )
+
+
+def _host(t: Thresholds) -> Row:
+    memory = {key: s.now(metric) for key, metric in health.HOST_MEMORY.items()}
+    cgroup = of_model(s, ratio(s.now(health.CGROUP_USED), s.now(health.CGROUP_LIMIT)))
+    return row(
+        8,
+        graph(
+            "Host cache in use",
+            "Tokens held over tokens that fit. Full is normal for a cache; it is too small only "
+            "if hits fall too.",
+            each_worker(ratio(s.now(kv.HOST_USED), s.now(kv.HOST_CAPACITY))),
+            unit="percentunit",
+            top=1,
+            named=c.ROLES,
+            empty=NO_HICACHE,
+        ),
+        graph(
+            "Tokens/s between tiers",
+            "Much written to the host and little read back means that the tier costs bandwidth "
+            "and saves nothing.",
+            {"{{path}}": s.per_second(kv.HOST_TOKENS, "path")},
+            unit="short",
+            named={"host_to_gpu": c.BRIGHT, "gpu_to_host": c.MUTED},
+            empty=NO_HICACHE,
+        ),
+        graph(
+            "Resident memory",
+            "Real RAM of each worker's processes; shared pages count once for each. The host "
+            "cache is sized per rank, so this can be many times what was asked for.",
+            each_worker(with_role(s, s.now(health.RESIDENT))),
+            unit="bytes",
+            named=c.ROLES,
+            empty="The workers' processes are not visible",
+        ),
+        graph(
+            "RAM in use",
+            "Of each host, and of each worker's cgroup limit. Near 100% the kernel kills a worker.",
+            {
+                "host {{host}}": f"1 - {memory['memory_available']} / {memory['memory_total']}",
+                "{{role}} {{host}}:{{port}} cgroup": with_port(with_role(s, cgroup)),
+            },
+            unit="percentunit",
+            top=1,
+            named={"host .*": c.MUTED, **c.ROLES},
+            steps=[(t.memory_usage_ratio, c.WARN)],
+            empty="No exporter is being read",
+        ),
+    )

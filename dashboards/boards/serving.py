@@ -1,0 +1,387 @@
+"""What clients get: traffic, speed, latency against its objectives, and the router's part."""
+
+from grafanalib.core import Dashboard
+
+from dashboards import colours as c
+from dashboards import fleet
+from dashboards.board import PICKED, Row, board, choice, row
+from dashboards.boards.common import (
+    BY_WORKER,
+    NO_REQUESTS,
+    NO_WORKER,
+    STAND_IN,
+    each_worker,
+    percentiles,
+    tpot_percentiles,
+)
+from dashboards.panels import graph, heatmap, stat
+from dashboards.queries import WORKER, highest, ratio, total
+from dashboards.thresholds import TPOT_BOUNDS, Thresholds
+from exporter.signals import bounds, queues, router, traffic
+
+s = PICKED
+NO_ROUTER = "No router is being read"
+CODES = {"2..": c.GOOD, "4..": c.WAIT, "5..": c.BAD}
+
+
+def build(t: Thresholds) -> Dashboard:
+    return board(
+        "serving",
+        "Serving",
+        "Traffic, throughput and latency, by worker and at the router.",
+        _summary(t),
+        "Traffic",
+        *_traffic(t),
+        "Latency",
+        *_latency(t),
+        "Balance between workers",
+        _balance(),
+        "Inside a step",
+        _steps(),
+        "Router",
+        _router(),
+        variables=[
+            choice("ttft_objective", "TTFT objective (s)", bounds.TTFT, t.ttft_seconds),
+            choice("tpot_objective", "TPOT objective (s)", TPOT_BOUNDS, t.tpot_seconds),
+        ],
+    )
+
+
+def _summary(t: Thresholds) -> Row:
+    whole, met = s.over("$__range"), [(t.objective_ratio, c.GOOD)]
+    return row(
+        4,
+        stat(
+            "Requests ended",
+            "In the time range, aborted ones included. Fewer than clients sent means that some "
+            "never reached a decode worker.",
+            {"": f"round({total(whole.during('increase', traffic.FINISHED))})"},
+            unit="short",
+            empty="No data",
+        ),
+        stat(
+            "Failed",
+            "5xx answers over requests in the time range, at the router or at the workers, "
+            "whichever saw more. An error inside a stream is still a 200.",
+            {"": fleet.error_ratio(whole)},
+            unit="percentunit",
+            decimals=2,
+            steps=[(t.error_ratio, c.BAD)],
+            empty="No samples",
+        ),
+        stat(
+            "First token within $ttft_objective s",
+            "The share of requests in the time range. Orange misses the objective.",
+            {"": whole.within("$ttft_objective", traffic.TTFT)},
+            unit="percentunit",
+            decimals=2,
+            colour=c.WARN,
+            steps=met,
+            empty="No samples",
+        ),
+        stat(
+            "Output tokens within $tpot_objective s",
+            f"The share in the time range. Orange misses the objective. {STAND_IN}",
+            {
+                "of requests (TPOT)": whole.within("$tpot_objective", traffic.TPOT),
+                "of tokens (ITL)": whole.within("$tpot_objective", traffic.ITL, "", traffic.TPOT),
+            },
+            unit="percentunit",
+            decimals=2,
+            colour=c.WARN,
+            steps=met,
+            empty="No samples",
+        ),
+        stat(
+            "Prompt tokens from cache",
+            "The share in the time range. A fall with the same clients means that prefixes are "
+            "evicted, or routed to workers that lack them.",
+            {
+                "": ratio(
+                    total(whole.rate(traffic.PREFILL_TOKENS, source="cached")),
+                    total(whole.rate(traffic.PREFILL_TOKENS)),
+                )
+            },
+            unit="percentunit",
+            decimals=1,
+            colour=c.PREFILL,
+            empty="No samples",
+        ),
+    )
+
+
+def _traffic(t: Thresholds) -> tuple[Row, Row]:
+    busy = s.rate(traffic.PREFILL_BUSY)
+    computed = s.rate(traffic.PREFILL_TOKENS, source="computed")
+    # Busy time comes from /v1/loads alone, as the limit does, and stands still while that fails.
+    known = f"on ({WORKER}) {s.now(queues.RUNNING_LIMIT)}"
+    while_busy = ratio(total(computed, BY_WORKER), total(busy, BY_WORKER))
+    return row(
+        8,
+        graph(
+            "Requests",
+            "Requests that ended each second. Aborts rise when clients lose patience.",
+            {"ended": s.per_second(traffic.FINISHED), "aborted": s.per_second(traffic.ABORTED)},
+            unit="reqps",
+            named={"ended": c.MUTED, "aborted": c.WARN},
+            empty=NO_WORKER,
+        ),
+        graph(
+            "Failed requests",
+            "5xx answers over requests, at the router or at the workers, whichever saw more. "
+            "Above the dashed line it raises an alert.",
+            {"5xx": fleet.error_ratio(s)},
+            unit="percentunit",
+            colour=c.BAD,
+            steps=[(t.error_ratio, c.WARN)],
+            empty=NO_REQUESTS,
+        ),
+        graph(
+            "Mean request size, tokens",
+            "Of ended requests. Longer prompts raise TTFT, and longer answers fill the KV pool, "
+            "with no change in the number of requests.",
+            {"prompt": s.mean(traffic.PROMPT_LENGTH), "output": s.mean(traffic.OUTPUT_LENGTH)},
+            unit="short",
+            named={"prompt": c.PREFILL, "output": c.DECODE},
+            empty=NO_REQUESTS,
+        ),
+    ), row(
+        8,
+        graph(
+            "Prefill tokens/s",
+            "Per second of wall time. Only computed tokens cost GPU time: a flat top on them, "
+            "with requests waiting, is prefill's capacity.",
+            {"{{source}}": s.per_second(traffic.PREFILL_TOKENS, "source")},
+            unit="short",
+            named={"computed": c.PREFILL, "cached": c.PALE_PREFILL},
+            stack=True,
+            empty=NO_WORKER,
+        ),
+        graph(
+            "Prefill tokens/s while busy",
+            "Computed tokens over the time spent in prefill steps: the speed, whatever the load. "
+            "A worker below its peers has slowed GPUs, or smaller batches.",
+            each_worker(while_busy),
+            unit="short",
+            named=c.ROLES,
+            empty="Idle, or needs /v1/loads of SGLang 1.0.1",
+        ),
+        graph(
+            "Prefill time busy",
+            "The share of time in prefill steps. Near 100%, more prompts can only be batched or "
+            "queued.",
+            each_worker(f"{total(busy, BY_WORKER)} and {known}"),
+            unit="percentunit",
+            named=c.ROLES,
+            empty="Needs /v1/loads of SGLang 1.0.1",
+        ),
+        graph(
+            "Decode tokens/s",
+            "Output tokens, counted while requests run. A flat top with requests waiting is "
+            "decode's capacity.",
+            {"generated": s.per_second(traffic.GENERATED_TOKENS)},
+            unit="short",
+            colour=c.DECODE,
+            stack=True,
+            empty=NO_WORKER,
+        ),
+    )
+
+
+def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
+    return (
+        row(
+            8,
+            graph(
+                "Time to first token",
+                "From arrival at the worker, without the router's time. When it rises, the KV "
+                "board shows which stage grew.",
+                percentiles(s, traffic.TTFT, 50, 90, 99),
+                unit="s",
+                named=c.PERCENTILES,
+                empty=NO_REQUESTS,
+            ),
+            graph(
+                "Time per output token",
+                f"Each request's mean. It rises with batch size and context length. {STAND_IN}",
+                tpot_percentiles(s, 50, 90, 99),
+                unit="s",
+                named=c.PERCENTILES,
+                empty=NO_REQUESTS,
+            ),
+            graph(
+                "Request duration",
+                "From arrival to the last token. A rise with steady TTFT and TPOT only means "
+                "longer answers.",
+                percentiles(s, traffic.DURATION, 50, 90, 99),
+                unit="s",
+                named=c.PERCENTILES,
+                empty=NO_REQUESTS,
+            ),
+        ),
+        row(
+            8,
+            heatmap(
+                "Time to first token, distribution",
+                "Requests a second in each bucket. Two bands are two kinds of request, such as "
+                "cached and not, or one slow worker.",
+                s.buckets(traffic.TTFT),
+                unit="s",
+                empty=NO_REQUESTS,
+            ),
+            heatmap(
+                "Inter-token latency, distribution",
+                "Tokens a second in each bucket. A faint band high up is pauses that readers "
+                "see, and that a request's mean hides.",
+                s.buckets(traffic.ITL),
+                unit="s",
+                empty=NO_REQUESTS,
+            ),
+        ),
+        row(
+            7,
+            graph(
+                "Share of first tokens within $ttft_objective s",
+                "Below the dashed line, the objective is being missed.",
+                {"requests": s.within("$ttft_objective", traffic.TTFT)},
+                unit="percentunit",
+                top=1,
+                colour=c.MUTED,
+                steps=[(t.objective_ratio, c.WARN)],
+                empty=NO_REQUESTS,
+            ),
+            graph(
+                "Share of output tokens within $tpot_objective s",
+                f"Below the dashed line, the objective is being missed. {STAND_IN}",
+                {
+                    "requests (TPOT)": s.within("$tpot_objective", traffic.TPOT),
+                    "tokens (ITL)": s.within("$tpot_objective", traffic.ITL, "", traffic.TPOT),
+                },
+                unit="percentunit",
+                top=1,
+                named={"requests.*": c.MUTED, "tokens.*": c.PALE_DECODE},
+                steps=[(t.objective_ratio, c.WARN)],
+                empty=NO_REQUESTS,
+            ),
+        ),
+    )
+
+
+def _balance() -> Row:
+    return row(
+        8,
+        graph(
+            "Computed tokens/s by worker",
+            "One worker far above its peers attracts a popular prefix; one at 0 gets no traffic.",
+            each_worker(s.per_second(traffic.PREFILL_TOKENS, BY_WORKER, source="computed")),
+            unit="short",
+            named=c.ROLES,
+            empty=NO_WORKER,
+        ),
+        graph(
+            "Output tokens/s by worker",
+            "A worker below its peers, with as many requests running, is slow.",
+            each_worker(s.per_second(traffic.GENERATED_TOKENS, BY_WORKER)),
+            unit="short",
+            named=c.ROLES,
+            empty=NO_WORKER,
+        ),
+        graph(
+            "Running requests by worker",
+            "Lines far apart mean that the router spreads the load badly.",
+            each_worker(s.now(queues.RUNNING, role="!prefill")),
+            unit="short",
+            named=c.ROLES,
+            empty=NO_WORKER,
+        ),
+        graph(
+            "TTFT p90 by worker",
+            "Measured where the first token leaves. One line apart is that worker; all lines "
+            "rising together is prefill.",
+            each_worker(s.quantile(0.9, traffic.TTFT, BY_WORKER)),
+            unit="s",
+            named=c.ROLES,
+            empty=NO_REQUESTS,
+        ),
+    )
+
+
+def _steps() -> Row:
+    graphed = s.per_second(traffic.PASSES, "phase", cuda_graph="true")
+    return row(
+        7,
+        graph(
+            "Speculative decoding: tokens per verification",
+            "Near 1, the draft is nearly always rejected and only costs time.",
+            each_worker(s.now(traffic.ACCEPT_LENGTH)),
+            unit="none",
+            named=c.ROLES,
+            empty="Speculative decoding is off, or idle",
+        ),
+        graph(
+            "Passes run by a CUDA graph",
+            "A fall in decode means batches larger than the largest graph captured, and slower "
+            "steps.",
+            {"{{phase}}": ratio(graphed, total(s.rate(traffic.PASSES), "phase"))},
+            unit="percentunit",
+            top=1,
+            named=c.ROLES,
+            empty="Idle, or SGLang before 0.5.9",
+        ),
+        graph(
+            "Expert balance",
+            "Mean expert load over the highest. Far below 100%, every rank waits for the busiest.",
+            each_worker(s.mean(traffic.EXPERT_BALANCE, BY_WORKER)),
+            unit="percentunit",
+            top=1,
+            named=c.ROLES,
+            empty="No experts, or their balance is not recorded",
+        ),
+    )
+
+
+def _router() -> Row:
+    routers = s.only("deployment")
+
+    def count(expr: str) -> str:
+        return total(highest(f"{expr} == bool 1", WORKER))
+
+    return row(
+        7,
+        graph(
+            "Router requests",
+            "Retries mean that workers fail or refuse; requests given up reach clients as errors.",
+            {
+                "requests": fleet.routed(s, router.REQUESTS),
+                "retries": fleet.routed(s, router.RETRIES),
+                "given up": fleet.routed(s, router.EXHAUSTED),
+            },
+            unit="reqps",
+            named={"requests": c.MUTED, "retries": c.WAIT, "given up": c.BAD},
+            empty=NO_ROUTER,
+        ),
+        graph(
+            "Router responses",
+            "By status. Most routers count health checks and polls too. 503 means that no worker "
+            "was available, and 429 that the router's own queue was full.",
+            {"{{code}}": fleet.routed(s, router.RESPONSES, "code")},
+            unit="reqps",
+            named=CODES,
+            stack=True,
+            empty=NO_ROUTER,
+        ),
+        graph(
+            "Workers, as the router sees them",
+            "Trusted but dead: the router still sends requests to a worker that is down or hung, "
+            "and those requests time out.",
+            {
+                "trusted": count(routers.now(router.HEALTHY)),
+                "breaker open": count(routers.now(router.BREAKER)),
+                "trusted but dead": f"count({fleet.trusted_but_dead(s)})",
+            },
+            unit="short",
+            decimals=0,
+            named={"trusted": c.MUTED, "breaker open": c.WARN, "trusted but dead": c.BAD},
+            empty=NO_ROUTER,
+        ),
+    )

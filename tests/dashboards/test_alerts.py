@@ -1,0 +1,212 @@
+"""Each alert fires on its fault, alone, and stays silent on what only resembles it."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from dashboards import alerts, thresholds
+from tests.dashboards.written import PREFILL, exporter, promtool, rising, series, worker
+
+DOCUMENT = alerts.rules(thresholds.load())
+RULES = {
+    rule["alert"].removeprefix("SGLang"): rule
+    for group in DOCUMENT["groups"]
+    for rule in group["rules"]
+}
+RUNBOOK = Path(__file__).parents[2] / "docs" / "runbook.md"
+# Samples are 30 s apart, and rules run once a minute, for 40 minutes.
+HEALTHY = exporter() | worker("serving") | worker("serving", **PREFILL)
+REMOTE = {"worker": "10.0.0.2:2", "host": "10.0.0.2"}
+
+
+def answers(good, bad):
+    codes = {"200": good, "500": bad}
+    return merged(series("responses_total", rising(n), code=code) for code, n in codes.items())
+
+
+def routed(requests, failed):
+    return (
+        series("router_up", 1, endpoint="metrics")
+        | series("router_requests_total", rising(requests))
+        | series("router_responses_total", rising(failed), code="503")
+    )
+
+
+def latency(name, bound, good, every):
+    return (
+        series(f"{name}_seconds", rising(good), "_bucket", le=bound)
+        | series(f"{name}_seconds", rising(every), "_count")
+        | series("request_duration_seconds", rising(every), "_count")
+    )
+
+
+def ram(free):
+    return series("host_memory_available_bytes", free) | series("host_memory_total_bytes", 100)
+
+
+def cgroup(used):
+    limit = series("worker_cgroup_memory_limit_bytes", 100)
+    return limit | series("worker_cgroup_memory_used_bytes", used)
+
+
+def xid(code, at=600):
+    return series("gpu_xid_last_seen_time_seconds", f"_x20 {at}+0x99", code=code)
+
+
+def from_afar(started):
+    near = series("worker_start_time_seconds", 7.25) | series("worker_resident_memory_bytes", 1)
+    far = {"instance": "b", **REMOTE}
+    return near | worker("serving", **far) | series("worker_start_time_seconds", started, **far)
+
+
+def trusted(healthy=1, **labels):
+    return series("router_worker_healthy", healthy, **labels)
+
+
+def merged(parts):
+    return {name: values for part in parts for name, values in part.items()}
+
+
+LEADER = worker("serving", host="b")
+FAILING = series("kv_transfer_failures_total", rising(1), stage="transfer")
+DIES = (("serving", 4), "down")
+# The alerts that fire, and what differs from a healthy deployment.
+FAULTS = [
+    ("WorkerHung", worker(("serving", 4), "hung")),
+    ("WorkerHung", worker(("starting", 20), "hung", kind="follower", host="b")),
+    ("WorkerStalled", worker("stalled")),
+    ("WorkerDown", worker(*DIES)),
+    ("WorkerDown", worker(("starting", 4), "down")),
+    (
+        "WorkerDown",
+        dict.fromkeys(worker("idle"), "0 stale") | worker(*DIES, kind="follower") | LEADER,
+    ),
+    ("WorkerNotSeen", worker("down", **REMOTE)),
+    ("WorkerRestartLoop", series("worker_restarts_total", "0+0x9 1+0x9 2+0x9 3+0x90")),
+    ("RoleMissing", dict.fromkeys(worker("serving"), "stale")),
+    ("RouterTrustsDeadWorker WorkerDown", worker(*DIES) | trusted()),
+    ("RouterTrustsDeadWorker WorkerHung", worker("hung", **REMOTE) | trusted(worker="10.0.0.2:2")),
+    ("ErrorRate", answers(90, 10)),
+    ("ErrorRate", answers(90, 0) | routed(100, 10)),
+    ("TransferFailures", FAILING),
+    ("TTFTObjectiveMissed", latency("ttft", "5.0", 90, 100)),
+    ("TPOTObjectiveMissed", latency("tpot", "0.2", 90, 100)),
+    ("TPOTObjectiveMissed", latency("itl", "0.2", 90, 100)),
+    ("KVCachePressure", series("kv_cache_usage_ratio", 0.95)),
+    ("KVCachePressure", series("kv_pool_usage_ratio", 0.95, pool="mamba")),
+    ("HostMemoryPressure", ram(2)),
+    ("WorkerMemoryPressure", cgroup(98)),
+    ("GPULost", series("gpu_up", "1+0x9 0+0x99")),
+    ("GPUDriverUnreadable", series("nvml_problem", 1, reason="version_mismatch")),
+    ("GPUXid", xid("79")),
+    ("GPUApplicationXid", xid("31")),
+    ("GPUMemoryErrors", series("gpu_ecc_errors_total", "0+0x9 1+0x99", type="uncorrected")),
+    ("GPUMemoryErrors", series("gpu_row_remap_failed", 1)),
+    ("GPUThrottled", series("gpu_throttled", 1, reason="hardware_thermal")),
+    ("ExporterGone", exporter(lasts=10)),
+    ("NoExporter", dict.fromkeys(HEALTHY, "stale")),
+    ("WorkerUnreadable", worker("unreadable")),
+    ("WorkerWatchedTwice", worker("serving", instance="b")),
+    ("WorkerWatchedTwice", from_afar(7.25)),
+]
+# The alert that must stay silent, and what resembles its fault. Nothing else may fire either.
+LOOKALIKES = [
+    ("WorkerHung", worker(("starting", 70), "idle")),
+    ("WorkerStalled", worker(("serving", 4), ("stalled", 2), "serving")),
+    ("WorkerDown", worker(("serving", 4), ("down", 3), ("starting", 60), "serving")),
+    ("WorkerNotSeen", worker(("down", 50), ("starting", 4), "serving", **REMOTE)),
+    ("WorkerRestartLoop", series("worker_restarts_total", "5+0x9 6+0x9 7+0x99")),
+    ("RoleMissing", dict.fromkeys(worker("serving"), "stale") | worker("starting", role="")),
+    ("RouterTrustsDeadWorker", worker(("down", 20), "serving", host="b") | trusted()),
+    ("RouterTrustsDeadWorker", worker(("down", 20), "serving") | trusted("0+0x20 1+0x99")),
+    ("ErrorRate", answers(99, 1)),
+    ("ErrorRate", routed(0, 10)),  # health checks, while the workers start
+    ("TransferFailures", series("kv_transfer_failures_total", "0+0x9 2+0x99", stage="transfer")),
+    ("TransferFailures", FAILING | series("requests_finished_total", rising(100))),
+    ("TTFTObjectiveMissed", latency("ttft", "5.0", 995, 1000)),
+    ("TTFTObjectiveMissed", latency("ttft", "5.0", 0, 0.5)),
+    ("TPOTObjectiveMissed", latency("itl", "0.2", 90, 100) | latency("tpot", "0.2", 100, 100)),
+    ("KVCachePressure", series("kv_cache_usage_ratio", "0.5+0x9 1+0x12 0.5+0x99")),
+    ("HostMemoryPressure", ram(10)),
+    ("WorkerMemoryPressure", cgroup(90)),
+    ("GPULost", series("gpu_up", "1+0x9 0 1+0x99")),
+    ("GPUDriverUnreadable", series("nvml_problem", 1, reason="no_library")),
+    ("GPUXid", xid("79", at=-9000)),
+    ("GPUApplicationXid", xid("31", at=-9000)),
+    ("GPUMemoryErrors", series("gpu_ecc_errors_total", rising(1), type="corrected")),
+    ("GPUThrottled", series("gpu_throttled", 1, reason="power_cap")),
+    ("ExporterGone", dict.fromkeys(exporter(host="b"), "1+0x9 stale")),  # taken out of service
+    ("NoExporter", dict.fromkeys(exporter(), "1+0x9 stale _ 1+0x99")),
+    ("WorkerUnreadable", worker(("serving", 4), ("unreadable", 4), "serving")),
+    ("WorkerWatchedTwice", worker("serving", host="b", instance="b")),
+    ("WorkerWatchedTwice", from_afar(7.5)),
+]
+
+
+def expect(folder, changes, names, **more):
+    """Exactly these alerts fire at some time."""
+    (folder / "rules.yml").write_text(json.dumps(DOCUMENT))
+    fired = {
+        "expr": 'group by (alertname) (last_over_time(ALERTS{alertstate="firing"}[1h]))',
+        "eval_time": "40m",
+        "exp_samples": [{"labels": f'{{alertname="SGLang{name}"}}', "value": 1} for name in names],
+    }
+    promtool(folder, HEALTHY | changes, "30s", ["rules.yml"], promql_expr_test=[fired], **more)
+
+
+@pytest.mark.parametrize(("names", "fault"), FAULTS, ids=[names for names, _ in FAULTS])
+def test_a_fault_fires_its_alert_and_no_other(tmp_path, names, fault):
+    expect(tmp_path, fault, names.split())
+
+
+@pytest.mark.parametrize("changes", [c for _, c in LOOKALIKES], ids=[n for n, _ in LOOKALIKES])
+def test_a_lookalike_fires_nothing(tmp_path, changes):
+    expect(tmp_path, changes, [])
+
+
+def test_every_alert_has_both_cases_and_a_runbook_entry():
+    assert {names.split()[0] for names, _ in FAULTS} == RULES.keys()
+    assert {name for name, _ in LOOKALIKES} == RULES.keys()
+    assert re.findall(r"^### SGLang(\w+)$", RUNBOOK.read_text(), re.M) == list(RULES)
+
+
+def test_a_summary_names_the_thing_and_the_figure(tmp_path):
+    summary = "Worker 127.0.0.1:2 on a has 95% of a KV pool in use."
+    labels = {"deployment": "prod", "host": "a", "worker": "127.0.0.1:2", "severity": "warning"}
+    notes = RULES["KVCachePressure"]["annotations"] | {"summary": summary}
+    alert = {"exp_labels": labels, "exp_annotations": notes}
+    test = {"alertname": "SGLangKVCachePressure", "eval_time": "20m", "exp_alerts": [alert]}
+    fault = series("kv_cache_usage_ratio", 0.95)
+    expect(tmp_path, fault, ["KVCachePressure"], alert_rule_test=[test])
+
+
+@pytest.mark.parametrize(
+    ("scene", "conditions"),
+    [
+        ("life", "WorkerHung WorkerDown RouterTrustsDeadWorker ErrorRate TransferFailures"),
+        ("split", ""),
+        ("unified", ""),
+        ("old", ""),
+        ("faulty", "GPULost GPUXid GPUMemoryErrors GPUThrottled TransferFailures"),
+        ("gone", "ExporterGone"),
+    ],
+)
+def test_conditions_hold_on_real_output_only_where_the_fault_is(history, scenes, scene, conditions):
+    span = getattr(scenes, scene)
+    held = {n for n, rule in RULES.items() if history.series(rule["expr"], span.start, span.end)}
+    assert held == set(conditions.split())
+
+
+def test_a_real_start_meets_no_alerts_condition(history, scenes):
+    for name, rule in RULES.items():
+        assert not history.series(rule["expr"], scenes.life.start, scenes.life.at(90)), name
+
+
+def test_stricter_thresholds_find_the_real_latencies_and_pools(history, scenes, tmp_path):
+    strict = {"ttft_seconds": 0.5, "tpot_seconds": 0.02, "kv_usage_ratio": 0.02}
+    (tmp_path / "own.yml").write_text(json.dumps(strict | {"memory_usage_ratio": 0.1}))
+    (_, serving, *_) = alerts.rules(thresholds.load(tmp_path / "own.yml"))["groups"]
+    for rule in serving["rules"][2:]:
+        assert history.query(rule["expr"], scenes.split.at(170)), rule["alert"]

@@ -1,0 +1,200 @@
+"""Every panel, against a real Prometheus that holds the exporter's output for real recordings."""
+
+import asyncio
+import math
+from statistics import fmean, quantiles
+
+import pytest
+
+from tests.dashboards.grafana import filled, panels, shown, words
+from tests.dashboards.history import EPOCH, Scene, stored
+from tests.support.captures import KV_BYTES_PER_TOKEN, capture
+
+MOST = {"percentunit": 1.001, "s": 7200, "reqps": 100, "celsius": 100, "watt": 600, "Bps": 1e12}
+
+
+def name_of(item):
+    return item if isinstance(item, str) else item["title"]
+
+
+@pytest.mark.parametrize(("board", "panel"), panels(), ids=name_of)
+def test_every_query_gives_sensible_values(history, scenes, board, panel):
+    defaults = panel["fieldConfig"]["defaults"]
+    least = min([0, *words(panel)])
+    for target in panel["targets"]:
+        values = [
+            value
+            for scene in vars(scenes).values()
+            for _, some in history.series(filled(target["expr"]), scene.start, scene.end, 15)
+            for value in some
+        ]
+        assert values, target["legendFormat"]
+        for value in values:
+            assert math.isfinite(value)
+            assert least <= value <= MOST.get(defaults["unit"], math.inf), target["legendFormat"]
+
+
+def load_of(name):
+    return [request for request in capture(name).requests if request["phase"] == "load"]
+
+
+@pytest.fixture(scope="module", params=[(False, 5), (True, 5), (True, 15)], ids=str)
+def one_load(request, tmp_path_factory):
+    """The load and then quiet: from one exporter or two, scraped every 5 or 15 seconds."""
+    split, every = request.param
+    scene = asyncio.run(Scene(EPOCH + 90).play("1.0.1-pd", 82, 187, split=split, gpus=None))
+    with stored(tmp_path_factory.mktemp("load"), [scene.padded(90)], every) as prometheus:
+        yield prometheus, scene
+
+
+def test_the_walls_rates_add_up_to_what_the_client_saw(one_load):
+    history, scene = one_load
+    sent = load_of("1.0.1-pd")
+    prompt, cached, output = (
+        sum(request[f"{kind}_tokens"] for request in sent)
+        for kind in ("prompt", "cached", "completion")
+    )
+    for title, legend, truth in (
+        ("Prefill tokens/s", "computed", prompt - cached),
+        ("Prefill tokens/s", "cached", cached),
+        ("Decode tokens/s", "generated", output),
+        ("KV transfer", "sent", prompt * KV_BYTES_PER_TOKEN),
+    ):
+        times = range(scene.start - 90, scene.end, 15)
+        area = 15 * sum(shown(history, "wall", title, at).get(legend, 0) for at in times)
+        assert area == pytest.approx(truth, rel=0.02), legend
+
+
+def test_the_summary_is_what_the_client_saw(one_load):
+    history, scene = one_load
+    sent = load_of("1.0.1-pd")
+    streamed = [request for request in sent if request["streamed"]]
+
+    def figure(title):
+        (value,) = shown(history, "serving", title, scene.end, __range="285s").values()
+        return value
+
+    assert figure("Requests ended") == pytest.approx(len(sent), rel=0.05)  # increase() extrapolates
+    assert figure("Failed") == 0
+    hits = sum(r["cached_tokens"] for r in sent) / sum(r["prompt_tokens"] for r in sent)
+    assert figure("Prompt tokens from cache") == pytest.approx(hits, abs=0.001)
+    # The worker's clock starts about 0.1 s after the client's.
+    quick = fmean(request["ttft"] <= 1.1 for request in streamed)
+    assert figure("First token within $ttft_objective s") == pytest.approx(quick, abs=0.05)
+
+
+def test_the_walls_percentiles_are_near_the_clients(one_load):
+    history, scene = one_load
+    streamed = [r for r in load_of("1.0.1-pd") if r["streamed"]]
+    first = [r["ttft"] for r in streamed if 112 < r["start"] + r["ttft"] <= 172]
+    rest = [
+        (r["e2e"] - r["ttft"]) / (r["completion_tokens"] - 1)
+        for r in streamed
+        if 112 < r["start"] + r["e2e"] <= 172
+    ]
+    ttft = shown(history, "wall", "Time to first token", scene.at(172))
+    tpot = shown(history, "wall", "Time per output token", scene.at(172))
+    assert ttft["p50"] == pytest.approx(quantiles(first)[1] - 0.1, abs=0.15)
+    assert ttft["p99"] == pytest.approx(max(first), rel=0.25)
+    assert tpot["p50"] == pytest.approx(quantiles(rest)[1], rel=0.1)
+    assert tpot.keys() == {"p50", "p99"}
+
+
+def test_the_stages_add_up_to_nearly_the_mean_ttft(history, scenes):
+    for scene in (scenes.split, scenes.unified):
+        stages = shown(history, "kv", "Time to first token, by stage", scene.at(170))
+        measured = stages.pop("mean TTFT")
+        assert 0.6 < sum(stages.values()) / measured < 1.1
+
+
+@pytest.mark.parametrize(
+    ("t", "limit", "decode"),
+    [
+        (20, "Start-up", "Starting"),
+        (160, "Nothing", "Serving"),
+        (240, "Nothing", "Idle"),
+        (275, "Hung worker", "Hung"),
+        (295, "Worker down", "Down"),
+        (400, "Start-up", "Starting"),
+        (580, "Nothing", "Serving"),
+    ],
+)
+def test_the_wall_follows_a_real_life(history, scenes, t, limit, decode):
+    at = scenes.life.at(t)
+    assert shown(history, "wall", "Limited by", at) == {"": limit}
+    workers = shown(history, "wall", "Workers", at)
+    assert [state for name, state in workers.items() if name.endswith(":30002")] == [decode]
+
+
+def test_a_dead_worker_leaves_its_throughput_unknown_not_zero(history, scenes):
+    assert shown(history, "wall", "Decode tokens/s", scenes.life.at(240))["generated"] >= 0
+    assert shown(history, "wall", "Decode tokens/s", scenes.life.at(295)) == {}
+
+
+def test_a_dead_exporter_leaves_no_figure_and_nothing_green(history, scenes):
+    figures = [p["title"] for b, p in panels() if b == "wall" and p["type"] != "timeseries"]
+    seen = {title: shown(history, "wall", title, scenes.gone.end) for title in figures}
+    assert {title: set(values.values()) for title, values in seen.items() if values} == {
+        "Workers": {"No data"},
+        "Exporters": {"Gone"},
+        "GPU health": {"No data"},
+    }
+
+
+def test_one_dead_exporter_of_two_is_not_hidden_by_the_other(history, scenes):
+    at = scenes.half.end
+    assert shown(history, "wall", "Limited by", at) == {}
+    assert shown(history, "wall", "Exporters", at) == {"": "Gone"}
+    assert sorted(shown(history, "wall", "Workers", at).values()) == ["No data", "Serving"]
+
+
+def test_clients_errors_are_counted_and_a_starts_readiness_probes_are_not(history, scenes):
+    probes = history.value('sum(sglx_router_responses_total{code="503"})', scenes.life.at(160))
+    assert probes > 30
+    # The last few share a scrape with the first requests, and cannot be told from refusals.
+    assert shown(history, "wall", "Errors in 5 minutes", scenes.life.at(160))["5xx"] <= 3
+    refused = sum(request["status"] == 503 for request in capture("1.0.1-pd-smg").requests)
+    assert shown(history, "wall", "Errors in 5 minutes", scenes.refused.end)["5xx"] == refused == 4
+
+
+def test_itl_stands_in_under_its_own_name(history, scenes):
+    tile = shown(history, "wall", "Time per output token", scenes.old.at(120))
+    assert tile.keys() == {"ITL p50", "ITL p99"}
+
+
+def test_a_unified_server_shows_only_what_it_has(history, scenes):
+    at = scenes.unified.at(160)
+    assert shown(history, "wall", "Limited by", at) == {"": "Nothing"}
+    assert shown(history, "wall", "Requests waiting", at).keys() == {"for a batch"}
+    assert shown(history, "wall", "KV transfer", at) == {}
+
+
+def test_gpus_carry_their_roles_and_their_faults(history, scenes):
+    healthy = shown(history, "wall", "GPUs busy", scenes.life.at(160))
+    assert list(healthy) == [f"{'prefill' if n < 4 else 'decode'} #{n}" for n in range(8)]
+    assert shown(history, "wall", "GPU health", scenes.life.at(160)) == {"": "Healthy"}
+    assert shown(history, "wall", "GPUs busy", scenes.faulty.end)["unassigned #6"] == "Lost"
+    assert shown(history, "wall", "GPU health", scenes.faulty.end) == {"": "GPU lost"}
+    assert shown(history, "wall", "GPU health", scenes.old.end) == {}
+
+
+def test_variables_narrow_the_boards(history, scenes):
+    at = scenes.split.at(160)
+    assert list(shown(history, "wall", "Workers", at)) == [
+        "prefill gpu-2:30001",
+        "decode gpu-1:30001",
+    ]
+    assert list(shown(history, "wall", "Workers", at, host="gpu-1")) == ["decode gpu-1:30001"]
+    assert shown(history, "wall", "Limited by", at, host="gpu-1") == {"": "Nothing"}
+    for title in ("Limited by", "Workers", "Decode tokens/s", "GPUs busy"):
+        assert shown(history, "wall", title, at, model="other") == {}
+        assert shown(history, "wall", title, at, deployment="other") == {}
+
+
+def test_forty_workers_share_tiles_but_a_lost_one_keeps_its_own(history, scenes):
+    before = scenes.crowd.end - 5
+    workers = shown(history, "wall", "Workers", before)
+    assert workers == {"20 prefill": "Serving", "20 decode": "Serving"}
+    assert len(shown(history, "wall", "GPUs busy", before)) == 10
+    workers = shown(history, "wall", "Workers", scenes.crowd.end)
+    assert (workers["16 decode"], workers["decode gpu-5:30002"]) == ("Serving", "No data")

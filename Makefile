@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 SGLANG ?= 1.0.1
 LAB ?= .lab/$(SGLANG)
 
-.PHONY: run test lint generate bench test-live
+.PHONY: run demo test lint generate bench bench-live test-live recording
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -17,6 +17,9 @@ $(READY): pyproject.toml
 run: $(READY)
 	$(BIN)/sglang-exporter $(ARGS)
 
+demo: $(READY)
+	$(BIN)/sglang-exporter demo $(ARGS)
+
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
 
@@ -25,16 +28,30 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# About ten minutes. Needs Prometheus and a C compiler.
+generate: $(READY)
+	$(BIN)/python -m dashboards.build
+	$(BIN)/python -m exporter.signals.reference > docs/metrics.md
+
+# About a quarter of an hour. Needs Prometheus and a C compiler.
 bench: $(READY)
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m tests.gpu.bench
+	$(BIN)/python -m benchmarks.timing
 	$(BIN)/python -m benchmarks.cost $(ARGS)
 
 $(LAB)/model/config.json:
 	PYTHON=$(PYTHON) tests/live/lab/install.sh $(LAB) $(SGLANG)
 
-# Real SGLang on the CPU, in a network namespace of its own: Mooncake listens on every interface.
+# Real SGLang on the CPU, in namespaces of its own: Mooncake listens on every interface, and
+# the exporter must find no other server.
+IN_LAB = LAB=$(abspath $(LAB)) unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+	sh -c 'ip link set lo up && "$$@"' sh
+
 test-live: $(READY) $(LAB)/model/config.json
-	LAB=$(abspath $(LAB)) unshare --map-root-user --net \
-		sh -c 'ip link set lo up && exec $(BIN)/pytest -m live -s tests/live $(ARGS)'
+	$(IN_LAB) $(BIN)/pytest -m live -s tests/live $(ARGS)
+
+bench-live: $(READY) $(LAB)/model/config.json
+	$(IN_LAB) $(BIN)/python -m benchmarks.overhead
+
+recording: $(READY) $(LAB)/model/config.json
+	$(IN_LAB) $(BIN)/python -m tests.live.record

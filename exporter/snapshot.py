@@ -76,6 +76,7 @@ class Status:
     models: tuple[ModelStatus, ...]
     gpus: tuple[GpuStatus, ...]
     notes: tuple[str, ...]
+    banner: str | None = None
 
 
 @dataclass(frozen=True)

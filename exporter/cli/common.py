@@ -1,6 +1,7 @@
 """What all commands share: a failure is one line and a non-zero exit."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -39,6 +40,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def run(program: str, main: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return main(argv)
     except (ConfigError, Failure) as error:

@@ -22,7 +22,7 @@ COLOURS = {
 
 
 def draw(status: Status) -> RenderableType:
-    parts: list[RenderableType] = []
+    parts: list[RenderableType] = [Text(f"{printable(status.banner)}\n")] if status.banner else []
     for table in tables(status):
         grid = Table(box=None, header_style="dim", pad_edge=False)
         for column in table.columns:

@@ -112,7 +112,7 @@ def _router(values: Values, access: Access) -> Router | None:
 
 
 def _access(values: Values, outer: Access) -> Access:
-    tls = _trust(Path(values["ca-file"])) if "ca-file" in values else outer.tls
+    tls = trust(Path(values["ca-file"])) if "ca-file" in values else outer.tls
     return Access(_key(values) if _KEY_SOURCES & set(values) else outer.key, tls)
 
 
@@ -137,7 +137,7 @@ def _key(values: Values) -> str:
     return key
 
 
-def _trust(path: Path) -> ssl.SSLContext:
+def trust(path: Path) -> ssl.SSLContext:
     try:
         return ssl.create_default_context(cafile=path)
     except ssl.SSLError:

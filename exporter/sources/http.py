@@ -28,10 +28,18 @@ def open_session() -> aiohttp.ClientSession:
     )
 
 
-async def fetch(session: aiohttp.ClientSession, target: Target, path: str, timeout: float) -> bytes:
+async def fetch(
+    session: aiohttp.ClientSession,
+    target: Target,
+    path: str,
+    timeout: float,
+    form: dict[str, str] | None = None,
+) -> bytes:
     try:
-        async with session.get(
+        async with session.request(
+            "POST" if form else "GET",
             target.address.url + path,
+            data=form,
             headers=target.headers,
             ssl=target.access.tls or True,
             allow_redirects=False,

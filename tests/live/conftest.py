@@ -1,5 +1,6 @@
 """A real SGLang on the CPU, watched by a real exporter and a real Prometheus."""
 
+import asyncio
 import os
 import signal
 import subprocess
@@ -11,21 +12,40 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.live.lab import load
 from tests.support.programs import exporter, prometheus, until
 
 SCRIPTS = Path(__file__).parent / "lab"
 FRONT = "127.0.0.1:30000"
 ADDRESSES = {"unified": FRONT, "prefill": "127.0.0.1:30001", "decode": "127.0.0.1:30002"}
+# Prompt tokens, output tokens and clients. The lab's decode worker runs 16 requests at most.
+PREFILL_HEAVY = (1500, 2, 8)
+DECODE_HEAVY = (16, 100, 32)
+
+
+SENT = []  # every request so far, as the client saw it
+
+
+def send(specs, clients=4, timeout=200):
+    rows = asyncio.run(load.send_all(f"http://{FRONT}", specs, clients, timeout))
+    SENT.extend(rows)
+    return rows
+
+
+def keep_busy(prompt_tokens, output_tokens, clients, seconds):
+    return send(load.alike(prompt_tokens, output_tokens, seconds), clients)
 
 
 class Lab:
     def __init__(self, folder, stack):
         self.folder, self._stack = folder, stack
+        self.began, self.faults = time.time(), []  # (kind, worker, time), as the test caused them
         self.history = []  # (time, worker, state, reason), at each change of state
 
     def up(self, role, **settings):
         env = os.environ | {"LAB_RUN": str(self.folder)} | settings
         script = subprocess.Popen([SCRIPTS / "up.sh", os.environ["LAB"], role], env=env)
+        self.faults.append(("start", ADDRESSES.get(role), time.time()))
         self._stack.callback(script.wait)
         self._stack.callback(script.terminate)
         until((self.folder / f"{role}.flags").exists)
@@ -35,12 +55,14 @@ class Lab:
 
     def kill(self, role):
         os.killpg(self.pid(role), signal.SIGKILL)
+        self.faults.append(("outage", ADDRESSES[role], time.time()))
 
     @contextmanager
     def frozen(self, role):
         family = psutil.Process(self.pid(role)).children(recursive=True)
         (scheduler,) = (each for each in family if each.name().startswith("sglang::sched"))
         scheduler.suspend()
+        self.faults.append(("hang", ADDRESSES[role], time.time()))
         try:
             yield
         finally:

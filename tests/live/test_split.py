@@ -1,30 +1,34 @@
 """One prefill/decode deployment, taken through its life in order, at the default settings."""
 
-import asyncio
+import json
+import re
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import median
 
 import pytest
 
-from tests.live.conftest import ADDRESSES, FRONT
+from dashboards.report.cli import main as report
+from tests.live.conftest import ADDRESSES, DECODE_HEAVY, FRONT, PREFILL_HEAVY, SENT, keep_busy, send
 from tests.live.lab import load
 from tests.support.captures import KV_BYTES_PER_TOKEN
 from tests.support.programs import command, get, until
 
 pytestmark = pytest.mark.live
+ROOT = Path(__file__).parents[2]
 ROLES = ("prefill", "decode")
 POLL, THRESHOLD = 5, 60
 
 
-def send(count, **options):
-    return asyncio.run(load.run(f"http://{FRONT}", count, seed=time.time(), **options))
+def mixed(count, timeout=90):
+    return send(load.plan(count, seed=time.time()), timeout=timeout)
 
 
 @contextmanager
 def requests_waiting(seconds=THRESHOLD + 25):
-    thread = threading.Timer(1, send, [2], {"timeout": seconds})
+    thread = threading.Timer(1, mixed, [2], {"timeout": seconds})
     thread.start()
     yield
     thread.join()
@@ -44,7 +48,7 @@ def test_prometheus_holds_what_the_client_saw(split):
     until(lambda: query('count(sglx_requests_finished_total{worker=~"127.*"})') == 2)
     time.sleep(20)
     began = time.time()
-    sent = send(60)
+    sent = mixed(60)
     time.sleep(35)
     ended = time.time()
     assert [request["error"] for request in sent] == [None] * 60
@@ -74,7 +78,22 @@ def test_prometheus_holds_what_the_client_saw(split):
         assert split.states(role, began)[0] == "serving"
 
 
+@pytest.mark.parametrize(("heavy", "limit"), [(PREFILL_HEAVY, "Prefill"), (DECODE_HEAVY, "Decode")])
+def test_the_wall_names_the_limit(split, heavy, limit):
+    wall = json.loads((ROOT / "provisioning/grafana/dashboards/wall.json").read_text())
+    (panel,) = (each for each in wall["panels"] if each["title"] == "Limited by")
+    words = panel["fieldConfig"]["defaults"]["mappings"][0]["options"]
+    began = time.time()
+    keep_busy(*heavy, 70)
+    for deployment in ("default", "afar"):
+        query = re.sub(r"\$(model|host|worker)", ".*", panel["targets"][0]["expr"])
+        verdict = split.prometheus.value(query.replace("$deployment", deployment), began + 68)
+        assert words[f"{verdict:.0f}"]["text"] == limit
+
+
 def test_load_and_long_idleness_raise_no_false_state(split):
+    for role in ROLES:
+        split.becomes(role, "idle")
     began = time.time()
     time.sleep(THRESHOLD + 3 * POLL)  # the router probes meanwhile
     for role in ROLES:
@@ -93,7 +112,7 @@ def test_a_frozen_role_is_hung_and_stalls_the_other(split, frozen, other):
         assert split.exporter.output().sum("requests_running", role=frozen) is None
     for role in ROLES:
         split.becomes(role, "idle")
-    until(lambda: send(1)[0]["error"] is None, 300, every=5)
+    until(lambda: mixed(1)[0]["error"] is None, 300, every=5)
 
 
 def test_a_killed_worker_is_down_and_stalls_the_other(split):
@@ -104,3 +123,33 @@ def test_a_killed_worker_is_down_and_stalls_the_other(split):
         print(f"down after {time.time() - killed:.1f} s")
         assert time.time() - killed <= 2 * POLL
         assert "bootstrap queue" in split.becomes("prefill", "stalled")["reason"]
+
+
+def test_a_report_has_the_clients_totals_and_each_fault_at_its_time(split):
+    split.up("decode")
+    split.becomes("decode", "idle", "serving", within=600)
+    until(lambda: mixed(1, timeout=30)[0]["error"] is None, 400, every=5)
+    mixed(20)
+    time.sleep(15)
+    flags = ["--prometheus", split.prometheus.url, "--deployment", "default"]
+    flags += ["--from", f"{split.began:.0f}", "--to", f"{time.time():.0f}"]
+    for form in ("md", "html", "json"):
+        assert report([*flags, "--out", str(split.folder / f"report.{form}")]) == 0
+    written = json.loads((split.folder / "report.json").read_text())
+    served = [request for request in SENT if request["error"] is None]
+    prompt = sum(request["prompt_tokens"] for request in served)
+    truths = {
+        "requests": len(served),
+        "generated": sum(request["completion_tokens"] for request in served),
+        "cached": sum(request["cached_tokens"] for request in served),
+        "computed": prompt - sum(request["cached_tokens"] for request in served),
+        "kv_bytes": prompt * KV_BYTES_PER_TOKEN,
+    }
+    total = {name: written["figures"][name]["total"] for name in truths}
+    print(f"report {total}, client {truths}")
+    assert total == pytest.approx(truths, rel=0.02)
+    for kind, worker, at in (fault for fault in split.faults if fault[1]):
+        found = (i for i in written["incidents"] if (i["kind"], i["subject"]) == (kind, worker))
+        off = min((incident["start"] - at for incident in found), key=abs)
+        print(f"{kind} of {worker}: reported {off:+.0f} s from its cause")
+        assert abs(off) <= 4 * POLL  # a poll, a scrape, the report's step, and 0.5.12's open call

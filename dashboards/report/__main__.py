@@ -1,0 +1,3 @@
+from dashboards.report.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,93 @@
+"""Queries to Prometheus, a few at a time and each within its limit on points."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+from math import isfinite
+from typing import NamedTuple
+
+from aiohttp import ClientSession
+from msgspec import Struct
+
+from dashboards.report.period import Period
+from exporter.config.target import Target
+from exporter.sources.http import decode, fetch
+
+MOST_POINTS = 10_000  # Prometheus refuses over 11,000 a series
+AT_ONCE = 4
+TIMEOUT = 180.0
+
+Samples = list[tuple[float, float]]
+
+
+class Row(NamedTuple):
+    labels: dict[str, str]
+    value: float
+
+
+class Line(NamedTuple):
+    labels: dict[str, str]
+    samples: Samples
+
+
+class _Series(Struct):
+    metric: dict[str, str]
+    value: tuple[float, str] | None = None
+    values: list[tuple[float, str]] = []
+
+
+class _Data(Struct):
+    result: list[_Series]
+
+
+class _Answer(Struct):
+    data: _Data
+
+
+class Prometheus:
+    def __init__(
+        self, session: ClientSession, target: Target, progress: Callable[[int, int], None]
+    ) -> None:
+        """`progress` is told how many queries are done, of how many asked so far."""
+        self._session, self._target, self._progress = session, target, progress
+        self._turns = asyncio.Semaphore(AT_ONCE)
+        self._asked = self._done = 0
+
+    async def rows(self, expr: str, at: float) -> list[Row]:
+        found = await self._ask("query", query=expr, time=str(at))
+        rows = (Row(each.metric, float(each.value[1])) for each in found if each.value)
+        return [row for row in rows if isfinite(row.value)]
+
+    async def value(self, expr: str, at: float) -> float | None:
+        return next((row.value for row in await self.rows(expr, at)), None)
+
+    async def lines(self, expr: str, period: Period, step: int) -> list[Line]:
+        first = period.end - period.seconds // step * step  # the last point is the period's end
+        span = MOST_POINTS * step
+        parts = (
+            self._ask(
+                "query_range",
+                query=expr,
+                start=str(start),
+                end=str(min(start + span - step, period.end)),
+                step=str(step),
+            )
+            for start in range(first, period.end + 1, span)
+        )
+        joined: dict[tuple[tuple[str, str], ...], Samples] = defaultdict(list)
+        for part in await asyncio.gather(*parts):
+            for each in part:
+                samples = ((at, float(text)) for at, text in each.values)
+                joined[tuple(sorted(each.metric.items()))] += [s for s in samples if isfinite(s[1])]
+        return [
+            Line(dict(labels), samples) for labels, samples in sorted(joined.items()) if samples
+        ]
+
+    async def _ask(self, endpoint: str, **form: str) -> list[_Series]:
+        self._asked += 1
+        path = f"/api/v1/{endpoint}"
+        async with self._turns:
+            body = await fetch(self._session, self._target, path, TIMEOUT, form)
+        self._done += 1
+        self._progress(self._done, self._asked)
+        return decode(body, _Answer, path).data.result

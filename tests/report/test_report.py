@@ -1,0 +1,178 @@
+"""Recorded deployments, through the exporter and a real Prometheus, into reports."""
+
+import asyncio
+import json
+import math
+from base64 import b64decode
+from statistics import median
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from markdown_it import MarkdownIt
+
+from dashboards.report.cli import main
+from tests.dashboards.history import EPOCH, Scene, stored
+from tests.support.captures import KV_BYTES_PER_TOKEN, capture
+from tests.support.programs import free_port
+
+NAME = '<b>a|b</b> *"x"* [l](http://e) \\ .+'
+
+
+async def record():
+    life = await Scene(EPOCH).play("1.0.1-pd", 0, 595, "--state.hung-after", 15)
+    old = await Scene(EPOCH + 2000).play("0.5.12-pd", 72, 147, gpus=None)
+    label = json.dumps(NAME)
+    old.scrapes = [(t, who, text.replace('"tiny-llama"', label)) for t, who, text in old.scrapes]
+    faulty = await Scene(EPOCH + 3000).play("1.0.1-pd", 90, 180, gpus="faulty", features=True)
+    return SimpleNamespace(life=life, old=old, faulty=faulty)
+
+
+@pytest.fixture(scope="module")
+def past(tmp_path_factory):
+    scenes = asyncio.run(record())
+    with stored(tmp_path_factory.mktemp("report"), vars(scenes).values()) as prometheus:
+        yield SimpleNamespace(**vars(scenes), url=prometheus.url)
+
+
+@pytest.fixture
+def write(past, tmp_path, capsys):
+    def run(start, end, *flags, form="json"):
+        span = ("--from", start, "--to", end, "--timezone", "Asia/Tokyo", "--format", form)
+        words = ("--prometheus", past.url, "--out", tmp_path, *span, *flags)
+        assert main(list(map(str, words))) == 0, capsys.readouterr().err
+        (path,) = tmp_path.glob(f"sglang-report-*.{form}")
+        text = path.read_text()
+        return json.loads(text) if form == "json" else text
+
+    return run
+
+
+def test_totals_and_percentiles_are_the_clients(write, past):
+    recorded = capture("1.0.1-pd")
+    figures = write(past.life.at(80), past.life.at(183))["figures"]
+    sent = [request for request in recorded.requests if request["phase"] == "load"]
+    prompt, cached = (sum(r[key] for r in sent) for key in ("prompt_tokens", "cached_tokens"))
+    truths = {
+        "requests": len(sent),
+        "generated": sum(request["completion_tokens"] for request in sent),
+        "computed": prompt - cached,
+        "cached": cached,
+        "kv_bytes": prompt * KV_BYTES_PER_TOKEN,
+    }
+    assert {name: figures[name]["total"] for name in truths} == pytest.approx(truths, rel=0.02)
+    assert figures["cache_hit_ratio"] == pytest.approx(cached / prompt, rel=0.02)
+    ttfts = [request["ttft"] for request in sent if request["streamed"]]
+    assert figures["ttft"]["samples"] == pytest.approx(len(ttfts), rel=0.02)
+    assert 0.7 < figures["ttft"]["p50"] / median(ttfts) <= 1  # the client's includes the router
+    assert figures["ttft"]["within"] == 1
+    assert figures["generated"]["peak"] >= figures["generated"]["mean"]
+    assert figures["tokens_per_joule"] == figures["generated"]["total"] / figures["energy"]
+
+
+def test_incidents_are_at_their_times_and_missing_data_is_a_gap(write, past):
+    report, phases = write(past.life.start, past.life.end + 300), capture("1.0.1-pd").phases
+    decode = [each for each in report["incidents"] if each["subject"].endswith("30002")]
+    seen = [(each["kind"], each["start"] - past.life.offset) for each in decode]
+    causes = {"hang": "sigstop_decode_scheduler", "outage": "decode_killed"}
+    expected = [
+        ("start", 0),
+        *((k, phases[p]) for k, p in causes.items()),
+        ("start", phases["decode_restart"]),
+    ]
+    assert seen == [(kind, pytest.approx(at, abs=6)) for kind, at in expected]
+    (gap,) = (each for each in report["incidents"] if each["kind"] == "gap")
+    assert (gap["start"], gap["end"]) == (past.life.end, past.life.end + 300)
+    assert report["covered_seconds"] == 595
+    assert "1 hang" in report["summary"][1]
+    assert "no data for 5 min" in report["summary"][1]
+
+
+def test_gpu_faults_and_failed_transfers_are_in_the_timeline(write, past):
+    found = write(past.faulty.start, past.faulty.end)["incidents"]
+    details = " ".join(each["detail"] for each in found)
+    assert all(what in details for what in ("lost", "Xid", "failed requests"))
+
+
+def test_a_name_stays_text_in_promql_markdown_and_html(write, past, tmp_path):
+    span = (past.life.start, past.old.end, "--model", NAME)
+    report = write(*span)
+    assert {worker["model"] for worker in report["running"]["workers"]} >= {NAME}
+    assert report["figures"]["requests"]["total"] == pytest.approx(90, rel=0.05)
+    assert report["figures"]["tpot"] is None
+    assert "gap between tokens" in report["summary"][0]
+    text = write(*span, form="md")
+    assert "JST" in text
+    for page in (MarkdownIt().enable("table").render(text), write(*span, form="html")):
+        assert "&lt;b&gt;a|b&lt;/b&gt; *" in page
+        assert "<b>" not in page
+        assert "<a " not in page
+    charts = list(tmp_path.glob("*-charts/*.svg"))
+    assert len(charts) == text.count("![") == page.count('src="data:image/svg') == 6
+
+
+@pytest.mark.parametrize(("first", "last", "warned"), [(95, 175, False), (190, 270, True)])
+def test_a_comparison_warns_when_the_loads_differ(write, past, first, last, warned):
+    earlier = f"{past.life.at(first)}..{past.life.at(last)}"
+    text = write(past.faulty.start, past.faulty.end, "--compare", earlier, form="md")
+    assert "| Before | After | Change |" in text
+    assert ("too unlike" in text) == warned
+
+
+def test_thirty_days_stay_within_the_limit_on_points(write, past):
+    report = write(past.life.end - 30 * 86400, past.life.end)
+    assert "hang" in [each["kind"] for each in report["incidents"]]
+    assert report["covered_seconds"] < 1000
+    assert math.isclose(report["figures"]["requests"]["total"], 155, rel_tol=0.02)
+
+
+def test_it_never_overwrites(past, tmp_path, capsys):
+    (tmp_path / "mine.md").write_text("precious")
+    span = ["--from", str(past.life.start), "--to", str(past.life.end)]
+    assert main(["--prometheus", past.url, *span, "--out", str(tmp_path / "mine.md")]) == 1
+    assert "exists" in capsys.readouterr().err
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("mine.md", "precious")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--prometheus 127.0.0.1:{closed}", "the port is closed"),
+        ("--to 2020-01-01", "no data on any SGLang worker"),
+        ("--from yesterday", "'yesterday' is not a time"),
+        ("--since soon", "'soon' is not a duration"),
+        ("--from now-1h --to now-2h", "must end at least a minute after"),
+        ("--timezone Mars/Base", "not a time zone"),
+        ("--compare last", "--compare takes"),
+        ("--bearer-token-file nowhere", "cannot read nowhere"),
+        ("--out nowhere/report.md", "there is no folder"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_nothing(
+    past, tmp_path, monkeypatch, capsys, flags, cause
+):
+    monkeypatch.chdir(tmp_path)
+    assert main(["--prometheus", past.url, *flags.format(closed=free_port()).split()]) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("scheme", ["Basic", "Bearer"])
+async def test_credentials_and_a_path_prefix_are_sent(stub, tmp_path, capsys, scheme):
+    served = await stub({"/prom/api/v1/query_range": lambda _: web.Response(status=401)})
+    (secret := tmp_path / "secret").write_text("hunter2\n")
+    how = ["--username", "me", "--password-file"] if scheme == "Basic" else ["--bearer-token-file"]
+    words = [
+        "--prometheus",
+        f"http://{served.address}/prom/",
+        *how,
+        str(secret),
+        "--out",
+        str(tmp_path),
+    ]
+    assert await asyncio.to_thread(main, words) == 1
+    assert "refuses access" in capsys.readouterr().err
+    kind, sent = served.headers[0][1]["Authorization"].split()
+    assert kind == scheme
+    assert b64decode(sent) == b"me:hunter2" if scheme == "Basic" else sent == "hunter2"

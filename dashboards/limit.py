@@ -9,7 +9,7 @@ from enum import IntEnum
 from dashboards import fleet
 from dashboards.queries import MODEL, WORKER, Scope, first, highest, labelled, total
 from exporter.model import State
-from exporter.signals import kv, queues, traffic
+from exporter.signals import health, kv, queues, traffic
 
 BACKLOG = 2  # requests that wait on one worker, for half of the window
 PATIENCE = 0.5  # seconds; a busy worker's queues are never empty, but they move faster than this
@@ -44,9 +44,9 @@ def verdict(s: Scope) -> str:
         return f"vector({limit.value}) and on () ({evidence})"
 
     reported = s.now(queues.QUEUED)
-    silent = (
-        f"({state(State.SERVING, State.IDLE, State.UNREADABLE)}) unless on ({WORKER}) {reported}"
-    )
+    # Follower nodes are left out: most have no queues of their own.
+    running = f"{s.now(health.STATE, state='~serving|idle|unreadable')} == 1"
+    silent = f"{fleet.of_model(s, running)} unless on ({WORKER}) {reported}"
     blind = f"({silent}) or ({fleet.lost_workers(s)})"
     # The code rides in the last digit, so that max() picks the cause with the most requests.
     charges = " or ".join(

@@ -29,6 +29,7 @@ class Look(TypedDict, total=False):
     words: Words
     decimals: int
     top: float
+    bottom: float  # where the axis starts unless values go lower; 0 without it
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,13 @@ def graph(
         # In a stack, the line of a series at 0 would outline the one below in the wrong colour.
         "lineWidth": 0 if stack else 1 if many else 2,
         "fillOpacity": 80 if stack else 0,
-        "showPoints": "never",
+        "showPoints": "never" if stack else "auto",  # or a lone sample is invisible
+        "pointSize": 2,
         "stacking": {"mode": "normal" if stack else "none", "group": "A"},
         "thresholdsStyle": {"mode": "dashed" if "steps" in look else "off"},
     }
+    if "bottom" in look:
+        custom["axisSoftMin"] = look["bottom"]
     if "top" not in look:
         custom["axisSoftMax"] = _LEAST_SCALE.get(look["unit"], 1)
     mode = {"mode": "fixed", "fixedColor": look["colour"]} if "colour" in look else None
@@ -102,7 +106,7 @@ def graph(
 def timeline(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> Panel:
     options = {
         "mergeValues": True,
-        "showValue": "auto",
+        "showValue": "never" if any("{{" in name for name in queries) else "auto",
         "rowHeight": 0.85,
         "legend": {"showLegend": True, "displayMode": "list", "placement": "bottom"},
     }
@@ -202,7 +206,7 @@ def _panel(
         "unit": look["unit"],
         "noValue": look["empty"],
         "decimals": look.get("decimals"),
-        "min": 0,
+        "min": None if "bottom" in look else 0,
         "max": look.get("top"),
         "color": {"mode": "thresholds"},
         "thresholds": _steps(look.get("colour", colours.PLAIN), look.get("steps", ())),

@@ -50,7 +50,7 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
     starting = f"and on ({WORKER}) {fleet.in_state(s, State.STARTING, State.HUNG)}"
     restarts = f"round({recent.during('increase', health.RESTARTS)})"
     return row(
-        8,
+        10,
         table(
             "Workers now",
             "Restarts are those in the time range. `sglang-exporter status` on the worker's host "

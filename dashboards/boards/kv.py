@@ -22,7 +22,7 @@ from dashboards.thresholds import Thresholds
 from exporter.signals import health, kv, queues, traffic
 
 s = PICKED
-NO_HICACHE = "HiCache is off"
+NO_HICACHE = "HiCache is off, or no worker is being read"
 QUEUES = {
     "bootstrap|prealloc": c.PALE_DECODE,
     "inflight|transfer": c.TRANSFER,
@@ -219,7 +219,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             top=1,
             named=c.ROLES,
             steps=full,
-            empty="Not a hybrid model",
+            empty="Not a hybrid model, or no worker is being read",
         ),
     ), row(
         8,

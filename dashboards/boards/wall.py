@@ -48,24 +48,27 @@ def _limit() -> Panel:
 
 def _workers() -> Panel:
     states = f"({fleet.states(s)})"
+    leaders = f"({states} and on ({WORKER}) {s.now(health.UP)})"  # a follower is not counted
     crowd = f"on () count({states}) > {MOST_WORKERS}"
     well = {state: fleet.STATE_CODES[state] for state in (State.SERVING, State.IDLE)}
     shared = " or ".join(
         labelled(
-            f'count_values by (role) ("workers", count by (role) ({states} == {code})) * {code}',
+            f'count_values by (role) ("workers", count by (role) ({leaders} == {code})) * {code}',
             "state",
             state,
         )
         for state, code in well.items()
     )
     alone = f"{states} unless on ({WORKER}) ({fleet.in_state(s, *well)} and {crowd})"
+    counted = f'label_replace(({shared}) and {crowd}, "name", "($1)", "workers", "(.*)")'
+    named = f'label_join({fleet.with_port(alone)}, "name", ":", "host", "port")'
     return tiles(
         "Workers",
         "Hung: the scheduler loop is silent, or a start makes no progress. Stalled: work waits and "
         "no token moves. Down: the port is closed. Unreadable: it answers, but not with metrics. "
         "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
         f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
-        {"{{workers}} {{role}}": f"({shared}) and {crowd}", **common.each_worker(alone)},
+        {"{{role}} {{name}}": f"{counted} or {named}"},
         unit="none",
         words=c.STATES,
         empty="No worker is being watched",
@@ -93,6 +96,11 @@ def _exporters() -> Panel:
     )
 
 
+def _whichever(queries: Queries) -> Queries:
+    """Alternatives as one query, so that on a healthy wall no query is without an answer."""
+    return {"{{name}}": " or ".join(labelled(expr, "name", name) for name, expr in queries.items())}
+
+
 def _whole(queries: Queries) -> Queries:
     return {name: f"round({expr})" for name, expr in queries.items()}
 
@@ -105,7 +113,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
     }
     decode = {"generated": s.per_second(traffic.GENERATED_TOKENS)}
     sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
-    ttft, tpot = percentiles(s, traffic.TTFT, 50, 99), tpot_percentiles(s, 50, 99)
+    ttft, tpot = percentiles(s, traffic.TTFT, 50, 99), _whichever(tpot_percentiles(s, 50, 99))
     sources = {"computed": c.PREFILL, "cached": c.PALE_PREFILL}
     slow_ttft, slow_tpot = [(t.ttft_seconds, c.WARN)], [(t.tpot_seconds, c.WARN)]
     tails = {".*p50": c.MUTED}
@@ -223,12 +231,14 @@ def _pressure(t: Thresholds) -> Row:
             "Requests waiting",
             "For prefill: in its waiting queue. For transfer: computed, KV not yet sent. For "
             "decode: without KV room or a running slot. A number that stays high marks a jam.",
-            {
-                "for prefill": waiting("prefill", "~waiting|grammar"),
-                "for transfer": waiting("prefill", "inflight"),
-                "for decode": waiting("decode", "!transfer"),
-                "for a batch": waiting("unified", "~waiting|grammar"),
-            },
+            _whichever(
+                {
+                    "for prefill": waiting("prefill", "~waiting|grammar"),
+                    "for transfer": waiting("prefill", "inflight"),
+                    "for decode": waiting("decode", "!transfer"),
+                    "for a batch": waiting("unified", "~waiting|grammar"),
+                }
+            ),
             unit="short",
             named={".*prefill": c.PREFILL, ".*transfer": c.TRANSFER, ".*decode": c.DECODE},
             colour=c.UNIFIED,
@@ -239,7 +249,7 @@ def _pressure(t: Thresholds) -> Row:
             "KV cache in use, fullest worker",
             "The share of the pool that requests hold; cached prefixes count as free. When it is "
             "nearly full, new requests wait and running ones are retracted.",
-            {role.value: highest(s.now(kv.USAGE, role=role)) for role in Role},
+            _whichever({role.value: highest(s.now(kv.USAGE, role=role)) for role in Role}),
             unit="percentunit",
             decimals=0,
             named=c.ROLES,
@@ -252,13 +262,15 @@ def _pressure(t: Thresholds) -> Row:
             "5xx answers at the router or the workers, failed KV transfers, and requests that "
             "were aborted or sent back to wait for KV room. An error inside a stream is still a "
             "200, and a client that gives up shows as an abort.",
-            _whole(
-                {
-                    "5xx": fleet.server_errors(recent),
-                    "KV failed": fleet.transfer_failures(recent),
-                    "aborted": recent.increase(traffic.ABORTED),
-                    "retracted": recent.increase(traffic.RETRACTED),
-                }
+            _whichever(
+                _whole(
+                    {
+                        "5xx": fleet.server_errors(recent),
+                        "KV failed": fleet.transfer_failures(recent),
+                        "aborted": recent.increase(traffic.ABORTED),
+                        "retracted": recent.increase(traffic.RETRACTED),
+                    }
+                )
             ),
             unit="short",
             colour=c.MUTED,
@@ -278,10 +290,8 @@ def _busy() -> Queries:
     named = f'label_replace({hosts}, "place", "$1 ", "host", "(.*)")'
     place = first(f"{named} and on () count({hosts}) > 1", hosts, on="host")
     alone = f"({busy} unless ({shared})) * on (host) group_left (place) ({place})"
-    return {
-        "{{role}} {{host}}": total(shared, "role, host", "avg"),
-        "{{role}} {{place}}#{{gpu}}": alone,
-    }
+    means = f'label_join({total(shared, "role, host", "avg")}, "name", "", "host")'
+    return {"{{role}} {{name}}": f'{means} or label_join({alone}, "name", "#", "place", "gpu")'}
 
 
 def _gpus(t: Thresholds) -> Row:

@@ -126,6 +126,12 @@ def test_the_wall_follows_a_real_life(history, scenes, t, limit, decode):
     assert [state for name, state in workers.items() if name.endswith(":30002")] == [decode]
 
 
+def test_a_healthy_wall_has_no_query_without_an_answer(history, scenes):
+    for board, panel in panels():
+        for target in panel["targets"] if board == "wall" else ():
+            assert history.query(filled(target["expr"]), scenes.life.at(160)), panel["title"]
+
+
 def test_a_dead_worker_leaves_its_throughput_unknown_not_zero(history, scenes):
     assert shown(history, "wall", "Decode tokens/s", scenes.life.at(240))["generated"] >= 0
     assert shown(history, "wall", "Decode tokens/s", scenes.life.at(295)) == {}
@@ -194,7 +200,7 @@ def test_variables_narrow_the_boards(history, scenes):
 def test_forty_workers_share_tiles_but_a_lost_one_keeps_its_own(history, scenes):
     before = scenes.crowd.end - 5
     workers = shown(history, "wall", "Workers", before)
-    assert workers == {"20 prefill": "Serving", "20 decode": "Serving"}
+    assert workers == {"prefill (20)": "Serving", "decode (20)": "Serving"}
     assert len(shown(history, "wall", "GPUs busy", before)) == 10
     workers = shown(history, "wall", "Workers", scenes.crowd.end)
-    assert (workers["16 decode"], workers["decode gpu-5:30002"]) == ("Serving", "No data")
+    assert (workers["decode (16)"], workers["decode gpu-5:30002"]) == ("Serving", "No data")

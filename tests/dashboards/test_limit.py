@@ -63,6 +63,7 @@ CASES = {
     "unified, pool taken": ("KV memory", load("unified", running=6, waiting=9, usage=0.9)),
     "unified, limit unknown": ("Unclear", load("unified", running=6, waiting=9, slots=None)),
     "stalled": ("Stalled worker", split(state="stalled", transfer=4)),
+    "healthy follower": ("Nothing", split() | worker("idle", kind="follower", host="b")),
     "hung follower": ("Hung worker", split() | worker("hung", kind="follower", host="b")),
     "decode has vanished": ("Missing role", load("prefill")),
     "unreadable": (None, load("prefill") | worker("unreadable")),

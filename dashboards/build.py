@@ -24,8 +24,17 @@ def render(limits: Thresholds) -> dict[str, str]:
         f"grafana/dashboards/{name}.json": json.dumps(_plain(module.build(limits)), indent=1) + "\n"
         for name, module in BOARDS.items()
     }
-    rules = yaml.safe_dump(alerts.rules(limits), sort_keys=False, width=100)
-    return boards | {"prometheus/rules.yml": HEADER + rules}
+    rules = alerts.rules(limits)
+    resource = {
+        "apiVersion": "monitoring.coreos.com/v1",
+        "kind": "PrometheusRule",
+        "metadata": {"name": "sglang-exporter"},
+        "spec": rules,
+    }
+    return boards | {
+        path: HEADER + yaml.safe_dump(data, sort_keys=False, width=100)
+        for path, data in (("prometheus/rules.yml", rules), ("kubernetes/rules.yaml", resource))
+    }
 
 
 def _plain(value: Any) -> Any:

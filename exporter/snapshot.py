@@ -18,6 +18,7 @@ class WorkerStatus:
     version: str | None = None
     follower: bool = False
     problem: str | None = None
+    responsive: bool = False  # its scheduler loop has just been seen to work
     pid: int | None = None
     running: float | None = None
     queued: float | None = None
@@ -33,6 +34,7 @@ class RouterStatus:
     router: str
     up: bool
     reason: str
+    problem: str | None = None
 
 
 @dataclass(frozen=True)

@@ -157,14 +157,16 @@ def _draw(plan: _Plan, lines: dict[str, Samples], account: Account, zone: tzinfo
         major_locator=locator,
         major_formatter=dates.ConciseDateFormatter(locator, shown_zone, show_offset=False),
     )
-    axes.yaxis.set(
-        major_locator=ticker.MaxNLocator(4),
-        major_formatter=ticker.FuncFormatter(lambda value, _: plan.style(value)),
-    )
+    values = [value for samples in lines.values() for _, value in samples]
+    # One stall would flatten all the rest of a latency's chart.
+    if plan.style is latency and max(values) > 50 * min(values) > 0:
+        axes.set(yscale="log", ylabel="log scale")
+    else:
+        axes.set(ylim=(0, None))
+        axes.yaxis.set_major_locator(ticker.MaxNLocator(4))
+    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: plan.style(value)))
     axes.set(
-        xlim=(day(period.start), day(period.end)),
-        ylim=(0, None),
-        xlabel=f"Time ({local(period.end, zone):%Z})",
+        xlim=(day(period.start), day(period.end)), xlabel=f"Time ({local(period.end, zone):%Z})"
     )
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)

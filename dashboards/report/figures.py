@@ -11,7 +11,7 @@ from dashboards.report.prometheus import Prometheus
 from dashboards.report.timeline import Incident, unseen
 from dashboards.thresholds import Thresholds
 from exporter.analysis.window import quantile
-from exporter.signals import gpu, health, kv, router, traffic
+from exporter.signals import gpu, health, kv, traffic
 from exporter.signals.declare import Metric
 
 VERDICTS = 240  # moments at which the wall's verdict is asked for
@@ -100,14 +100,11 @@ class Reader:
             self._spread(kv.TRANSFER_DURATION),
             self._spread(kv.TRANSFER_SPEED),
         )
-        # A router passes on its workers' errors and adds its own, so the larger count holds.
-        routed = highest(s.during("increase", router.RESPONSES, code="~5.."), "host, router, code")
         in_use = s.during("last_over_time", gpu.WORKER_INFO)
         singles = {
             "prompt_length": s.mean(traffic.PROMPT_LENGTH),
             "output_length": s.mean(traffic.OUTPUT_LENGTH),
-            "server_errors": f"max(label_replace(sum({routed}), 'side', 'router', '', '') or "
-            f"{self._grown(traffic.RESPONSES, code='~5..')})",
+            "server_errors": f"sum_over_time(({fleet.server_errors(s.over('1m'))})[{s.window}:1m])",
             "aborted": self._grown(traffic.ABORTED),
             "retracted": self._grown(traffic.RETRACTED),
             "transfer_failures": highest(total(s.during("increase", kv.TRANSFER_FAILURES), "role")),

@@ -137,10 +137,7 @@ def _volume(f: Figures) -> Section:
     ]
     return Section(
         "How much was served",
-        [
-            "Means are over the time for which there is data. A peak is the busiest minute. "
-            "With sglang-router, 5xx answers include those to readiness checks."
-        ],
+        ["Means are over the time for which there is data. A peak is the busiest minute."],
         _table(("", "Total", "Mean a second", "Peak a second"), flows)
         + _table(("", "Figure"), singles),
     )

@@ -10,6 +10,9 @@ from exporter.signals.declare import Read
 # A series that leaves the page is remembered, or its return would count from 0. With labels that
 # churn for ever, that needs an end.
 MOST_REMEMBERED_ABSENT = 10_000
+# A page that is a little behind the last, as from a cache, is no restart.
+SLIGHT_FALL = 0.9
+LIFETIME_COUNT, LIFETIME_POLLS = 100_000, 1000
 
 
 class Step(NamedTuple):
@@ -26,22 +29,27 @@ class Ledger:
         self.edition = 0  # changes whenever the set of known series does
         self._steady, self._own_polls, self._with_pid = steady, own_polls, with_pid
         self._low: Page = {}
-        self._begun = False
+        self._pages = 0
 
     def advance(self, page: Page) -> Step:
-        if not self._begun:
-            self._begun, self.known, self.edition = True, dict(page), 1
-            return Step({}, False)
-        known = self.known
-        changed = {s: value for s, value in page.items() if known.get(s) != value}
-        restarted = self._restarted(page, changed)
+        self._pages += 1
+        changed = {s: value for s, value in page.items() if self.known.get(s) != value}
+        restarted = self._pages > 1 and self._restarted(page, changed)
+        if self._pages == 1 or (restarted and self._is_long_running(page)):
+            self.known, self._low = dict(page), {}
+            self.edition += 1
+            return Step({}, restarted)
+        known, unseen = self.known, self._missed_at_first(changed)
         if restarted:
-            known, changed, self._low = {}, page, {}
+            known, changed, unseen, self._low = {}, page, {}, {}
         size, grown, low = len(known), {}, {}
+        known |= unseen
         for series, value in changed.items():
-            if isinstance(value, float) and value < 0:
-                continue
             before = known.get(series)
+            if _is_junk(value):
+                continue
+            if before is not None and _is_junk(before):  # so its level is not known until now
+                before = value
             growth = _growth(value, before)
             if growth is None and series in self._low:
                 # Low twice running is a new level. Once is a glitch, and the old level stands.
@@ -59,21 +67,41 @@ class Ledger:
         self.known, self._low = known, low
         return Step(grown, restarted)
 
+    def _missed_at_first(self, changed: Page) -> Page:
+        """A partial first page of an old process must not make a lifetime count as one poll."""
+        if self._pages != 2 or max(map(_size, self.known.values()), default=0) < LIFETIME_COUNT:
+            return {}
+        families = {series.name for series in self.known}
+        lifetimes = {s.name for s, value in changed.items() if _size(value) >= LIFETIME_COUNT}
+        return {s: value for s, value in changed.items() if s.name in lifetimes - families}
+
+    def _is_long_running(self, page: Page) -> bool:
+        """Then it did not just start: another server has taken the address, as behind a proxy."""
+        polls = (value for series, value in page.items() if self._counts_our_polls(series))
+        return max(map(_size, polls), default=0) >= LIFETIME_POLLS
+
     def _restarted(self, page: Page, changed: Page) -> bool:
-        fell = rose = 0
-        for series, value in changed.items():
-            before = self.known.get(series)
-            if series.name == self._with_pid and before is None and self._pids_replaced(page):
-                return True
-            if series.name in self._steady and isinstance(before, float):
-                assert isinstance(value, float)
-                if 0 <= value < before and self._counts_our_polls(series):
-                    return True
-                fell += 0 <= value < before
-                rose += value > before
-        # One counter that falls among many that rise is junk. Taking it for a restart would count
-        # all the others from 0 again.
-        return fell > 0 and fell >= rose
+        new_pid = any(s.name == self._with_pid and s not in self.known for s in changed)
+        if new_pid and self._pids_replaced(page):
+            return True
+        fallen = [series for series, value in changed.items() if self._fell(series, value)]
+        if not fallen or any(map(self._counts_our_polls, fallen)):
+            return bool(fallen)
+        # One counter that falls among many that do not is junk. Taking it for a restart would
+        # count all the others from 0 again.
+        compared = [
+            series
+            for series, value in page.items()
+            if series.name in self._steady
+            and _size(self.known.get(series, 0.0))
+            and not _is_junk(value)
+        ]
+        return 2 * len(fallen) >= len(compared)
+
+    def _fell(self, series: Series, value: Value) -> bool:
+        if series.name not in self._steady or _is_junk(value):
+            return False
+        return _size(value) < _size(self.known.get(series, 0.0)) * SLIGHT_FALL
 
     def _counts_our_polls(self, series: Series) -> bool:
         own = self._own_polls
@@ -85,6 +113,16 @@ class Ledger:
             for some in (self.known, page)
         )
         return bool(old) and old.isdisjoint(new)
+
+
+def _is_junk(value: Value) -> bool:
+    return isinstance(value, float) and not value >= 0
+
+
+def _size(value: Value) -> float:
+    if isinstance(value, Distribution):
+        return value.cumulative[-1]
+    return 0.0 if _is_junk(value) else value
 
 
 def _growth(value: Value, before: Value | None) -> Value | None:

@@ -12,9 +12,11 @@ class Life:
     def __init__(self) -> None:
         self.opened_at: float | None = None  # when its port first answered
         self.ready = False
-        self.seen_starting = False
+        self.seen_closed = self.seen_starting = False
+        self.pulse = Pulse({}, False, False, 0, False)
+        self.unanswered_since: float | None = None  # of /v1/loads, over calls that time out
         self.moved_at = -inf
-        self.computed_at = -inf  # last moved with nothing waiting to be sent
+        self.computed_at = -inf  # last moved without computed KV getting stuck
         self.waiting_since: float | None = None
         self._read_at = self._first_read_at = self._unknown_at = -inf
         self._beat_at: dict[int, float] = {}
@@ -26,7 +28,7 @@ class Life:
         self.answered(now)
         if self._read_at == -inf:
             self._first_read_at = now
-        self._read_at = now
+        self._read_at, self.pulse = now, pulse
         self._beat_at = {
             group: now if beat else self._beat_at.get(group, -inf)
             for group, beat in pulse.beats.items()
@@ -42,21 +44,19 @@ class Life:
             self.waiting_since = now
         elif work is None:
             self._unknown_at = now
-        if not sending:
+        if self.pulse.sent or not sending:
             self.computed_at = self.moved_at
 
-    def is_warm(
-        self, finished: float, groups: int, flag: bool | None, skips: bool | None, grace: float
-    ) -> bool:
+    def is_warm(self, groups: int, flag: bool | None, skips: bool | None, grace: float) -> bool:
         """The warm-up is one request for each DP group, sent as soon as the port opens."""
-        open_for = self._read_at - self._first_read_at
+        open_for, finished = self._read_at - self._first_read_at, self.pulse.finished
         if flag or finished > groups:
             return True
         if finished:
             return flag is None or open_for >= LONGEST_WARMUP_TAIL
         if flag is False:
             return False
-        return open_for >= grace if skips is None else skips
+        return open_for >= grace and not self.pulse.generating if skips is None else skips
 
     def silence(self, lag: float | None, pending: float | None, now: float) -> float | None:
         """How long the scheduler loop has been silent, or None where that cannot be told.
@@ -67,13 +67,17 @@ class Life:
         signs = []
         if lag is not None:
             signs.append(lag + (pending or 0.0))
-        if self._beat_at:
-            beat_at = min(self._beat_at.values())
+        if (beat_at := self.beat_at) is not None:
             if beat_at > -inf or not signs:
                 signs.append(self._read_at - max(beat_at, self._first_read_at))
         elif pending is not None or signs:
             signs = [*(signs or [pending or 0.0]), now - self.moved_at]
         return min(signs, default=None)
+
+    @property
+    def beat_at(self) -> float | None:
+        """Of its slowest DP group. None if it has no heartbeat."""
+        return min(self._beat_at.values(), default=None)
 
     def stuck_for(self, excused_at: float, silence: float) -> float:
         """Time for which work has waited without a token, while the loop was alive."""

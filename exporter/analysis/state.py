@@ -30,6 +30,7 @@ _WAITS_FOR = {
 class Evidence:
     problem: Problem | None = None
     opened: bool = True  # its port has answered in this run
+    seen_closed: bool = False
     ready: bool = True
     # Its processes, where they can be seen
     tree: Tree | None = None
@@ -52,7 +53,9 @@ class Evidence:
 
 def judge(seen: Evidence, limits: Limits) -> Verdict:
     if seen.problem:
-        coming_up = seen.tree and not seen.ready and seen.problem.reason in NOT_YET
+        coming_up = (
+            seen.tree and seen.seen_closed and not seen.ready and seen.problem.reason in NOT_YET
+        )
         if not coming_up or (seen.opened and seen.problem.reason in CLOSED):
             return _unread(seen, seen.problem)
     if not seen.ready:
@@ -87,6 +90,8 @@ def _unread(seen: Evidence, problem: Problem) -> Verdict:
 
 def _starting(seen: Evidence, limits: Limits) -> Verdict:
     stage = "warming up" if seen.opened else "port not open yet"
+    if seen.problem and seen.problem.reason not in CLOSED:
+        stage = seen.problem.detail
     if seen.tree is None:
         return Verdict(State.STARTING, f"{stage}; its processes are not visible from here")
     since = f"{stage}, {duration(seen.age or 0)} after launch"

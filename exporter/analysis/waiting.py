@@ -8,7 +8,12 @@ from exporter.snapshot import Status, WorkerStatus
 # A server started together with us needs a moment to become a process that we recognise.
 APPEARS_WITHIN = 30.0
 # Answers that waiting will not change.
-_FINAL = {Reason.NOT_FOUND, Reason.UNAUTHORIZED, Reason.GRPC, Reason.OTHER_NETWORK, Reason.REDIRECT}
+_FINAL = {
+    *(Reason.NOT_FOUND, Reason.UNAUTHORIZED, Reason.REDIRECT, Reason.TLS, Reason.MALFORMED),
+    *(Reason.GRPC, Reason.OTHER_NETWORK, Reason.TOO_LARGE),
+}
+# A page is empty only until the first request, or the first 30 s of idleness.
+EMPTY_FOR = 300.0
 
 
 class Outcome(IntEnum):
@@ -22,32 +27,41 @@ class Outcome(IntEnum):
 class Waiting:
     def __init__(self, expected: int, expects_router: bool) -> None:
         self._expected, self._expects_router = expected, expects_router
+        self._empty_since: dict[tuple[str, str], float] = {}
         self._lived: set[tuple[str, str]] = set()
 
     def outcome(self, status: Status, elapsed: float, maybe_hidden: bool) -> Outcome | None:
         """`maybe_hidden`: this host may run a server whose process cannot be tied to its port."""
         overdue = elapsed >= APPEARS_WITHIN and not maybe_hidden
         outcomes = {
-            self._of(worker, overdue and worker.host == status.host) for worker in status.workers
+            self._of(worker, overdue and worker.host == status.host, elapsed)
+            for worker in status.workers
         }
+        if any(router.problem in _FINAL for router in status.routers) and self._expects_router:
+            return Outcome.UNREADABLE
         for bad in (Outcome.HUNG, Outcome.DOWN, Outcome.UNREADABLE):
             if bad in outcomes:
                 return bad
         if not status.workers and not status.routers and not self._expected and overdue:
             return Outcome.DOWN
-        routed = not self._expects_router or all(router.up for router in status.routers)
+        roles = {worker.role for worker in status.workers}
+        paired = ("prefill" in roles) == ("decode" in roles)
+        routed = not self._expects_router or (paired and all(r.up for r in status.routers))
         complete = len(status.workers) >= self._expected and routed
         return Outcome.SERVING if complete and outcomes == {Outcome.SERVING} else None
 
-    def _of(self, worker: WorkerStatus, overdue: bool) -> Outcome | None:
+    def _of(self, worker: WorkerStatus, overdue: bool, elapsed: float) -> Outcome | None:
         name = (worker.host, worker.worker)
         if worker.pid or not worker.problem:
             self._lived.add(name)
         if worker.state in (State.SERVING, State.IDLE):
-            return Outcome.SERVING
+            return Outcome.SERVING if worker.responsive else None
         if worker.state is State.HUNG:
             return Outcome.HUNG
         # From afar, a closed port is also what a start looks like.
         if worker.state is State.DOWN and (name in self._lived or overdue):
             return Outcome.DOWN
+        if worker.state is State.UNREADABLE and worker.problem == Reason.NO_METRICS:
+            empty_for = elapsed - self._empty_since.setdefault(name, elapsed)
+            return Outcome.UNREADABLE if empty_for >= EMPTY_FOR else None
         return Outcome.UNREADABLE if worker.problem in _FINAL else None

@@ -23,6 +23,7 @@ class Address:
     scheme: str = "http"
     prefix: str = ""
     login: str | None = field(default=None, repr=False)  # an Authorization header
+    here: bool = False  # known to be this host, whatever it is called
 
     @property
     def url(self) -> str:
@@ -52,7 +53,7 @@ class Address:
 
     @property
     def is_local(self) -> bool:
-        return self.is_loopback or self.host in _own_names()
+        return self.here or self.is_loopback or self.host in _own_names()
 
     def on(self, host: str) -> "Address":
         return replace(self, host=host)

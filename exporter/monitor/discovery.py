@@ -28,7 +28,9 @@ NOTHING_FOUND = (
 
 
 def address_of(server: Server) -> Address:
-    return Address(server.host.lower(), server.port or 0, "https" if server.tls else "http")
+    return Address(
+        server.host.lower(), server.port or 0, "https" if server.tls else "http", here=True
+    )
 
 
 def name_of(server: Server) -> str:

@@ -39,7 +39,7 @@ class Fleet:
         self._cards: Sequence[Gpu] = ()
         self._found: dict[str, tuple[float, _Wanted]] = {}
         self._router_seen_at: dict[str, float] = {}
-        self._parked: dict[str, tuple[float, WorkerWatch]] = {}
+        self._parked: dict[tuple[str, str], tuple[float, WorkerWatch]] = {}
         self._begun = False
         self._follow()
 
@@ -67,8 +67,8 @@ class Fleet:
             self._attach(key, watch)
 
     def _attach(self, key: str, watch: WorkerWatch) -> None:
-        if watch.target.address.is_local:
-            server = discovery.server_behind(key, watch.target.address, self._servers)
+        server = discovery.server_behind(key, watch.target.address, self._servers)
+        if server or watch.footprint.last or watch.target.address.is_local:
             watch.saw_process(server, discovery.gpus_of(watch.target, server, self._cards))
 
     def _find_workers(self, finder: Deployment) -> None:
@@ -144,8 +144,10 @@ class Fleet:
         for key, (deployment, name, target, blocked) in self._wanted():
             if key in self.workers:
                 continue
-            is_new = key not in old
-            watch = old.pop(key, None) or self._parked.pop(key, (0, None))[1]
+            moved = key in old and old[key].deployment != deployment
+            watch = None if moved else old.pop(key, None)
+            is_new = watch is None
+            watch = watch or self._parked.pop((deployment, key), (0, None))[1]
             watch = watch or WorkerWatch(deployment, name, target, self._config, self._calls)
             watch.target, watch.blocked = target, blocked
             self.workers[key] = watch
@@ -154,5 +156,5 @@ class Fleet:
                 watch.poll()
         for key, watch in old.items():
             watch.close()
-            self._parked[key] = now, watch
+            self._parked[watch.deployment, key] = now, watch
         self._parked = {key: pair for key, pair in self._parked.items() if now - pair[0] < LINGER}

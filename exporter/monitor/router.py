@@ -105,7 +105,12 @@ class RouterWatch:
             ("router", address.name),
         )
         status = RouterStatus(
-            self.deployment, address.machine, address.name, listing is not None, "; ".join(facts)
+            self.deployment,
+            address.machine,
+            address.name,
+            listing is not None,
+            "; ".join(facts),
+            self._listing.problem.reason if self._listing.problem else None,
         )
         return Group(labels, points), status
 

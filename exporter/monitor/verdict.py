@@ -11,14 +11,13 @@ from exporter.signals import health, kv, queues
 from exporter.signals.declare import Group, Metric, Points
 from exporter.snapshot import WorkerStatus
 
-_NO_HEARTBEAT = "a silent scheduler cannot be seen"
+_GIVE_KEY = "give its API key (--api-key-file; with a router, also --share-api-key true)"
+_UNKNOWN_ROLE = ("traffic", "role_unknown")
 _HINTS = {
-    ("heartbeat", Reason.UNAUTHORIZED): f"{_NO_HEARTBEAT}: give the API key (--api-key-file)",
-    ("heartbeat", "version"): f"{_NO_HEARTBEAT} on this SGLang version",
-    (
-        "traffic",
-        "role_unknown",
-    ): "its role is unknown: say --prefill or --decode, or give the API key",
+    ("heartbeat", Reason.UNAUTHORIZED): f"a hang or a stall cannot be seen: {_GIVE_KEY}",
+    ("live_queues", Reason.UNAUTHORIZED): f"a stall may go unseen: {_GIVE_KEY}",
+    ("heartbeat", "version"): "a silent scheduler cannot be seen on this SGLang version",
+    _UNKNOWN_ROLE: f"its role is unknown: say --prefill or --decode, or {_GIVE_KEY}",
 }
 
 
@@ -49,6 +48,7 @@ def describe(
         version=watch.version,
         follower=watch.follower,
         problem=watch.page.problem.reason if watch.page.problem else None,
+        responsive=watch.is_responsive(now),
         pid=watch.footprint.server.pid if watch.footprint.server else None,
         running=None if running is None else _number(running),
         queued=sum(waiting.values()) if waiting else None,
@@ -77,9 +77,12 @@ def _evidence(
         [peer for peer in prefills if peer.model in (watch.model, None)] if awaits_prefill else []
     )
     excused_at = max((peer.life.computed_at for peer in peers), default=-inf)
+    if any((peer.silence(now) or 0) >= watch.config.limits.hung_after for peer in peers):
+        excused_at = -inf  # its requests may be with that one
     return Evidence(
         problem=watch.page.problem,
         opened=life.opened_at is not None,
+        seen_closed=life.seen_closed,
         ready=life.ready,
         tree=footprint.server.tree if footprint.server else None,
         gone_for=now - footprint.seen_at if footprint.last and not footprint.server else None,
@@ -133,10 +136,11 @@ def _missing(watch: WorkerWatch, given: Points, now: float) -> list[tuple[str, s
     if watch.page.value is None or watch.follower:
         return []
     if watch.traffic.identity is None:
-        return [("traffic", "role_unknown")]
+        return [_UNKNOWN_ROLE]
     problem = watch.loads.problem.reason if watch.loads.problem else None
     reasons = watch.traffic.missing(given, watch.is_stale(now), problem)
     missing = [(metric.name, reason) for metric, reason in reasons.items()]
-    if problem and watch.silence(now) is None:
-        missing.append(("heartbeat", "version" if problem == Reason.NOT_FOUND else problem))
+    if problem and not watch.life.unanswered_since:
+        signal = "heartbeat" if watch.silence(now) is None else "live_queues"
+        missing.append((signal, "version" if problem == Reason.NOT_FOUND else problem))
     return missing

@@ -44,13 +44,13 @@ class WorkerWatch:
         self.errors: Counter[str] = Counter()
         self.read_at: float | None = None
         self.startup_took: float | None = None
-        self._finished = 0.0
         self._loads_role: Role | None = None
 
     def poll(self) -> None:
         read = partial(source.read_metrics, self._session, self.target, self.config.timeout)
         if self.blocked:
             self.page.fail(self.blocked)
+            self.life.seen_closed = True
         elif self.page.start(read):
             self._ask_aside()
         else:
@@ -90,6 +90,7 @@ class WorkerWatch:
                 self.life.answered(now)
             elif problem.reason in CLOSED:
                 self.loads.reset()
+                self.life.seen_closed, self.life.unanswered_since = True, None
             self.life.seen_starting |= not self.life.ready
             return
         assert self.page.value is not None
@@ -99,7 +100,6 @@ class WorkerWatch:
                 self._begin_life()
         self.read_at = now
         pulse = self.traffic.count(self._identity(), self.fresh_loads(now), now)
-        self._finished = pulse.finished
         self.life.observe(pulse, now)
         self._weigh_work(now)
         if self.loads.at is None:
@@ -107,6 +107,10 @@ class WorkerWatch:
         self._settle()
 
     def _took_loads(self) -> None:
+        # A call that is cut off after a long wait, by us or by a proxy, does not end the silence.
+        cut_off = self.loads.problem and self.loads.took >= self.config.fresh
+        began = self.life.unanswered_since or self._clock() - self.loads.took
+        self.life.unanswered_since = began if cut_off else None
         if loads := self.loads.value:
             self._loads_role = loads.role
             self.traffic.take_loads(loads)
@@ -114,6 +118,8 @@ class WorkerWatch:
 
     def _weigh_work(self, now: float) -> None:
         """After the page and after /v1/loads, as either may be the later of a poll."""
+        if self.page.value is None:
+            return
         gauges = self.gauges(now)
         work = [v for (m, _), v in gauges.items() if m in (queues.RUNNING, queues.QUEUED)]
         sending = bool(gauges.get((queues.QUEUED, ("inflight",))))
@@ -132,11 +138,12 @@ class WorkerWatch:
         )
         if is_new and (known or self.page.value is None):
             self._begin_life()
+            self.life.seen_closed = bool(self.page.problem and self.page.problem.reason in CLOSED)
         if is_new and server:
             self.setup = self._info.value or server.setup
 
     def _begin_life(self) -> None:
-        self.life, self._loads_role, self._finished = Life(), None, 0.0
+        self.life, self._loads_role = Life(), None
         self.setup = self.footprint.server.setup if self.footprint.server else Setup()
         for slot in (self.loads, self._info, self._ready):
             slot.reset()
@@ -149,9 +156,10 @@ class WorkerWatch:
         groups = max(len(self.traffic.survey.layout.leaders), 1)
         asking = self._ready.at is None and self._ready.pending(now) is not None
         flag = False if asking else self._ready.value
-        life.ready = self.follower or life.is_warm(
-            self._finished, groups, flag, self.setup.skips_warmup, self.config.fresh
-        )
+        skips = self.setup.skips_warmup
+        if skips is None and self._info.pending(now) is not None:
+            skips = False  # the scheduler is too busy to say
+        life.ready = self.follower or life.is_warm(groups, flag, skips, self.config.fresh)
         if life.ready and life.seen_starting:
             life.moved_at = -inf  # that was the warm-up
             self.startup_took = self.started and max(0.0, time.time() - self.started)
@@ -170,7 +178,8 @@ class WorkerWatch:
         survey = self.traffic.survey
         role = survey.role or self._loads_role or self.setup.role or self.target.role
         has_no_info = self._info.problem and self._info.problem.reason == Reason.NOT_FOUND
-        return role or (Role.UNIFIED if has_no_info else None)
+        earlier = self.traffic.identity[1] if self.traffic.identity else None
+        return role or earlier or (Role.UNIFIED if has_no_info else None)
 
     @property
     def model(self) -> str | None:
@@ -198,7 +207,21 @@ class WorkerWatch:
 
     def silence(self, now: float) -> float | None:
         lag = self.loads.value.lag if self.loads.value else None
-        return self.life.silence(lag, self.loads.pending(now), now)
+        since = self.life.unanswered_since
+        return self.life.silence(lag, now - since if since else self.loads.pending(now), now)
+
+    def is_responsive(self, now: float) -> bool:
+        """Whether the loop has lately been seen to work, or gives no way to see it."""
+        life, recently = self.life, now - self.config.fresh
+        if self.page.value is None or self.is_stale(now):
+            return False
+        if life.moved_at > recently or life.waiting_since is not None:
+            return life.moved_at > recently
+        if life.beat_at is not None and life.beat_at > recently:
+            return True
+        if self.fresh_loads(now):
+            return True
+        return life.beat_at is None and self.silence(now) is None
 
     def is_stale(self, now: float) -> bool:
         return (self.silence(now) or 0) >= min(self.config.fresh, self.config.limits.hung_after)

@@ -65,7 +65,7 @@ def _wanted(signals: Iterable[Signal], others: Iterable[Read], names: Iterable[s
 
 WORKER_PAGE = _wanted(
     WORKER_SIGNALS,
-    (pulse.OWN_POLLS, pulse.PROBES),
+    (pulse.OWN_POLLS, pulse.PROBES, pulse.GENERATING),
     (
         *(family for markers in survey.MARKERS.values() for family in markers),
         *survey.ONLY_IN_0_4_10,

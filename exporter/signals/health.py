@@ -30,7 +30,8 @@ MISSING = _gauge(
     note="`version`: this SGLang lacks it. `not_in_use`: the feature is off, or unused so far. "
     "`not_reported`: SGLang has not written it. `stale`: the scheduler loop is silent. "
     "`role_unknown`: say `--prefill` or `--decode`, or give the API key. Any other reason is why "
-    "`/v1/loads` could not be read. The signal `heartbeat` means that a hang cannot be seen.",
+    "`/v1/loads` could not be read. The signal `heartbeat` means that a hang cannot be seen, "
+    "and `live_queues` that the queues are those of the last batch.",
 )
 RESTARTS = _counter("restarts", "Restarts seen since the exporter began to watch the worker.")
 START_TIME = _gauge("start_time_seconds", "When the worker's process started, as Unix time.")

@@ -62,7 +62,7 @@ def _values(wires: Wires, page: Page) -> list[float]:
     values = []
     for series, read, scale in wires:
         value = page.get(series)
-        if not isinstance(value, float) or value < 0:
+        if not isinstance(value, float) or not value >= 0:
             return []
         if value or not read.positive:
             values.append(value * scale)

@@ -25,6 +25,7 @@ STEADY = frozenset(
 )
 OWN_POLLS = Read("http_requests_total", Ranks.FRONT, {"endpoint": "/metrics/?"})
 PROBES = Read("http_requests_total", Ranks.FRONT, {"endpoint": "/health(_generate)?"})
+GENERATING = Read("http_requests_active", Ranks.FRONT, {"endpoint": "/generate"})
 WITH_PID = "num_retracted_reqs"
 # Gauges that change with each batch: the only trace of a long request where no counter is live.
 BATCH_TRACES = ("num_used_tokens", "loads.num_used_tokens")
@@ -36,7 +37,9 @@ class Pulse:
 
     beats: dict[int, bool]  # for each DP group that has a heartbeat, whether it beat
     moved: bool
+    sent: bool  # a KV transfer was completed
     finished: float  # requests since the worker started
+    generating: bool  # a call to /generate is open, as the warm-up's is
 
 
 class PulseReader:
@@ -49,6 +52,7 @@ class PulseReader:
         self._beats = [(series, group_of(series)) for series in named(*HEARTBEATS)]
         self._tokens = named("realtime_tokens_total")
         self._probes = [s for s in named(PROBES.family) if PROBES.matches(s.labels)]
+        self._open = [s for s in named(GENERATING.family) if GENERATING.matches(s.labels)]
         self._page_size = named("page_size")
         self._finished = named("num_requests_total")
         self._outputs = named("inter_token_latency_seconds")
@@ -69,16 +73,19 @@ class PulseReader:
         allowed = max(probes, 1) * max(page_size, 1)
         # Probes stay out of these. A split worker also counts the requests that it gives up.
         real = self._transfers if role is Role.PREFILL else self._outputs
-        real = real + self._finished if role is Role.UNIFIED else real
+        # A short request looks like a probe but for being counted as ended. So is an abort.
+        if role is Role.UNIFIED and (not self._tokens or _added(self._tokens, grown)):
+            real = real + self._finished
         moved = (
             _added(real, grown) > 0
             or any(
                 _added([series], grown) > (max(probes, 1) if _decodes(series) else allowed)
                 for series in self._tokens
             )
-            or any(page.get(s) and page[s] != before.get(s, page[s]) for s in self._traces)
+            or any(_added([s], page) not in (0, _added([s], before or page)) for s in self._traces)
         )
-        return Pulse(beats, moved, _added(self._finished, page))
+        sent, finished = _added(self._transfers, grown) > 0, _added(self._finished, page)
+        return Pulse(beats, moved, sent, finished, _added(self._open, page) > 0)
 
 
 def _decodes(series: Series) -> bool:
@@ -87,4 +94,5 @@ def _decodes(series: Series) -> bool:
 
 def _added(wanted: list[Series], page: Page) -> float:
     values = (page.get(series, 0.0) for series in wanted)
-    return sum(v.cumulative[-1] if isinstance(v, Distribution) else v for v in values)
+    counts = (v.cumulative[-1] if isinstance(v, Distribution) else v for v in values)
+    return sum(count for count in counts if count > 0)

@@ -7,7 +7,7 @@ is asked only about series text not seen before, and only for the families that 
 import re
 from collections import defaultdict
 from functools import lru_cache
-from math import inf, isfinite
+from math import inf, isfinite, nan
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -50,7 +50,7 @@ class PageParser:
         self._memo_bytes = 0
 
     def parse(self, body: bytes) -> Page:
-        """Series whose value is NaN, and histograms that lack a part, are left out."""
+        """A series without a finite value, and a histogram that lacks a part, are NaN."""
         if body and not body.endswith(b"\n"):
             raise ReadError(Reason.MALFORMED, "/metrics is cut short, or is not a metrics page")
         if body.count(b"\n") > MAX_LINES:
@@ -60,8 +60,7 @@ class PageParser:
         except (ValueError, KeyError, IndexError):
             raise ReadError(Reason.MALFORMED, "/metrics has a broken line") from None
         for series, parts in histograms.items():
-            if whole := _distribution(parts, series.name in self._bucketed):
-                page[series] = whole
+            page[series] = _distribution(parts, series.name in self._bucketed) or nan
         return page
 
     def _read(self, lines: list[bytes]) -> tuple[Page, dict[Series, dict[float, float]]]:
@@ -80,10 +79,9 @@ class PageParser:
                 raise ReadError(
                     Reason.TOO_LARGE, f"/metrics has over {MAX_SERIES:,} series to read"
                 )
-            if not isfinite(value := float(text)):
-                continue
+            value = float(text)
             if part is None:
-                page[series] = value
+                page[series] = value if isfinite(value) else nan
             else:
                 histograms[series][part] = value
         return page, histograms
@@ -134,7 +132,7 @@ def _distribution(parts: dict[float, float], bucketed: bool) -> Distribution | N
     total, count = parts.pop(_SUM, None), parts.pop(_COUNT, None)
     if bucketed:
         count = parts.pop(inf, None)
-    if total is None or count is None:
+    if total is None or count is None or not isfinite(total + count + sum(parts.values())):
         return None
     bounds = tuple(sorted(parts))
     return Distribution(bounds, (*map(parts.__getitem__, bounds), count), total)

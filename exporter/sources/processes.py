@@ -35,7 +35,9 @@ class Scanner:
         for process in processes.values():
             children[process.parent].append(process)
             key = (process.pid, process.started, process.name)
-            launch = self._launches[key] = known[key] if key in known else self._launch(process.pid)
+            # Python can exec Python, and keep its name.
+            settled = key in known and (known[key] or not process.name.startswith("python"))
+            launch = self._launches[key] = known[key] if settled else self._launch(process.pid)
             if launch:
                 launches[process.pid] = launch
         servers = [
@@ -82,10 +84,14 @@ class Scanner:
         )
 
     def _tree(self, family: list[Process]) -> Tree:
-        schedulers, helpers = [], []
+        schedulers, helpers, working = [], [], set()
         for process in family[1:]:
             title, *arguments = self._proc.argv(process.pid)
-            if title.startswith(SCHEDULER_TITLE):
+            if process.parent in working:  # whatever a scheduler runs, forks of itself included
+                working.add(process.pid)
+                helpers.append(process)
+            elif title.startswith(SCHEDULER_TITLE):
+                working.add(process.pid)
                 rank = title.removeprefix(SCHEDULER_TITLE).strip("_ ") or "TP0"
                 stopped = process.state in "Tt"
                 schedulers.append(Scheduler(process.pid, rank, process.cpu_seconds, stopped))
@@ -95,8 +101,7 @@ class Scanner:
         limit, used = cgroup_memory(self._proc.read(family[0].pid, "cgroup"))
         return Tree(
             pids=frozenset(process.pid for process in family),
-            # A scheduler's forks keep its title; the oldest of a name is the scheduler itself.
-            schedulers=tuple({s.rank: s for s in reversed(schedulers)}.values())[::-1],
+            schedulers=tuple(schedulers),
             resident=1024.0 * sum(table.get("VmRSS", 0) for table in memory),
             mapped=1024.0 * sum(table.get("RssFile", 0) for table in memory),
             io=self._io(family),

@@ -16,8 +16,8 @@ from exporter.sources.http import decode, fetch
 from exporter.sources.page import MAX_LABEL, PageParser
 
 # A call that reaches the scheduler cannot be taken back, and calls behind a silent scheduler pile
-# up. So they are left open for longer than SGLang's watchdog lets a stuck server live.
-SCHEDULER_TIMEOUT = 600.0
+# up. So they are left open for long, but a lost one is made again before it reads as a hang.
+SCHEDULER_TIMEOUT = 45.0
 MODES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "null": Role.UNIFIED}
 _FIGURES = [(name, name.split(".")[1:]) for name in WORKER_PAGE.plain if name.startswith("loads.")]
 _LARGE_PAGE = 2**20
@@ -42,7 +42,7 @@ async def read_metrics(session: ClientSession, target: Target, timeout: float) -
         hint = "start it with --enable-metrics (or, if it is a router, give it as --router)"
         raise ReadError(Reason.NOT_FOUND, f"/metrics answers 404: {hint}") from None
     if not page:
-        hint = "check the port, and start it with --enable-metrics"
+        hint = "unless it is warming up, check the port and start it with --enable-metrics"
         raise ReadError(Reason.NO_METRICS, f"/metrics holds no SGLang series: {hint}")
     return page
 

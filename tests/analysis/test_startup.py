@@ -155,3 +155,8 @@ async def test_a_given_local_worker_gets_its_process_and_a_map_ties_its_gpus(rig
     start.watching.gpus = tuple(card(n, 0.0, 80.0, 0.0, 999) for n in range(3))
     assert set(await start.run(30)) == {"starting"}
     assert start.watching.output().by("gpu", "gpu_worker_info", role="decode") == {"0": 1, "2": 1}
+
+
+async def test_an_old_server_whose_page_fails_is_not_starting(rig, stub):
+    start = Start(rig(), (await stub({"/metrics": 503})).port)
+    assert set(await start.run(6 * MINUTE, step=60)) == {"unreadable"}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from exporter.analysis.waiting import Outcome, Waiting
 from tests.support.pages import Server, loads
 from tests.support.stub import HANG
 
@@ -176,3 +177,72 @@ async def test_loads_shows_the_queue_that_the_frozen_gauge_hides(deploy):
     worker.page.set("num_decode_transfer_queue_reqs", 0, **LEAD)
     worker.queues = {"transfer": 6}
     assert (await deploy(worker)).output().sum("requests_queued", queue="transfer") == 6
+
+
+async def test_calls_that_a_proxy_cuts_off_do_not_end_the_silence(deploy):
+    worker = Worker("decode", "0.5.12")
+    watching = await deploy(worker)
+    watching.patience = 0.1
+    for _ in range(3):
+        worker.stub.routes["/v1/loads"] = HANG
+        seen = await states(watching, worker, 30)
+        worker.stub.routes["/v1/loads"] = 504
+        worker.stub.release()
+        await watching.poll(0)
+    assert set(seen.values()) == {"hung"}
+
+
+async def test_a_failed_poll_or_an_abort_does_not_restart_the_stall_clock(deploy):
+    worker = Worker("unified")
+    worker.queues = {"waiting": 9}
+    watching = await deploy(worker)
+
+    def stumbles(elapsed):
+        worker.page.add("num_requests_total")
+        worker.stub.routes["/metrics"] = 503 if elapsed == 30 else worker.routes["/metrics"]
+
+    assert first(await states(watching, worker, 65, stumbles), "stalled") == 60
+
+
+async def test_transfers_that_complete_are_not_stuck(deploy):
+    prefill, decode = Worker("prefill"), Worker("decode")
+    prefill.queues, decode.queues = {"inflight": 1}, {"transfer": 1}
+    watching = await deploy(prefill, decode)
+    seen = await states(
+        watching, decode, 90, lambda _: prefill.page.observe("kv_transfer_total_mb", 9, **LEAD)
+    )
+    assert set(seen.values()) == {"serving"}
+
+
+@pytest.mark.parametrize(
+    ("version", "change", "responsive"),
+    [
+        ("1.0.1", {}, True),
+        ("0.5.12", {}, True),
+        ("1.0.1", {"frozen_for": 40}, False),
+        ("1.0.1", {"queues": {"prealloc": 5}}, False),
+        ("1.0.1", {"frozen_for": 3000, "loads": 401}, False),
+        ("0.5.12", {"loads": HANG}, False),
+        ("0.5.12", {"loads": 401}, True),  # there is no way to tell
+    ],
+)
+async def test_wait_ends_only_on_a_sign_of_life(rig, stub, version, change, responsive):
+    worker = Worker("decode", version)
+    worker.page.set("scheduler_iterations_total" if worker.beats else "page_size", 1, **LEAD)
+    vars(worker).update(change)
+    served = await stub(
+        worker.routes | ({"/v1/loads": change["loads"]} if "loads" in change else {})
+    )
+    watching = rig("--worker", served.address)
+    watching.patience = 0.5
+    await watching.poll()
+    outcome = Waiting(1, expects_router=False).outcome(watching.status, 0, maybe_hidden=False)
+    assert outcome is (Outcome.SERVING if responsive else None)
+
+
+@pytest.mark.parametrize("answer", [HANG, 401])
+async def test_a_long_warm_up_seen_from_afar_is_still_starting(watch, answer):
+    page = Server("decode", "0.5.12")
+    page.set("http_requests_active", 1, endpoint="/generate")
+    watching = await watch(page, routes={"/v1/loads": answer, "/server_info": answer}, patience=0.2)
+    assert {(await watching.poll(60)).state() for _ in range(6)} == {"starting"}

@@ -158,3 +158,46 @@ def test_no_sequence_of_pages_lowers_a_counter_or_breaks_a_histogram(pages):
                 assert all(a >= b for a, b in zip(new.cumulative, old.cumulative, strict=True))
             else:
                 assert new >= old
+
+
+async def test_a_page_that_is_a_little_old_is_no_restart(watch):
+    server = serve(Server(), 10**6)
+    server.set("http_requests_total", 500, endpoint="/metrics")
+    old, watching = server(), await watch(server)
+    server.add("http_requests_total", endpoint="/metrics")
+    for page in (serve(server, 5)(), old, serve(server, 5)()):
+        watching.stub.routes["/metrics"] = page
+        out = await watching.poll()
+    assert (*counted(out), out.sum("worker_restarts_total")) == (10, 100, 10, 0)
+
+
+async def test_one_zero_on_an_idle_worker_is_no_restart(watch):
+    server = serve(Server(), 10**6)
+    watching = await watch(server)
+    for requests in (0, 10**6):
+        server.set("num_requests_total", requests)
+        out = await watching.poll()
+    assert counted(out) == (0, 0, 0)
+
+
+async def test_another_old_server_on_the_address_does_not_add_its_lifetime(watch):
+    pair = [serve(Server(), requests) for requests in (2 * 10**6, 10**6)]
+    for server, polls in zip(pair, (9000, 5000), strict=True):
+        server.set("http_requests_total", polls, endpoint="/metrics")
+    watching = await watch(pair[0])
+    watching.stub.routes["/metrics"] = pair[1]
+    assert counted(await watching.poll()) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("junk", ["NaN", "-1", None])
+async def test_a_bad_first_page_does_not_make_a_lifetime_count(watch, junk):
+    server = serve(Server(), 10**6)
+    broken = [
+        (f"{line.rpartition(' ')[0]} {junk}\n" if junk else "") if "num_requests" in line else line
+        for line in server().splitlines(keepends=True)
+    ]
+    watching = await watch("".join(broken))
+    watching.stub.routes["/metrics"] = server
+    await watching.poll()
+    serve(server, 10)
+    assert counted(await watching.poll()) == (10, 100, 10)

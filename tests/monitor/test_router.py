@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from exporter.config.address import parse_address
@@ -117,3 +119,20 @@ async def test_the_key_goes_to_listed_workers_only_when_shared(
 def test_a_remote_routers_loopback_is_its_own_host():
     address = listed_address("http://127.0.0.1:30001", parse_address("gpu-7.example:30000"))
     assert (address.name, address.machine) == ("gpu-7.example:30001", "gpu-7.example")
+
+
+async def test_a_worker_that_moves_to_another_router_changes_deployment(rig, stub, tmp_path):
+    worker = await stub({"/metrics": Server()})
+    full, empty = listing(f"http://{worker.address}"), listing()
+    chat, code = await stub({"/workers": full}), await stub({"/workers": empty})
+    entries = [
+        {"name": name, "router": r.address, "router_metrics": r.address}
+        for name, r in (("chat", chat), ("code", code))
+    ]
+    (tmp_path / "config.yml").write_text(json.dumps({"deployments": entries}))
+    watching = rig("--config.file", tmp_path / "config.yml")
+    await watching.poll()
+    chat.routes["/workers"], code.routes["/workers"] = empty, full
+    for _ in range(4):
+        out = await watching.poll()
+    assert out.by("deployment", "worker_up") == {"code": 1}

@@ -1,0 +1,301 @@
+# Written by `python -m dashboards.build`. Set thresholds with its --thresholds flag.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: sglang-exporter
+spec:
+  groups:
+  - name: sglang-workers
+    rules:
+    - alert: SGLangWorkerHung
+      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"hung"}
+        == 1)
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} is hung.
+        description: Save the output of `sglang-exporter stacks` on that host, then restart the worker.
+        runbook: docs/runbook.md#sglangworkerhung
+    - alert: SGLangWorkerStalled
+      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"stalled"}
+        == 1)
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} has work waiting and moves no token.
+        description: '`sglang-exporter status` says what its requests wait for. Check the other role first.'
+        runbook: docs/runbook.md#sglangworkerstalled
+    - alert: SGLangWorkerDown
+      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
+        == 1) and on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) ==
+        0 or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
+      for: 2m
+      labels:
+        severity: critical
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} is down.
+        description: Read the end of its log and the kernel's, then start it again.
+        runbook: docs/runbook.md#sglangworkerdown
+    - alert: SGLangWorkerNotSeen
+      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
+        == 1) unless on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d])
+        == 0 or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
+      for: 30m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} is configured, but has not been seen
+          alive.
+        description: Start it, or correct its address, or take it out of the exporter's configuration.
+        runbook: docs/runbook.md#sglangworkernotseen
+    - alert: SGLangWorkerRestartLoop
+      expr: max by (deployment, host, worker) (sglx_worker_restarts_total - min_over_time(sglx_worker_restarts_total[30m]))
+        >= 3
+      labels:
+        severity: critical
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} restarted {{ $value }} times in 30
+          minutes.
+        description: Read the log of the run before this one. Check that no probe kills a slow start.
+        runbook: docs/runbook.md#sglangworkerrestartloop
+    - alert: SGLangRoleMissing
+      expr: group by (deployment, role) (sglx_worker_info{role=~"prefill|decode"}) and on (deployment)
+        count by (deployment) (group by (deployment, role) (sglx_worker_info{role=~"prefill|decode"}))
+        == 1 unless on (deployment) max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state",
+        state=~"starting"} == 1)
+      for: 30m
+      labels:
+        severity: warning
+      annotations:
+        summary: Deployment {{ $labels.deployment }} has only {{ $labels.role }} workers.
+        description: Start the other role, or give its exporter the same --deployment.
+        runbook: docs/runbook.md#sglangrolemissing
+    - alert: SGLangRouterTrustsDeadWorker
+      expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down|hung"}
+        == 1) and on (deployment, host, worker) sglx_router_worker_healthy{worker=~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
+        == 1) or (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state",
+        state=~"down|hung"} == 1) and on (deployment, worker) sglx_router_worker_healthy{worker!~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
+        == 1)
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} is down or hung, and the router still
+          sends it requests.
+        description: Remove the worker from the router, or restart it.
+        runbook: docs/runbook.md#sglangroutertrustsdeadworker
+  - name: sglang-serving
+    rules:
+    - alert: SGLangErrorRate
+      expr: clamp_max((max by (deployment) (((sum by (deployment) (increase(sglx_responses_total{code=~"5.."}[5m])))
+        and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
+        == 1)) or label_replace(sum by (deployment) (sum by (deployment) (max by (deployment, host, router,
+        code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on (deployment,
+        host, router) sglx_router_up{endpoint="metrics"} == 1) or label_replace(sum by (deployment) (sum_over_time((max
+        by (deployment, host, router) (clamp_min(sglx_router_requests_total - sglx_router_requests_total
+        offset 10s, 0)) < max by (deployment, host, router) (clamp_min(sglx_router_responses_total{code="503"}
+        - sglx_router_responses_total{code="503"} offset 5s, 0)) or max by (deployment, host, router)
+        (clamp_min(sglx_router_responses_total{code="503"} - sglx_router_responses_total{code="503"} offset
+        5s, 0)))[5m:5s] offset 1ms) and on (deployment, host, router) sglx_router_up{endpoint="metrics"}
+        == 1), "code", "503", "", "")), "side", "router", "", ""))) / ((max by (deployment) (((sum by
+        (deployment) (increase(sglx_responses_total[5m]))) and on (deployment) (sglx_responses_total and
+        on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"} == 1)) or label_replace(sum
+        by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[5m]))
+        and on (deployment, host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router",
+        "", ""))) > 0), 1) > 0.02 and max by (deployment) (((sum by (deployment) (increase(sglx_responses_total[10m])))
+        and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
+        == 1)) or label_replace(sum by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[10m]))
+        and on (deployment, host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router",
+        "", "")) >= 20
+      for: 5m
+      labels:
+        severity: critical
+      annotations:
+        summary: '{{ $value | humanizePercentage }} of requests to {{ $labels.deployment }} fail.'
+        description: Look for a faulty worker, then at the router's responses on the Serving board.
+        runbook: docs/runbook.md#sglangerrorrate
+    - alert: SGLangTransferFailures
+      expr: round(max by (deployment, model) ((sum by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m])))
+        and on (deployment, model, role) (sglx_kv_transfer_failures_total and on (deployment, host, worker)
+        {__name__=~"sglx_worker_up|sglx_follower_up"} == 1))) >= 3 unless max by (deployment, model) ((sum
+        by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m]))) and on (deployment,
+        model, role) (sglx_kv_transfer_failures_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
+        == 1)) < 0.02 * sum by (deployment, model) (increase(sglx_requests_finished_total[5m]))
+      for: 5m
+      labels:
+        severity: critical
+      annotations:
+        summary: '{{ $value }} KV transfers of {{ $labels.model }} failed in 5 minutes.'
+        description: Check that both roles are up, then the bootstrap port and the link between them.
+        runbook: docs/runbook.md#sglangtransferfailures
+    - alert: SGLangTTFTObjectiveMissed
+      expr: ((sum by (deployment, model) (rate(sglx_ttft_seconds_bucket{le="5.0"}[10m]))) / ((sum by (deployment,
+        model) (rate(sglx_ttft_seconds_count[10m]))) > 0)) < 0.99 and ((sum by (deployment, model) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2m])))
+        / ((sum by (deployment, model) (rate(sglx_ttft_seconds_count[2m]))) > 0)) < 0.99 and sum by (deployment,
+        model) (increase(sglx_ttft_seconds_count[10m])) >= 20
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: Only {{ $value | humanizePercentage }} of {{ $labels.model }}'s first tokens come within
+          5 s.
+        description: See what limits the deployment, and which stage grew, on the KV board.
+        runbook: docs/runbook.md#sglangttftobjectivemissed
+    - alert: SGLangTPOTObjectiveMissed
+      expr: ((((sum by (deployment, model) (rate(sglx_tpot_seconds_bucket{le="0.2"}[10m]))) / ((sum by
+        (deployment, model) (rate(sglx_tpot_seconds_count[10m]))) > 0)) < 0.99 and ((sum by (deployment,
+        model) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2m]))) / ((sum by (deployment, model) (rate(sglx_tpot_seconds_count[2m])))
+        > 0)) < 0.99) or (((sum by (deployment, model) (rate(sglx_itl_seconds_bucket{le="0.2"}[10m]) unless
+        on (deployment, host, worker) last_over_time(sglx_tpot_seconds_count[10m]))) / ((sum by (deployment,
+        model) (rate(sglx_itl_seconds_count[10m]) unless on (deployment, host, worker) last_over_time(sglx_tpot_seconds_count[10m])))
+        > 0)) < 0.99 and ((sum by (deployment, model) (rate(sglx_itl_seconds_bucket{le="0.2"}[2m]) unless
+        on (deployment, host, worker) last_over_time(sglx_tpot_seconds_count[2m]))) / ((sum by (deployment,
+        model) (rate(sglx_itl_seconds_count[2m]) unless on (deployment, host, worker) last_over_time(sglx_tpot_seconds_count[2m])))
+        > 0)) < 0.99)) and sum by (deployment, model) (increase(sglx_request_duration_seconds_count[10m]))
+        >= 20
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: Only {{ $value | humanizePercentage }} of {{ $labels.model }}'s output keeps within 0.2
+          s a token.
+        description: Look for large batches, retractions and throttled GPUs. Without TPOT, ITL stands
+          in.
+        runbook: docs/runbook.md#sglangtpotobjectivemissed
+    - alert: SGLangKVCachePressure
+      expr: max by (deployment, host, worker) (avg_over_time(sglx_kv_cache_usage_ratio[5m]) or avg_over_time(sglx_kv_pool_usage_ratio[5m]))
+        > 0.9
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} has {{ $value | humanizePercentage
+          }} of a KV pool in use.
+        description: Add workers of this role, enlarge the pool, or run fewer requests at once.
+        runbook: docs/runbook.md#sglangkvcachepressure
+    - alert: SGLangHostMemoryPressure
+      expr: max by (host) (1 - sglx_host_memory_available_bytes / sglx_host_memory_total_bytes) > 0.95
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ $value | humanizePercentage }} of the RAM of {{ $labels.host }} is in use.'
+        description: Shrink the host cache, which is sized per rank, before the kernel kills a worker.
+        runbook: docs/runbook.md#sglanghostmemorypressure
+    - alert: SGLangWorkerMemoryPressure
+      expr: max by (deployment, host, worker) ((sglx_worker_cgroup_memory_used_bytes) / ((sglx_worker_cgroup_memory_limit_bytes)
+        > 0)) > 0.95
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} uses {{ $value | humanizePercentage
+          }} of its cgroup's memory limit.
+        description: Raise the limit or shrink the host cache, before the kernel kills the worker.
+        runbook: docs/runbook.md#sglangworkermemorypressure
+  - name: sglang-gpus
+    rules:
+    - alert: SGLangGPULost
+      expr: max by (host, gpu, uuid) (sglx_gpu_up) == 0
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: GPU {{ $labels.gpu }} on {{ $labels.host }} no longer answers.
+        description: Take the host out of service, read the kernel log, and power it off and on.
+        runbook: docs/runbook.md#sglanggpulost
+    - alert: SGLangGPUDriverUnreadable
+      expr: max by (host, reason) (sglx_nvml_problem{reason!~"no_library"})
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: 'The NVIDIA driver on {{ $labels.host }} cannot be read: {{ $labels.reason }}.'
+        description: Run nvidia-smi there. Until it is mended, no other GPU alert can fire for this host.
+        runbook: docs/runbook.md#sglanggpudriverunreadable
+    - alert: SGLangGPUXid
+      expr: max by (host, gpu, uuid, code) (time() - sglx_gpu_xid_last_seen_time_seconds{code!~"13|31|43|45|68"}
+        < 900)
+      labels:
+        severity: critical
+      annotations:
+        summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
+        description: 'Look the code up in the runbook: most need a GPU reset.'
+        runbook: docs/runbook.md#sglanggpuxid
+    - alert: SGLangGPUApplicationXid
+      expr: max by (host, gpu, uuid, code) (time() - sglx_gpu_xid_last_seen_time_seconds{code=~"13|31|43|45|68"}
+        < 900)
+      labels:
+        severity: warning
+      annotations:
+        summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
+        description: A kernel faulted. Read the worker's log.
+        runbook: docs/runbook.md#sglanggpuapplicationxid
+    - alert: SGLangGPUMemoryErrors
+      expr: max by (host, gpu, uuid) (increase(sglx_gpu_ecc_errors_total{type="uncorrected"}[15m]) > 0
+        or sglx_gpu_row_remap_failed == 1)
+      labels:
+        severity: critical
+      annotations:
+        summary: GPU {{ $labels.gpu }} on {{ $labels.host }} has uncorrected memory errors.
+        description: Stop its worker and reset the GPU. Replace the card if a row could not be remapped.
+        runbook: docs/runbook.md#sglanggpumemoryerrors
+    - alert: SGLangGPUThrottled
+      expr: max by (host, gpu, uuid) (avg_over_time(sglx_gpu_throttled{reason!~"power_cap"}[10m])) > 0.5
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: GPU {{ $labels.gpu }} on {{ $labels.host }} is slowed by heat or by its power supply
+          {{ $value | humanizePercentage }} of the time.
+        description: Check airflow, fans and power cables. It slows every GPU of its worker.
+        runbook: docs/runbook.md#sglanggputhrottled
+  - name: sglang-watching
+    rules:
+    - alert: SGLangExporterGone
+      expr: group by (job, instance, host) (last_over_time(sglx_exporter_build_info[1d])) and on (job,
+        instance) up == 0
+      for: 2m
+      labels:
+        severity: critical
+      annotations:
+        summary: The exporter on {{ $labels.host }} does not answer.
+        description: Check the host, then the exporter. No alert can fire for its workers or GPUs.
+        runbook: docs/runbook.md#sglangexportergone
+    - alert: SGLangNoExporter
+      expr: absent(sglx_exporter_build_info) unless on () (group by (job, instance, host) (last_over_time(sglx_exporter_build_info[1d]))
+        and on (job, instance) up == 0)
+      for: 2m
+      labels:
+        severity: critical
+      annotations:
+        summary: Prometheus has no data from any sglang-exporter.
+        description: Check Prometheus's targets. No other SGLang alert can fire.
+        runbook: docs/runbook.md#sglangnoexporter
+    - alert: SGLangWorkerUnreadable
+      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
+        == 1)
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} gives no metrics.
+        description: '`sglang-exporter status` gives the reason. Its traffic is missing from every figure.'
+        runbook: docs/runbook.md#sglangworkerunreadable
+    - alert: SGLangWorkerWatchedTwice
+      expr: count by (host, worker) ({__name__=~"sglx_worker_up|sglx_follower_up"}) > 1 or group by (host,
+        worker) (count_values by (host, worker, port) ("started", label_replace(sglx_worker_start_time_seconds,
+        "port", "$1", "worker", "(?:.*:)?(.*)") and on (deployment, host, worker) sglx_worker_resident_memory_bytes)
+        and on (port, started) count_values by (port) ("started", label_replace(sglx_worker_start_time_seconds,
+        "port", "$1", "worker", "(?:.*:)?(.*)") unless on (deployment, host, worker) sglx_worker_resident_memory_bytes))
+        * 2
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} is reported {{ $value }} times, so
+          its traffic is overcounted.
+        description: Let one exporter watch it, and one Prometheus job scrape that exporter.
+        runbook: docs/runbook.md#sglangworkerwatchedtwice

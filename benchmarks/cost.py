@@ -79,11 +79,12 @@ def scan_ms(processes: int) -> float:
         for _ in range(processes - len(psutil.pids())):
             stack.enter_context(running(["sleep", "120"]))
         scanner = Scanner()
-        scanner.scan()
-        began = time.process_time()
-        for _ in range(20):
+        for _ in range(2):
             scanner.scan()
-        return 1000 * (time.process_time() - began) / 20
+        began = time.process_time()
+        for _ in range(48):
+            scanner.scan()
+        return 1000 * (time.process_time() - began) / 48
 
 
 def main() -> None:

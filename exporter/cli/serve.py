@@ -1,6 +1,7 @@
 """Prometheus exporter for SGLang and its GPUs. With no target, it watches this host's servers."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -68,6 +69,9 @@ async def serve(monitor: Monitor, config: Config) -> None:
         raise Failure(
             f"cannot listen on {host}:{port}: {cause} (see --web.listen-address)"
         ) from None
+    # A poll makes thousands of short-lived objects, and next to no cycles.
+    gc.freeze()
+    gc.set_threshold(20_000)
     polling = asyncio.create_task(monitor.run())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, polling.cancel)

@@ -61,12 +61,12 @@ def decode(body: bytes, shape: type[T], path: str) -> T:
 
 
 async def _body(response: aiohttp.ClientResponse, path: str) -> bytes:
-    body = bytearray()
+    chunks, size = [], 0
     async for chunk in response.content.iter_any():
-        body += chunk
-        if len(body) > MAX_BODY:
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_BODY:
             raise ReadError(Reason.TOO_LARGE, f"{path} is larger than {MAX_BODY >> 20} MiB")
-    return bytes(body)
+    return b"".join(chunks)
 
 
 def _refusal(status: int, path: str) -> ReadError:

@@ -53,7 +53,7 @@ class PageParser:
         """A series without a finite value, and a histogram that lacks a part, are NaN."""
         if body and not body.endswith(b"\n"):
             raise ReadError(Reason.MALFORMED, "/metrics is cut short, or is not a metrics page")
-        if body.count(b"\n") > MAX_LINES:
+        if len(body) > MAX_LINES and body.count(b"\n") > MAX_LINES:
             raise ReadError(Reason.TOO_LARGE, f"/metrics has over {MAX_LINES:,} lines")
         try:
             page, histograms = self._read(body.split(b"\n"))

@@ -1,6 +1,7 @@
 """Finds this host's SGLang servers, and measures what their processes have used."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -19,6 +20,12 @@ SCHEDULER_TITLE = "sglang::scheduler"
 CHARGE_PER_CALL = 64
 # A router gives its own workers ports from here up; lower ones are for the KV handshake.
 FIRST_SPAWNED_PORT = 31000
+# Most processes have nothing to do with SGLang, and are read again only now and then. Those that
+# are likely to become a server by exec are read every time.
+SCANS_BETWEEN_FULL_READS = 24
+_MAY_EXEC = re.compile(r"python.*|(ba|da|z)?sh|.*\.sh|\(.*\)")
+
+Listening = tuple[tuple[str, int], ...]
 
 
 class Scanner:
@@ -26,14 +33,23 @@ class Scanner:
         self._proc = procfs or Procfs()
         # A new name means exec or a new title, and so a new command line.
         self._launches: dict[tuple[int, int, str], Launch | None] = {}
+        self._bystanders: dict[int, Process] = {}
+        self._ports: dict[tuple[int, int], Listening] = {}
+        self._scans = 0
 
     def scan(self) -> Host:
-        processes = self._proc.processes()
+        self._scans += 1
+        if self._scans % SCANS_BETWEEN_FULL_READS == 0:
+            self._launches |= {(p.pid, p.started, p.name): None for p in self._bystanders.values()}
+            self._bystanders, self._ports = {}, {}
+        processes = self._proc.processes(self._bystanders)
         known, self._launches = self._launches, {}
         launches: dict[int, Launch] = {}
         children: dict[int, list[Process]] = defaultdict(list)
         for process in processes.values():
             children[process.parent].append(process)
+            if process.pid in self._bystanders:
+                continue
             key = (process.pid, process.started, process.name)
             # Python can exec Python, and keep its name.
             settled = key in known and (known[key] or not process.name.startswith("python"))
@@ -45,6 +61,16 @@ class Scanner:
             for pid, launch in launches.items()
             if not _is_fork(launch, launches.get(processes[pid].parent))
         ]
+        involved = {pid for server in servers if server.tree for pid in server.tree.pids}
+        self._bystanders = {
+            pid: process
+            for pid, process in processes.items()
+            if pid in self._bystanders
+            or (
+                (pid, process.started, process.name) in known
+                and not (pid in involved or pid in launches or _MAY_EXEC.fullmatch(process.name))
+            )
+        }
         return Host(tuple(sorted(servers, key=lambda s: s.identity[::-1])), host_memory())
 
     def _launch(self, pid: int) -> Launch | None:
@@ -62,7 +88,7 @@ class Scanner:
 
     def _server(self, top: Process, launch: Launch, children: dict[int, list[Process]]) -> Server:
         host, port = launch.host, launch.port
-        listening = _listening(top.pid) if port is None else ()
+        listening = self._listening(top, launch) if port is None else ()
         if listening and not launch.is_router:
             spawned = [pair for pair in listening if pair[1] >= FIRST_SPAWNED_PORT]
             host, port = spawned[0] if spawned else listening[-1]
@@ -82,6 +108,14 @@ class Scanner:
             network=None if network == self._proc.network("self") else network,
             tree=None if launch.is_router else self._tree(list(_family(top, children))),
         )
+
+    def _listening(self, top: Process, launch: Launch) -> Listening:
+        """Remembered once complete: Linux lists every socket of the host to answer."""
+        found = self._ports.get((top.pid, top.started)) or _sockets(top.pid)
+        has_api = any(port >= FIRST_SPAWNED_PORT for _, port in found)
+        if len(found) > 1 if launch.is_router else has_api:
+            self._ports[top.pid, top.started] = found
+        return found
 
     def _tree(self, family: list[Process]) -> Tree:
         schedulers, helpers, working = [], [], set()
@@ -143,7 +177,7 @@ def _family(top: Process, children: dict[int, list[Process]]) -> Iterator[Proces
         yield from _family(child, children)
 
 
-def _listening(pid: int) -> tuple[tuple[str, int], ...]:
+def _sockets(pid: int) -> Listening:
     try:
         sockets = psutil.Process(pid).net_connections("tcp")
     except psutil.Error:

@@ -1,6 +1,7 @@
 """Linux's /proc, read directly: a pass over thousands of processes must take milliseconds."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,27 +46,17 @@ class Procfs:
         except OSError:
             return None
 
-    def _stat(self, pid: str) -> str:
-        """`read` at half the cost, for the one file that is read of every process."""
-        try:
-            descriptor = os.open(f"{self._folder}/{pid}/stat", os.O_RDONLY)
-            try:
-                return os.read(descriptor, 4096).decode(errors="replace")
-            finally:
-                os.close(descriptor)
-        except OSError:
-            return ""
+    def processes(self, unchanged: Mapping[int, Process]) -> dict[int, Process]:
+        """Those in `unchanged` are only checked to be there."""
+        entries = os.listdir(self.root) if self.root.is_dir() else ()
+        pids = (int(entry) for entry in entries if entry.isdecimal())
+        return {pid: found for pid in pids if (found := unchanged.get(pid) or self._process(pid))}
 
-    def processes(self) -> dict[int, Process]:
-        found = {}
-        for entry in os.listdir(self.root) if self.root.is_dir() else ():
-            if entry.isdecimal() and (stat := self._stat(entry)):
-                head, _, tail = stat.rpartition(") ")
-                f = tail.split(" ", 20)
-                if f[0] not in "ZX":
-                    own, reaped = int(f[11]) + int(f[12]), int(f[13]) + int(f[14])
-                    name, pid = head.partition("(")[2], int(entry)
-                    found[pid] = Process(
-                        pid, int(f[1]), name, f[0], int(f[19]), own / TICKS, reaped / TICKS
-                    )
-        return found
+    def _process(self, pid: int) -> Process | None:
+        head, _, tail = self.read(pid, "stat").rpartition(") ")
+        f = tail.split(" ", 20)
+        if not head or f[0] in "ZX":
+            return None
+        own, reaped = int(f[11]) + int(f[12]), int(f[13]) + int(f[14])
+        name = head.partition("(")[2]
+        return Process(pid, int(f[1]), name, f[0], int(f[19]), own / TICKS, reaped / TICKS)

@@ -83,6 +83,7 @@ def graph(
         "fillOpacity": 80 if stack else 0,
         "showPoints": "never" if stack else "auto",  # or a lone sample is invisible
         "pointSize": 2,
+        "spanNulls": False,
         "stacking": {"mode": "normal" if stack else "none", "group": "A"},
         "thresholdsStyle": {"mode": "dashed" if "steps" in look else "off"},
     }

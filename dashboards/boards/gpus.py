@@ -18,7 +18,7 @@ s = PICKED
 recent = s.over("$__range")
 NOT_WATCHED = "No worker is being watched"
 NOT_VISIBLE = "The workers' processes are not visible"
-NO_PROFILE = "No GPU is being read, or it is older than Hopper"
+NO_PROFILE = "No GPU is being read, or it lacks GPM"
 
 
 def build(t: Thresholds) -> Dashboard:
@@ -83,8 +83,8 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
     ), row(
         7,
         graph(
-            "Start-up: time without progress",
-            "Since a starting or hung worker last read, grew or compiled anything. A slow start "
+            "Starting or hung: time without progress",
+            "Since it last read, grew or compiled anything, or moved a token. A slow start "
             "keeps returning to 0; a steady climb is a hang.",
             each_worker(with_role(s, f"{s.now(health.PROGRESS_AGE)} {starting}")),
             unit="s",

@@ -290,7 +290,9 @@ def _host(t: Thresholds) -> Row:
             "RAM in use",
             "Of each host, and of each worker's cgroup limit. Near 100% the kernel kills a worker.",
             {
-                "host {{host}}": f"1 - {memory['memory_available']} / {memory['memory_total']}",
+                "host {{host}}": highest(
+                    f"1 - {memory['memory_available']} / {memory['memory_total']}", "host"
+                ),
                 "{{role}} {{host}}:{{port}} cgroup": with_port(with_role(s, cgroup)),
             },
             unit="percentunit",

@@ -110,7 +110,7 @@ class Prometheus:
 
 
 @contextmanager
-def prometheus(folder, jobs):
+def prometheus(folder, jobs, *flags):
     """`jobs` maps a job's name to its scrape interval and its targets. Data is in folder/data."""
     scrapes = [
         {"job_name": name, "scrape_interval": every, "static_configs": [{"targets": targets}]}
@@ -119,7 +119,7 @@ def prometheus(folder, jobs):
     (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": scrapes}))
     address = f"127.0.0.1:{free_port()}"
     words = [need("prometheus"), "--config.file=prometheus.yml", f"--web.listen-address={address}"]
-    words += ["--storage.tsdb.path=data", "--log.level=warn"]
+    words += ["--storage.tsdb.path=data", "--log.level=warn", *flags]
     with running(words, cwd=folder) as process:
         until(lambda: get(f"http://{address}/-/ready"))
         yield Prometheus(process, f"http://{address}")

@@ -107,7 +107,7 @@ def _plans(s: Scope, h: Scope) -> dict[str, _Plan]:
 async def charts(
     source: Prometheus, s: Scope, account: Account, zone: tzinfo | None
 ) -> list[Chart]:
-    period, step = account.period, account.period.chart_step
+    period, step = account.watched, account.watched.chart_step
     window = max(60, step)
 
     async def chart(name: str, plan: _Plan) -> Chart | None:
@@ -124,7 +124,7 @@ async def charts(
 
 
 def _draw(plan: _Plan, lines: dict[str, Samples], account: Account, zone: tzinfo | None) -> str:
-    period = account.period
+    period = account.watched
     shown_zone = zone or local(period.end, None).tzinfo
 
     def day(at: float) -> float:

@@ -1,6 +1,7 @@
 """Writes a report on an SGLang deployment, from a Prometheus that scrapes sglang-exporter."""
 
 import asyncio
+import os
 import sys
 import time
 from argparse import Namespace
@@ -54,8 +55,7 @@ def _parser() -> Parser:
     add("--format", choices=(*FORMATS, "markdown"), help="default: by --out's ending, or md")
     add(
         "--out",
-        type=Path,
-        default=Path(),
+        default=".",
         metavar="PATH",
         help="a folder or a new file (default: here)",
     )
@@ -77,21 +77,19 @@ def _parser() -> Parser:
 def _report(argv: Sequence[str]) -> int:
     args, now = _parser().read(argv), time.time()
     try:
-        zone = ZoneInfo(args.timezone) if args.timezone else None
+        zone = _zone(args.timezone) if args.timezone else None
         period, earlier = _periods(args, zone, now)
         target, objectives = _target(args), thresholds.load(args.thresholds)
-    except ZoneInfoNotFoundError:
-        raise ConfigError(
-            f"{args.timezone!r} is not a time zone: write UTC or Europe/Berlin"
-        ) from None
     except OSError as error:
         raise ConfigError(f"cannot read {error.filename}: {error.strerror}") from None
     except ValueError as error:
         raise ConfigError(str(error)) from None
-    ending = args.out.suffix[1:] if args.out.suffix[1:] in FORMATS else "md"
+    if not f"{args.deployment}{args.model}".isprintable():
+        raise ConfigError("--deployment and --model take plain text")
+    ending = next((each for each in FORMATS if args.out.endswith(f".{each}")), "md")
     form = (args.format or ending).replace("markdown", "md")
     name = f"sglang-report-{local(now, zone):%Y%m%d-%H%M%S}.{form}"
-    path = args.out / name if args.out.is_dir() else args.out
+    path = Path(args.out, name if os.path.isdir(args.out) or args.out.endswith("/") else "")
     output.check_free(path, form == "md")
 
     account, before, drawn = asyncio.run(
@@ -117,6 +115,13 @@ def _report(argv: Sequence[str]) -> int:
     output.save(path, text, files)
     print(path)
     return 0
+
+
+def _zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, OSError, ValueError):
+        raise ValueError(f"{name!r} is not a time zone: write UTC or Europe/Berlin") from None
 
 
 def _periods(args: Namespace, zone: tzinfo | None, now: float) -> tuple[Period, Period | None]:
@@ -189,7 +194,8 @@ async def _read(
                 return account
             whose = " of that name" if s.match else ""
             when = f"from {stamp(span.start, zone)} to {stamp(span.end, zone)}"
-            raise Failure(f"Prometheus has no data on any SGLang worker{whose} {when}")
+            which = "" if span is period else ", the range to compare with"
+            raise Failure(f"Prometheus has no data on any SGLang worker{whose} {when}{which}")
 
         try:
             account = await account_of(period)

@@ -14,6 +14,7 @@ from exporter.analysis.window import quantile
 from exporter.signals import gpu, health, kv, traffic
 from exporter.signals.declare import Metric
 
+NOT_KNOWN = "not_known"
 VERDICTS = 240  # moments at which the wall's verdict is asked for
 # Along a request's path. Decode's own stages run beside these, so they are not added.
 STAGES = {
@@ -68,7 +69,7 @@ class Figures:
     energy: float | None
     tokens_per_joule: float | None
     stages: dict[str, float]  # mean time in each
-    limited_by: dict[str, float]  # share of the moments with a verdict
+    limited_by: dict[str, float]  # share of the time with data
 
 
 def coarse(s: Scope, period: Period, seconds: int) -> Scope:
@@ -176,10 +177,15 @@ class Reader:
         return {stage: means[stage] for stage in STAGES if stage in means}
 
     async def _limits(self) -> dict[str, float]:
-        step = max(self._period.seconds // VERDICTS, 5)
-        lines = await self._source.lines(limit.verdict(self._s.over("1m")), self._period, step)
-        samples = (sample for line in lines for sample in line.samples)
-        seen = Counter(
-            limit.Limit(int(code)) for at, code in samples if not unseen(at, "", self._gaps)
+        # A verdict looks back a minute, which must lie inside the period.
+        span = Period(self._period.start + 60, self._period.end)
+        step = max(span.seconds // VERDICTS, 5)
+        lines = await self._source.lines(limit.verdict(self._s.over("1m")), span, step)
+        said = {
+            at: limit.Limit(int(code)).name.lower() for line in lines for at, code in line.samples
+        }
+        moments = (
+            at for at in range(span.end, span.start - 1, -step) if not unseen(at, "", self._gaps)
         )
-        return {cause.name.lower(): count / seen.total() for cause, count in seen.most_common()}
+        seen = Counter(said.get(at, NOT_KNOWN) for at in moments)
+        return {cause: count / seen.total() for cause, count in seen.most_common()}

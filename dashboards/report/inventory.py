@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
 
 from dashboards import fleet
 from dashboards.queries import WORKER, Scope, total
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Line, Prometheus
+from dashboards.report.timeline import runs
 from exporter.signals import gpu, health
 
 FACTS = ("role", "model", "version", "parallelism")
@@ -41,7 +41,8 @@ class Inventory:
 
 async def inventory(source: Prometheus, s: Scope, period: Period) -> Inventory:
     step = period.chart_step
-    infos = total(s.now(health.INFO), f"{WORKER}, {', '.join(FACTS)}", "group")
+    seen = s.over(f"{step}s").during("last_over_time", health.INFO)
+    infos = total(f"{seen} or {s.now(health.INFO)}", f"{WORKER}, {', '.join(FACTS)}", "group")
     lives: dict[tuple[str, ...], list[Line]] = defaultdict(list)
     for line in await source.lines(infos, period, step):
         lives[tuple(line.labels[name] for name in WORKER.split(", "))].append(line)
@@ -49,18 +50,24 @@ async def inventory(source: Prometheus, s: Scope, period: Period) -> Inventory:
     workers, changes = [], []
     for (deployment, host, worker), lines in lives.items():
         # Labels are filled in as they become known, which is no change.
-        moments = sorted((at, index) for index, line in enumerate(lines) for at, _ in line.samples)
+        spells = [
+            (run[0][0], run[-1][0], line.labels)
+            for line in lines
+            for run in runs(line.samples, step)
+        ]
+        spells.sort(key=lambda spell: spell[:2])
         facts = dict.fromkeys(FACTS, "")
-        for (_, before), (at, index) in pairwise([(0.0, -1), *moments]):
-            for name, value in lines[index].labels.items() if index != before else ():
-                if facts.get(name) not in (None, "", value):
-                    changes.append(Change(at, host, worker, f"{name} {facts[name]} became {value}"))
-                if name in facts:
-                    facts[name] = value
-        if moments[0][0] > min(times) + 2 * step:
-            changes.append(Change(moments[0][0], host, worker, "first seen"))
-        if moments[-1][0] < max(times) - 2 * step:
-            changes.append(Change(moments[-1][0], host, worker, "last seen"))
+        for at, _, labels in spells:
+            for name in (name for name in FACTS if name in labels):
+                if facts[name] not in ("", labels[name]):
+                    changes.append(
+                        Change(at, host, worker, f"{name} {facts[name]} became {labels[name]}")
+                    )
+                facts[name] = labels[name]
+        if spells[0][0] > min(times) + 2 * step:
+            changes.append(Change(spells[0][0], host, worker, "first seen"))
+        if (last := max(end for _, end, _ in spells)) < max(times) - 2 * step:
+            changes.append(Change(last, host, worker, "last seen"))
         workers.append(Worker(deployment, host, worker, **facts))
     cards = total(
         s.over(f"{period.seconds}s").during("last_over_time", gpu.INFO),

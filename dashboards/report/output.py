@@ -1,5 +1,6 @@
 """Puts a report in place whole, or not at all, and never over another."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,10 +14,10 @@ def charts_folder(path: Path) -> Path:
 
 
 def check_free(path: Path, with_charts: bool) -> None:
-    if not path.parent.is_dir():
+    if not os.path.isdir(path.parent):
         raise Failure(f"there is no folder {path.parent}")
     for taken in (path, charts_folder(path))[: 1 + with_charts]:
-        if taken.exists() or taken.is_symlink():
+        if os.path.lexists(taken):
             raise Failure(f"{taken} exists: remove it, or give another --out")
 
 

@@ -11,6 +11,8 @@ from exporter.words import duration
 CHART_POINTS = 360
 SHORTEST = 60
 DAY = 86400
+LONGEST_DAYS = 400
+EARLIEST = 946_684_800  # the year 2000
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ def make_period(start: float, end: float) -> Period:
         raise ValueError(
             "the range must end at least a minute after it begins, and not begin in the future"
         )
+    if end - start > LONGEST_DAYS * DAY or start < EARLIEST:
+        raise ValueError(f"the range must be of at most {LONGEST_DAYS} days, and after 2000")
     return Period(round(start), round(end))
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import isfinite
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from exporter.config.target import Target
 from exporter.sources.http import decode, fetch
 
 MOST_POINTS = 10_000  # Prometheus refuses over 11,000 a series
+STRETCH = 6 * 3600
 AT_ONCE = 4
 TIMEOUT = 180.0
 
@@ -61,18 +62,26 @@ class Prometheus:
     async def value(self, expr: str, at: float) -> float | None:
         return next((row.value for row in await self.rows(expr, at)), None)
 
-    async def lines(self, expr: str, period: Period, step: int) -> list[Line]:
+    async def lines(self, expr: str, period: Period, step: int, clue: str = "") -> list[Line]:
+        """Over a long period, `expr` is asked only where `clue` finds something in a STRETCH."""
         first = period.end - period.seconds // step * step  # the last point is the period's end
         span = MOST_POINTS * step
+        starts: Iterable[int] = range(first, period.end + 1, span)
+        if clue and period.is_long:
+            span, whole = STRETCH, Period(period.start - STRETCH, period.end)
+            found = await self.lines(f"group({clue})", whole, STRETCH)
+            starts = [
+                int(at) - span + step for line in found for at, _ in line.samples if at >= first
+            ]
         parts = (
             self._ask(
                 "query_range",
                 query=expr,
-                start=str(start),
+                start=str(max(start, first)),
                 end=str(min(start + span - step, period.end)),
                 step=str(step),
             )
-            for start in range(first, period.end + 1, span)
+            for start in starts
         )
         joined: dict[tuple[tuple[str, str], ...], Samples] = defaultdict(list)
         for part in await asyncio.gather(*parts):

@@ -7,7 +7,7 @@ from datetime import tzinfo
 from dashboards.boards.common import LIMITS
 from dashboards.limit import Limit
 from dashboards.report.charts import Chart
-from dashboards.report.figures import STAGES, Figures, Flow, Spread
+from dashboards.report.figures import NOT_KNOWN, STAGES, Figures, Flow, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted, stamp
 from dashboards.report.story import unlike
@@ -120,7 +120,7 @@ def _running(account: Account, zone: tzinfo | None) -> Section:
     text = f"GPUs: {cards}." if cards else "No GPU was read."
     return Section(
         "What was running",
-        [text if changes else f"{text} No worker came or went, and no model or version changed."],
+        [text if changes else f"{text} No change of workers, models or versions was seen."],
         _table(("Deployment", "Host", "Worker", "Role", "Model", "SGLang", "Parallelism"), workers)
         + _table(("About", "Worker", "Change"), changes),
     )
@@ -158,7 +158,10 @@ def _latency(f: Figures) -> Section:
     ]
     return Section(
         "How fast",
-        ["Timed at the workers, without the router and the network. Percentiles are estimates."],
+        [
+            "Timed at the workers, without the router and the network. Percentiles are estimates. "
+            "For speed, the high ones are the fastest transfers."
+        ],
         _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows),
     )
 
@@ -171,31 +174,36 @@ def _waiting(f: Figures) -> Section:
         if whole
     ]
     limits = [
-        (LIMITS[Limit[name.upper()]][0], f"{share:.0%}") for name, share in f.limited_by.items()
+        ("Not known" if name == NOT_KNOWN else LIMITS[Limit[name.upper()]][0], f"{share:.0%}")
+        for name, share in f.limited_by.items()
     ]
     return Section(
         "Where the time went",
-        ["The stages before a first token, and the wall's verdict while it had one."],
+        ["The stages before a first token, and what requests were waiting for over the period."],
         _table(("Stage", "Mean", "Share"), stages)
         + _table(("Limited by", "Share of time"), limits),
     )
 
 
 def _timeline(incidents: Sequence[Incident], zone: tzinfo | None) -> Section:
-    longest = sorted(incidents, key=lambda each: each.start - each.end)[:MOST_INCIDENTS]
+    several = len({each.deployment for each in incidents} - {""}) > 1
+    longest = sorted(
+        incidents, key=lambda each: (list(KINDS).index(each.kind), each.start - each.end)
+    )[:MOST_INCIDENTS]
     rows = [
         (
             stamp(each.start, zone),
             (lasted(each.end - each.start) if each.end > each.start else UNKNOWN)
             + (", not over" if each.ongoing else ""),
             KINDS[each.kind] + (f": {each.detail}" if each.detail else ""),
-            " on ".join(filter(None, (each.subject, each.host))) or "everywhere",
+            (" on ".join(filter(None, (each.subject, each.host))) or "everywhere")
+            + (f" ({each.deployment})" if several and each.deployment else ""),
         )
         for each in sorted(longest, key=lambda each: each.start)
     ]
     text = "A hang is dated from when the scheduler fell silent, a stall from when it was declared."
     if len(incidents) > MOST_INCIDENTS:
-        text += f" These are the longest of {len(incidents):,}; the JSON format has all."
+        text += f" These are the gravest of {len(incidents):,}; the JSON format has all."
     return Section(
         "Incidents", [text if rows else "None."], _table(("Began", "Lasted", "What", "Where"), rows)
     )
@@ -219,9 +227,9 @@ def _comparison(before: Account, after: Account, zone: tzinfo | None) -> Section
         if old or new:
             change = UNKNOWN
             if old is not None and new is not None and style is _percent:
-                change = f"{100 * (new - old):+.1f} points"
+                change = f"{100 * (new - old):+z.1f} points"
             elif old and new is not None:
-                change = f"{new / old - 1:+.0%}"
+                change = f"{new / old - 1:+z.1%}"
             rows.append((name, _show(old, style), _show(new, style), change))
     span = f"{stamp(before.period.start, zone)} to {stamp(before.period.end, zone)}"
     text = f"Before is {span}, with {lasted(before.covered_seconds)} of data."

@@ -1,16 +1,16 @@
 """The opening sentences. Each comes from a rule, and rests on a figure in the tables."""
 
-from collections import defaultdict
+from math import floor
 
 from dashboards.report.figures import Figures, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted
-from dashboards.report.timeline import KINDS, Incident
+from dashboards.report.timeline import KINDS
 from exporter.words import latency, plural
 
 # Less of the time than this is not worth a change of deployment.
 NOTABLE_SHARE = 0.05
-FEW_SAMPLES = 100
+FEW_REQUESTS, FEW_SAMPLES = 20, 100
 # Beyond these, a difference may come from the load and not from the change under test.
 UNLIKE_FACTOR, UNLIKE_HIT_RATIO = 1.25, 0.1
 
@@ -20,7 +20,7 @@ _REMEDIES = {
         "KV transfer",
         "a faster link between the roles, after checking the present one",
     ),
-    "decode": ("decode's running slots", "another {} worker, or a higher --max-running-requests"),
+    "decode": ("decode", "another {} worker, or a higher --max-running-requests"),
     "kv_memory": (
         "KV memory",
         "more KV room: a higher --mem-fraction-static, or a smaller KV type",
@@ -55,18 +55,22 @@ def _served(account: Account) -> str:
     if f.computed and f.cached and f.cache_hit_ratio is not None:
         prompt = f.computed.total + f.cached.total
         sentence += f", from {prompt:,.0f} prompt tokens, {f.cache_hit_ratio:.0%} of them cached"
-    models = {worker.model for worker in account.running.workers} - {""}
-    return f"{sentence}." + (
-        f" This adds up {len(models)} models: see --model." if len(models) > 1 else ""
-    )
+    for label in ("deployment", "model"):
+        if len(names := {getattr(each, label) for each in account.running.workers} - {""}) > 1:
+            return f"{sentence}. This adds up {len(names)} {label}s: see --{label}."
+    return f"{sentence}."
 
 
 def _speed(f: Figures, objective_ratio: float) -> str:
     def met(spread: Spread) -> str:
         if spread.within is None or spread.objective is None:
             return ""
+        within = (
+            f"{floor(1000 * spread.within + 1e-6) / 10}% were within {latency(spread.objective)}"
+        )
+        if spread.samples < FEW_REQUESTS:
+            return f"; {within}"
         verdict = "meeting" if spread.within >= objective_ratio else "missing"
-        within = f"{spread.within:.1%} were within {latency(spread.objective)}"
         return f"; {within}, {verdict} the objective of {100 * objective_ratio:g}%"
 
     sentences = []
@@ -86,34 +90,24 @@ def _speed(f: Figures, objective_ratio: float) -> str:
 
 
 def _trouble(account: Account) -> str:
-    by_kind: dict[str, list[Incident]] = defaultdict(list)
-    for incident in account.incidents:
-        if incident.kind != "gap":
-            by_kind[incident.kind].append(incident)
-    starts = by_kind.pop("start", [])
-    parts = [
-        plural(len(some), KINDS[kind])
-        + (
-            ""
-            if kind in ("transfer", "gpu")
-            else f" ({lasted(sum(i.end - i.start for i in some))}{' in all' if some[1:] else ''})"
-        )
-        for kind, some in by_kind.items()
-    ]
-    sentence = (
-        f"What went wrong: {_list(parts)}."
-        if parts
-        else "No hang, stall, outage or GPU fault was seen."
-    )
-    if done := [start.end - start.start for start in starts if not start.ongoing]:
-        took = (
-            f"the longest taking {lasted(max(done))}" if done[1:] else f"taking {lasted(done[0])}"
-        )
-        sentence += f" The period saw {plural(len(done), 'worker start')}, {took}."
-    unresolved = sum(incident.ongoing for some in by_kind.values() for incident in some)
-    return sentence + (
-        f" Still going on at the end: {plural(unresolved, 'incident')}." if unresolved else ""
-    )
+    faults = [each for each in account.incidents if each.kind not in ("start", "gap")]
+    parts = []
+    for kind, noun in KINDS.items():
+        if lengths := [each.end - each.start for each in faults if each.kind == kind]:
+            # A stall is declared late, and the other kinds are events more than spells.
+            longest = f" ({'the longest ' * (len(lengths) > 1)}{lasted(max(lengths))})"
+            parts.append(plural(len(lengths), noun) + longest * (kind in ("outage", "hang")))
+    calm = "No outage, hang or stall was seen" + ", nor a GPU fault" * bool(account.running.gpus)
+    sentences = [f"What went wrong: {_list(parts)}." if parts else f"{calm}."]
+    if unresolved := [KINDS[each.kind] for each in faults if each.ongoing]:
+        sentences.append(f"Not over when the data ends: {_list(sorted(set(unresolved)))}.")
+    starts = [each for each in account.incidents if each.kind == "start"]
+    if done := [each.end - each.start for each in starts if not each.ongoing]:
+        took = f"{'the longest ' * (len(done) > 1)}taking {lasted(max(done))}"
+        sentences.append(f"The period saw {plural(len(done), 'worker start')}, {took}.")
+    if len(starts) > len(done):
+        sentences.append(f"{plural(len(starts) - len(done), 'start')} had not finished.")
+    return " ".join(sentences)
 
 
 def _failures(f: Figures) -> str:
@@ -135,25 +129,29 @@ def _blind(account: Account) -> str:
 
 
 def _limit(account: Account) -> str:
-    shares = account.figures.limited_by
-    if not shares:
-        return "What limited the deployment cannot be told, as its queues were not visible."
+    shares, requests = account.figures.limited_by, account.figures.requests
+    if requests is None or requests.total < FEW_REQUESTS:
+        return "There were too few requests to say what limits the deployment."
     causes = [cause for cause in shares if cause in _REMEDIES and shares[cause] >= NOTABLE_SHARE]
     if causes:
-        held = _list([f"{_REMEDIES[cause][0]} for {shares[cause]:.0%}" for cause in causes])
+        held = _list([f"{_REMEDIES[c][0]} {shares[c]:.0%} of the time" for c in causes])
         split = any(worker.role == "prefill" for worker in account.running.workers)
         remedy = _REMEDIES[causes[0]][1].format(causes[0] if split else "unified")
-        return f"Requests were held up by {held} of the time. For more capacity, try {remedy}."
+        return f"The bottleneck was {held}. For more capacity, try {remedy}."
     if shares.get("unclear", 0) >= NOTABLE_SHARE:
         return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
+    if (clear := shares.get("nothing", 0)) >= 0.5:
+        return f"No lack of capacity showed: there was no backlog for {clear:.0%} of the time."
     return (
-        "No lack of capacity showed: neither prefill, KV transfer, decode nor KV memory held "
-        f"requests up for as much as {NOTABLE_SHARE:.0%} of the time."
+        "What limits the deployment cannot be told: for most of the time a worker was faulty or "
+        "starting, or its queues could not be seen."
     )
 
 
 def unlike(before: Figures, after: Figures) -> str | None:
     """A warning, if the two loads differ too much for the rest to be compared."""
+    if any(f.requests is None or f.requests.total < FEW_REQUESTS for f in (before, after)):
+        return "The two loads are too unlike to judge a change by: one had almost no requests."
     pairs = {
         "request rate": (
             before.requests and before.requests.mean,

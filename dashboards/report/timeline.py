@@ -1,18 +1,19 @@
 """What went wrong and when, and when nothing is known."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 
 from dashboards import fleet
 from dashboards.queries import WORKER, Scope, first, highest, total
-from dashboards.report.period import Period
-from dashboards.report.prometheus import Prometheus, Samples
+from dashboards.report.period import SHORTEST, Period
+from dashboards.report.prometheus import STRETCH, Prometheus, Samples
 from exporter.model import State
 from exporter.signals import gpu, health, kv
 from exporter.signals.declare import Metric
+from exporter.words import plural
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,19 @@ class Incident:
     host: str
     subject: str  # a worker, a GPU, or nothing for the whole host
     detail: str = ""
-    ongoing: bool = False
+    ongoing: bool = False  # when the data ends
+    deployment: str = ""
 
 
-SLACK = 15  # seconds after a scrape for which its data stands
-KINDS = {
-    "start": "start",
+ONE_EPISODE = 300  # seconds; faults closer together than this are one incident
+KINDS = {  # the gravest first
+    "outage": "outage",
     "hang": "hang",
     "stall": "stall",
-    "outage": "outage",
-    "unreadable": "unreadable spell",
-    "transfer": "KV transfer fault",
     "gpu": "GPU fault",
+    "transfer": "KV transfer fault",
+    "unreadable": "unreadable worker",
+    "start": "start",
     "gap": "gap in the data",
 }
 
@@ -83,10 +85,12 @@ async def incidents(
     source: Prometheus, s: Scope, period: Period, gaps: list[Incident]
 ) -> list[Incident]:
     step = period.fine_step
+    slack = 4 * step  # to which the ends of a gap are known
 
     async def spans(
         kind: str,
         expr: str,
+        clue: str,
         detail: Callable[[dict[str, str], Samples], str] = lambda *_: "",
         pause: float = step,
         backdated: bool = False,
@@ -101,69 +105,89 @@ async def incidents(
                 subject=labels.get("worker") or (f"GPU {labels['gpu']}" if "gpu" in labels else ""),
                 detail=detail(labels, run),
                 ongoing=run[-1][0] == period.end,
+                deployment=labels.get("deployment", ""),
             )
-            for labels, samples in await source.lines(expr, period, step)
+            for labels, samples in await source.lines(expr, period, step, clue)
             for run in runs(samples, pause)
-            if not unseen(run[0][0], labels.get("host", ""), gaps)
+            if not unseen(run[0][0], labels.get("host", ""), gaps, slack)
         ]
 
-    def state(which: State, since: str | None = None) -> str:
-        held = fleet.of_model(s, fleet.in_state(s, which))
-        if since is None:
-            return held
-        return first(
-            f"{highest(since, WORKER)} and on ({WORKER}) ({held})", f"({held}) * 0", on=WORKER
+    wide = s.over(f"{STRETCH + 60}s")
+
+    def state(kind: str, which: State, since: str = "") -> Awaitable[list[Incident]]:
+        expr = fleet.of_model(s, fleet.in_state(s, which))
+        if since:
+            dated = f"{highest(since, WORKER)} and on ({WORKER}) ({expr})"
+            expr = first(dated, f"({expr}) * 0", on=WORKER)
+        both = (health.STATE, health.FOLLOWER[health.STATE])
+        clue = " or ".join(f"{wide.during('max_over_time', m, state=which)} == 1" for m in both)
+        return spans(kind, expr, clue, backdated=bool(since))
+
+    def counted(
+        kind: str, metric: Metric, by: str, noun: str, **where: str
+    ) -> Awaitable[list[Incident]]:
+        now = s.now(metric, **where)
+        return spans(
+            kind,
+            total(f"{now} - {now} offset {step}s > 0", by),
+            f"{wide.during('changes', metric, **where)} > 0",
+            lambda _, run: plural(sum(value for _, value in run), noun),
+            ONE_EPISODE,
         )
 
-    def rose(metric: Metric, by: str, **where: str) -> str:
-        now = s.now(metric, **where)
-        return total(f"{now} - {now} offset {step}s > 0", by)
+    def flagged(metric: Metric, value: int, detail: str, **where: str) -> Awaitable[list[Incident]]:
+        extreme = "max_over_time" if value else "min_over_time"
+        expr = highest(f"{s.now(metric, **where)} == {value}", fleet.CARD)
+        clue = f"{wide.during(extreme, metric, **where)} == {value}"
+        return spans("gpu", expr, clue, lambda *_: detail, ONE_EPISODE)
 
-    def added(noun: str) -> Callable[[dict[str, str], Samples], str]:
-        return lambda _, run: f"{noun}: {sum(value for _, value in run):.0f}"
-
-    launched = f"time() - {s.now(health.START_TIME)}"
-    xid = f"{s.now(gpu.XID_TIME)} > time() - {4 * step + 60}"
-    throttled = f"{s.now(gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)} == 1"
-    driver = f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1"
     found = await asyncio.gather(
-        spans("start", state(State.STARTING, launched), backdated=True),
-        spans("hang", state(State.HUNG, s.now(health.LOOP_SILENCE)), backdated=True),
-        spans("stall", state(State.STALLED)),
-        spans("outage", state(State.DOWN)),
-        spans("unreadable", state(State.UNREADABLE)),
-        spans("transfer", rose(kv.TRANSFER_FAILURES, WORKER), added("failed requests"), 300),
-        spans("gpu", f"{s.now(gpu.UP)} == 0", lambda *_: "lost"),
+        state("start", State.STARTING, f"time() - {s.now(health.START_TIME)}"),
+        state("hang", State.HUNG, s.now(health.LOOP_SILENCE)),
+        state("stall", State.STALLED),
+        state("outage", State.DOWN),
+        state("unreadable", State.UNREADABLE),
+        counted("transfer", kv.TRANSFER_FAILURES, WORKER, "failed request"),
+        counted("gpu", gpu.ECC_ERRORS, fleet.CARD, "uncorrected ECC error", type="uncorrected"),
+        flagged(gpu.UP, 0, "lost"),
+        flagged(gpu.THROTTLED, 1, "slowed by heat or power supply", reason=fleet.HARMFUL_THROTTLES),
+        flagged(gpu.NVML_PROBLEM, 1, "the driver cannot be read", reason="!no_library"),
         spans(
             "gpu",
-            rose(gpu.ECC_ERRORS, fleet.CARD, type="uncorrected"),
-            added("uncorrected ECC errors"),
-            300,
+            f"time() - {s.now(gpu.XID_TIME)} < {4 * step + 60}",
+            f"time() - {wide.during('max_over_time', gpu.XID_TIME)} < {STRETCH + 60}",
+            lambda labels, _: f"Xid {labels['code']}",
+            backdated=True,
         ),
-        spans(
-            "gpu", f"time() - ({xid})", lambda labels, _: f"Xid {labels['code']}", backdated=True
-        ),
-        spans(
-            "gpu", highest(throttled, fleet.CARD), lambda *_: "slowed by heat or power supply", 300
-        ),
-        spans("gpu", driver, lambda labels, _: f"driver unreadable: {labels['reason']}"),
     )
     # A start that hangs and moves again is backdated to one launch twice: the later part stays.
     merged: dict[tuple[object, ...], Incident] = {}
-    for each in (_trimmed(each, gaps) for some in found for each in some):
-        merged[each.kind, each.host, each.subject, each.detail, round(each.start)] = each
+    for each in (_trimmed(each, gaps, slack) for some in found for each in some):
+        merged[
+            each.kind, each.deployment, each.host, each.subject, each.detail, round(each.start)
+        ] = each
     return sorted([*merged.values(), *gaps], key=lambda each: each.start)
 
 
-def unseen(at: float, host: str, gaps: list[Incident]) -> bool:
+def unseen(at: float, host: str, gaps: list[Incident], slack: float = 0) -> bool:
     """Prometheus repeats its last sample for five minutes after it stops scraping."""
-    return any(gap.host in ("", host) and gap.start + SLACK < at < gap.end for gap in gaps)
+    return any(gap.host in ("", host) and gap.start + slack < at < gap.end - slack for gap in gaps)
 
 
-def _trimmed(incident: Incident, gaps: list[Incident]) -> Incident:
+def _trimmed(incident: Incident, gaps: list[Incident], slack: float) -> Incident:
     if incident.detail.startswith("Xid"):
         return replace(incident, end=incident.start, ongoing=False)
     for gap in gaps:
-        if gap.host in ("", incident.host) and incident.start < gap.start < incident.end <= gap.end:
-            return replace(incident, end=gap.start, ongoing=False, detail="its end was not seen")
+        ends_inside = gap.start < incident.end <= gap.end
+        if gap.host in ("", incident.host) and ends_inside and incident.start <= gap.start + slack:
+            return replace(incident, end=max(gap.start, incident.start), ongoing=True)
     return incident
+
+
+def watched(period: Period, gaps: list[Incident]) -> Period:
+    """The period without the gaps at its ends, so that a little data in a long one is found."""
+    start, end = period.start, period.end
+    for gap in (gap for gap in gaps if not gap.host):
+        start = max(start, int(gap.end) - 2 * SHORTEST) if gap.start == period.start else start
+        end = int(gap.start) + 1 if gap.end == period.end else end
+    return Period(min(start, end - SHORTEST), end)

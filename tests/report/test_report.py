@@ -12,6 +12,7 @@ from aiohttp import web
 from markdown_it import MarkdownIt
 
 from dashboards.report.cli import main
+from dashboards.report.period import Period
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.support.captures import KV_BYTES_PER_TOKEN, capture
 from tests.support.programs import free_port
@@ -123,7 +124,28 @@ def test_thirty_days_stay_within_the_limit_on_points(write, past):
     report = write(past.life.end - 30 * 86400, past.life.end)
     assert "hang" in [each["kind"] for each in report["incidents"]]
     assert report["covered_seconds"] < 1000
+    assert report["figures"]["ttft"]["samples"] > 100
     assert math.isclose(report["figures"]["requests"]["total"], 155, rel_tol=0.02)
+
+
+def test_an_outage_gives_no_all_clear(write, past):
+    report = write(past.life.at(270), past.life.at(400))
+    assert "cannot be told" in report["summary"][2] or "too few requests" in report["summary"][2]
+    assert "1 start had not finished" in report["summary"][1]
+    assert sum(report["figures"]["limited_by"].values()) == pytest.approx(1)
+
+
+def test_long_ranges_find_the_same_incidents_through_their_clues(
+    write, past, monkeypatch, tmp_path
+):
+    def kinds():
+        found = write(past.life.start, past.faulty.end)["incidents"]
+        next(tmp_path.glob("*.json")).unlink()
+        return {(each["kind"], each["subject"], each["detail"][:3]) for each in found}
+
+    usual = kinds()
+    monkeypatch.setattr(Period, "is_long", True)
+    assert kinds() == usual
 
 
 def test_it_never_overwrites(past, tmp_path, capsys):
@@ -142,6 +164,10 @@ def test_it_never_overwrites(past, tmp_path, capsys):
         ("--from yesterday", "'yesterday' is not a time"),
         ("--since soon", "'soon' is not a duration"),
         ("--from now-1h --to now-2h", "must end at least a minute after"),
+        ("--since 99999999d", "at most 400 days"),
+        ("--from 0001-01-01T00:00Z --to 0001-01-02T00:00Z", "after 2000"),
+        ("--out nowhere/", "there is no folder"),
+        ("--timezone Europe", "not a time zone"),
         ("--timezone Mars/Base", "not a time zone"),
         ("--compare last", "--compare takes"),
         ("--bearer-token-file nowhere", "cannot read nowhere"),

@@ -22,10 +22,15 @@ from exporter.words import latency, size
 
 _SHADES = {
     "start": colours.WAIT,
-    "stall": colours.WARN,
     "hang": colours.BAD,
     "outage": "#3A0008",
     "gap": colours.MUTED,
+}
+_STRIPS = {
+    "stall": colours.WARN,
+    "gpu": colours.BAD,
+    "transfer": colours.UNIFIED,
+    "unreadable": colours.UNKNOWN,
 }
 _MEDIAN, _TAIL = colours.UNKNOWN, "#14171F"
 
@@ -145,11 +150,11 @@ def _draw(plan: _Plan, lines: dict[str, Samples], account: Account, zone: tzinfo
         if spans:
             axes.broken_barh(
                 spans,
-                (0, 1),
+                (0, 1) if kind in _SHADES else (0.95, 0.05),  # or overlaps turn to mud
                 transform=axes.get_xaxis_transform(),
                 label=KINDS[kind],
-                color=_SHADES.get(kind, colours.UNIFIED),
-                alpha=0.22,
+                color=(_SHADES | _STRIPS)[kind],
+                alpha=0.22 if kind in _SHADES else 0.9,
                 lw=0,
             )
     locator = dates.AutoDateLocator(tz=shown_zone)

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from dataclasses import dataclass
+from math import floor
 
 from dashboards import fleet, limit
 from dashboards.queries import Scope, highest, total
@@ -164,7 +165,12 @@ class Reader:
         if not rates or not cumulative[-1]:
             return None
         p50, p90, p99 = (quantile(share, bounds, cumulative) for share in (0.5, 0.9, 0.99))
-        within = rates[objective] / cumulative[-1] if objective in rates else None
+        # Rounded down, so that a miss never reads as the objective itself.
+        within = (
+            floor(1000 * rates[objective] / cumulative[-1] + 1e-6) / 1000
+            if objective in rates
+            else None
+        )
         return Spread(cumulative[-1] * period.seconds, p50, p90, p99, objective, within)
 
     async def _stages(self) -> dict[str, float]:

@@ -1,7 +1,5 @@
 """The opening sentences. Each comes from a rule, and rests on a figure in the tables."""
 
-from math import floor
-
 from dashboards.report.figures import Figures, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted
@@ -65,9 +63,7 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     def met(spread: Spread) -> str:
         if spread.within is None or spread.objective is None:
             return ""
-        within = (
-            f"{floor(1000 * spread.within + 1e-6) / 10}% were within {latency(spread.objective)}"
-        )
+        within = f"{spread.within:.1%} were within {latency(spread.objective)}"
         if spread.samples < FEW_REQUESTS:
             return f"; {within}"
         verdict = "meeting" if spread.within >= objective_ratio else "missing"

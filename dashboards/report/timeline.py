@@ -28,7 +28,7 @@ class Incident:
     deployment: str = ""
 
 
-ONE_EPISODE = 300  # seconds; faults closer together than this are one incident
+ONE_EPISODE = 60  # seconds; faults closer together than this are one incident
 KINDS = {  # the gravest first
     "outage": "outage",
     "hang": "hang",

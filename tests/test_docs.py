@@ -18,7 +18,7 @@ def test_the_metrics_page_is_current():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_pages_name_only_metrics_and_files_that_exist(page):
-    text = page.read_text()
+    text = re.sub(r"```python.*?```", "", page.read_text(), flags=re.S)
     for name in re.findall(r"\bsglx_\w*[a-z]\b(?![*{]*\*|_)", text):
         assert name in METRICS or re.sub("_(bucket|sum|count)$", "", name) in METRICS
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):

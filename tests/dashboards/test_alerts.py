@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from dashboards import alerts, thresholds
+from tests.dashboards.history import EPOCH, Scene, stored
 from tests.dashboards.written import PREFILL, exporter, promtool, rising, series, worker
+from tests.support.pages import Server, loads
 
 DOCUMENT = alerts.rules(thresholds.load())
 RULES = {
@@ -210,3 +212,26 @@ def test_stricter_thresholds_find_the_real_latencies_and_pools(history, scenes, 
     (_, serving, *_) = alerts.rules(thresholds.load(tmp_path / "own.yml"))["groups"]
     for rule in serving["rules"][2:]:
         assert history.query(rule["expr"], scenes.split.at(170)), rule["alert"]
+
+
+async def test_rare_failures_meet_their_conditions_in_the_exporters_output(rig, stub, tmp_path):
+    """The failures that no capture holds, as made-up pages through the real exporter."""
+    page, scene = Server("prefill"), Scene(EPOCH)
+    page.add("num_requests_total", 5)
+    stuck = await stub({"/metrics": page, "/v1/loads": loads("prefill", bootstrap=4)})
+    crashing, keyless = await stub(), await stub({"/metrics": 401})
+    await (closed := await stub()).stop()
+    flags = [f"--worker={each.address}" for each in (stuck, crashing, keyless, closed)]
+    exporters = {"a:1": rig(*flags), "b:1": rig(flags[0])}
+    for n in range(40):
+        failing = crashing.routes["/metrics"] = Server("unified")
+        failing.add("num_requests_total", 1 + 50 * (n % 4))
+        failing.add("http_responses_total", 50 * (n % 4), endpoint="/generate", status_code=500)
+        for instance, watching in exporters.items():
+            scene.scrapes.append((EPOCH + 5 * n, instance, (await watching.poll()).text))
+    with stored(tmp_path, [scene]) as history:
+        held = {n for n, rule in RULES.items() if history.query(rule["expr"], scene.end)}
+        silent = {n for n, rule in RULES.items() if history.query(rule["expr"], EPOCH - 3600)}
+    expected = "WorkerStalled WorkerRestartLoop ErrorRate WorkerUnreadable WorkerWatchedTwice"
+    assert held == {*expected.split(), "RoleMissing", "WorkerNotSeen"}
+    assert silent == {"NoExporter"}

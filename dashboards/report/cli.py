@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from argparse import Namespace
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import tzinfo
@@ -23,7 +22,7 @@ from dashboards.report.prometheus import Prometheus
 from dashboards.report.sections import sections
 from dashboards.thresholds import Thresholds
 from exporter.cli.common import Failure, Parser, run
-from exporter.config.address import parse_address
+from exporter.config.address import basic_login, parse_address
 from exporter.config.load import trust
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Access, Target
@@ -150,8 +149,7 @@ def _target(args: Namespace) -> Target:
     if bool(args.username) != bool(args.password_file):
         raise ValueError("--username and --password-file go together")
     if args.username:
-        pair = f"{args.username}:{_secret(args.password_file)}"
-        address = replace(address, login=f"Basic {b64encode(pair.encode()).decode()}")
+        address = replace(address, login=basic_login(args.username, _secret(args.password_file)))
     token = args.bearer_token_file and _secret(args.bearer_token_file)
     return Target(address, Access(token, args.ca_file and trust(args.ca_file)))
 

@@ -76,11 +76,14 @@ def parse_address(text: str, default_port: int = SGLANG_PORT) -> Address:
         raise ValueError("has a path with unusual characters")
     login = None
     if parts.username is not None:
-        pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-        login = f"Basic {b64encode(pair.encode()).decode()}"
+        login = basic_login(unquote(parts.username), unquote(parts.password or ""))
     port = port or {"": default_port, "http": 80, "https": 443}[parts.scheme]
     host = str(ip_address(host)) if ":" in host else host
     return Address(host, port, parts.scheme or "http", _SUFFIXES.sub("", parts.path, 1), login)
+
+
+def basic_login(user: str, password: str) -> str:
+    return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
 def _join(host: str, port: int) -> str:

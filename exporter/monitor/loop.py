@@ -72,9 +72,8 @@ class Monitor:
         with suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 self._host.start(lambda: in_thread(self._scan))
-                if (
-                    calls and not self.ready
-                ):  # or a starting worker's closed port would read as down
+                # Processes first, or a starting worker's closed port would read as down.
+                if calls and not self.ready:
                     await asyncio.wait(calls, timeout=patience / 2)
                 self._gpus.start(lambda: in_thread(self._sweep))
                 self._fleet.poll()

@@ -4,6 +4,7 @@ import socket
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import psutil
 
@@ -17,7 +18,7 @@ from exporter.monitor.slot import Slot
 from exporter.monitor.verdict import describe
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals import gpu, health
-from exporter.signals.declare import Group, Metric, Points
+from exporter.signals.declare import Group, Points, number
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import GpuStatus, ModelStatus, Snapshot, Status
 
@@ -65,10 +66,7 @@ def _models(watches: Sequence[WorkerWatch]) -> list[tuple[Group, ModelStatus]]:
 
 
 def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelStatus]:
-    def figure(metric: Metric, *labels: str) -> float | None:
-        value = points.get((metric, labels))
-        return value if isinstance(value, float) else None
-
+    figure = partial(number, points)
     bases = (b for b in ("request", "token") if (health.TPOT_PERCENTILE, ("50", b)) in points)
     basis = next(bases, None)
     status = ModelStatus(

@@ -8,7 +8,7 @@ from exporter.analysis.state import Evidence, judge
 from exporter.model import Reason, Role, State, Verdict
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals import health, kv, queues
-from exporter.signals.declare import Group, Metric, Points
+from exporter.signals.declare import Group, Metric, Points, number
 from exporter.snapshot import WorkerStatus
 
 _GIVE_KEY = "give its API key (--api-key-file; with a router, also --share-api-key true)"
@@ -26,9 +26,13 @@ def describe(
 ) -> tuple[list[Group], WorkerStatus]:
     """`prefills` are the prefill workers of its deployment."""
     gauges = watch.gauges(now)
-    waiting = {labels[0]: _number(v) for (m, labels), v in gauges.items() if m is queues.QUEUED}
-    running = gauges.get((queues.RUNNING, ()))
-    verdict = judge(_evidence(watch, prefills, _number(running), waiting, now), watch.config.limits)
+    waiting = {
+        labels[0]: v
+        for (m, labels), v in gauges.items()
+        if m is queues.QUEUED and isinstance(v, float)
+    }
+    running = number(gauges, queues.RUNNING)
+    verdict = judge(_evidence(watch, prefills, running or 0.0, waiting, now), watch.config.limits)
     traffic = watch.traffic.totals | gauges
     missing = _missing(watch, traffic, now)
     labels = (("deployment", watch.deployment), ("host", watch.host), ("worker", watch.name))
@@ -36,7 +40,6 @@ def describe(
     groups = [Group(labels, points)]
     if identity := watch.traffic.identity:
         groups.append(Group((*labels, ("model", identity[0]), ("role", identity[1])), traffic))
-    usage = gauges.get((kv.USAGE, ()))
     status = WorkerStatus(
         deployment=watch.deployment,
         host=watch.host,
@@ -50,17 +53,13 @@ def describe(
         problem=watch.page.problem.reason if watch.page.problem else None,
         responsive=watch.is_responsive(now),
         pid=watch.footprint.server.pid if watch.footprint.server else None,
-        running=None if running is None else _number(running),
+        running=running,
         queued=sum(waiting.values()) if waiting else None,
-        kv_cache_usage=None if usage is None else _number(usage),
+        kv_cache_usage=number(gauges, kv.USAGE),
         gpus=tuple(card.index for card in watch.footprint.gpus.cards),
         hints=tuple(_HINTS[pair] for pair in missing if pair in _HINTS),
     )
     return groups, status
-
-
-def _number(value: object) -> float:
-    return value if isinstance(value, float) else 0.0
 
 
 def _evidence(

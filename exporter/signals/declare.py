@@ -131,3 +131,8 @@ class Group:
 
     labels: Labels
     points: Points
+
+
+def number(points: Points, metric: Metric, *labels: str) -> float | None:
+    value = points.get((metric, labels))
+    return value if isinstance(value, float) else None

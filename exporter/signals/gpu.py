@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from exporter.signals.declare import GPU, HOST, Key, Kind, Metric, Points
+from exporter.signals.declare import GPU, HOST, Key, Kind, Metric, Points, number
 
 
 def _gauge(name: str, help: str, *labels: str, note: str = "") -> Metric:
@@ -120,8 +120,7 @@ class Gpu:
     processes: dict[int, float | None]  # memory by pid
 
     def value(self, metric: Metric, *labels: str) -> float | None:
-        value = self.points.get((metric, labels))
-        return value if isinstance(value, float) else None
+        return number(self.points, metric, *labels)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ async def main(count: int, copies: int) -> None:
     for number in range(count):
         role = ("prefill", "decode")[number % 2]
         aside = ("/v1/loads", "/server_info", "/ready")
-        routes = {path: recorded.answer(role, path, during_load)["body"] for path in aside}
+        routes = {path: recorded.answer(role, path, during_load).body for path in aside}
         stubs.append(await Stub(routes | {"/metrics": in_turn(pages[role])}).start())
     print(json.dumps([stub.address for stub in stubs]), flush=True)
     await asyncio.to_thread(sys.stdin.read)

@@ -19,7 +19,11 @@ MAY_USE = {
     "sources": {"signals", "config"},
     "web": {"signals", "config", "snapshot", "tables"},
     "monitor": {"signals", "config", "analysis", "sources", "snapshot"},
-    "cli": {"config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"},
+    "recording": {"signals", "config", "sources"},
+    "cli": {
+        *("config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"),
+        "recording",
+    },
     "__main__": {"cli"},
 }
 IMPURE = {"aiohttp", "asyncio", "os", "psutil", "pynvml", "socket", "threading", "time"}

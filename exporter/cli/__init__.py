@@ -10,6 +10,7 @@ COMMANDS = {
     "status": "show workers, states and GPUs from a running exporter",
     "wait": "wait until the targets serve; fail if one hangs or dies",
     "stacks": "show where each scheduler on this host is",
+    "record": "save a few minutes of the targets' answers, for a bug report",
     "demo": "serve a recorded deployment, faults included, in a loop",
 }
 

@@ -75,8 +75,9 @@ TARGETS = (
     ),
 )
 DEPLOYMENT = Setting("deployment", parse_text, "NAME", "the deployment label (default: default)")
+INTERVAL = _duration("poll.interval", "time between polls (default: 5s)")
 TIMING = (
-    _duration("poll.interval", "time between polls (default: 5s)"),
+    INTERVAL,
     _duration("state.hung-after", "scheduler loop silent for this long (default: 60s)"),
     _duration("state.stalled-after", "work waiting and no token for this long (default: 60s)"),
     _duration("state.startup-hung-after", "starting without progress for this long (default: 5m)"),

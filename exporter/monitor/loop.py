@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from aiohttp import ClientSession
 
-from exporter.config.target import Config
+from exporter.config.target import Config, Router, Target
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
 from exporter.monitor.cadence import Cadence
@@ -108,6 +108,12 @@ class Monitor:
 
     def snapshot(self) -> Snapshot:
         return publish(self._config, self._fleet, self._host, self._gpus, self._clock())
+
+    @property
+    def targets(self) -> tuple[list[Target], list[Router]]:
+        """The workers and the routers that are being polled."""
+        workers = [watch.target for watch in self._fleet.workers.values() if not watch.blocked]
+        return workers, [watch.router for watch in self._fleet.routers.values()]
 
     @property
     def may_hide_servers(self) -> bool:

@@ -14,6 +14,12 @@ from exporter.threads import in_thread
 
 MAX_BODY = 32 * 2**20
 CONNECT_TIMEOUT = 3.0
+# What older releases call these.
+OLD_PATHS = {
+    "/server_info": "/get_server_info",
+    "/model_info": "/get_model_info",
+    "/workers": "/list_workers",
+}
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 

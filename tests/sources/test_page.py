@@ -57,7 +57,7 @@ def test_labels_and_values_are_read_as_prometheus_client_reads_them(label, value
 
 @pytest.mark.parametrize("name", NAMES)
 def test_real_pages_are_read_as_prometheus_client_reads_them(name):
-    text = capture(name).pages(capture(name).targets[0], "settle")[-1]
+    text = capture(name).answer(capture(name).workers[0], "/metrics", capture(name).end - 3).body
     assert len(agreeing(text)) > 30
 
 

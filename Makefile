@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 SGLANG ?= 1.0.1
 LAB ?= .lab/$(SGLANG)
 
-.PHONY: run demo test test-install lint generate bench soak bench-live test-live recording
+.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live recording
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -35,6 +35,10 @@ lint: $(READY)
 generate: $(READY)
 	$(BIN)/python -m dashboards.build
 	$(BIN)/python -m exporter.signals.reference > docs/metrics.md
+
+# Renews the reviewed /metrics pages. Read the diff before you commit it.
+golden: $(READY)
+	RENEW_GOLDEN=1 $(BIN)/pytest --quiet tests/released/test_golden.py
 
 # About a quarter of an hour. Needs Prometheus and a C compiler.
 bench: $(READY)

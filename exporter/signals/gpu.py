@@ -64,6 +64,12 @@ MEMORY_TEMPERATURE = _gauge("memory_temperature_celsius", "Memory temperature.")
 SLOWDOWN_TEMPERATURE = _gauge(
     "slowdown_temperature_celsius", "Core temperature at which the hardware slows down."
 )
+TEMPERATURE_MARGIN = _gauge(
+    "temperature_margin_celsius",
+    "Degrees left before the GPU reaches its nearest limit and slows down.",
+    note="The nearest limit can be lower than the slowdown temperature, so alert on this where "
+    "a card has it.",
+)
 CLOCK = _gauge("clock_hertz", "Clock speed now.", "clock")
 MAX_CLOCK = _gauge("max_clock_hertz", "Highest clock speed.", "clock")
 THROTTLED = _gauge("throttled", "1 while clocks are held down for this reason.", "reason")
@@ -170,6 +176,7 @@ FIELDS = (
     Field(ENERGY, (), "GetTotalEnergyConsumption", scale=1e-3),
     Field(TEMPERATURE, (), "GetTemperatureV", ("NVML_TEMPERATURE_GPU",)),
     Field(TEMPERATURE, (), "GetTemperature", ("NVML_TEMPERATURE_GPU",)),  # drivers before 565
+    Field(TEMPERATURE_MARGIN, (), "GetMarginTemperature"),
     Field(MEMORY_TEMPERATURE, (), FIELD, ("NVML_FI_DEV_MEMORY_TEMP",), real=bool),
     Field(
         SLOWDOWN_TEMPERATURE,
@@ -191,10 +198,13 @@ FIELDS = (
         for name, bit in _THROTTLES.items()
     ),
     *(
-        Field(
-            THROTTLED_TIME, (name,), FIELD, (f"NVML_FI_DEV_PERF_POLICY_{name.upper()}",), scale=1e-9
+        Field(THROTTLED_TIME, (name,), FIELD, (f"NVML_FI_DEV_{field}",), scale=1e-9)
+        for name, field in (
+            ("power", "PERF_POLICY_POWER"),
+            ("thermal", "CLOCKS_EVENT_REASON_SW_THERM_SLOWDOWN"),
+            ("thermal", "PERF_POLICY_THERMAL"),  # on drivers without the field above
+            ("hardware_thermal", "CLOCKS_EVENT_REASON_HW_THERM_SLOWDOWN"),
         )
-        for name in ("power", "thermal")
     ),
     Field(PCIE_GENERATION, (), "GetCurrPcieLinkGeneration"),
     Field(PCIE_MAX_GENERATION, (), "GetMaxPcieLinkGeneration", fixed=True),

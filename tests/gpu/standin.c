@@ -168,6 +168,12 @@ int nvmlDeviceGetTemperatureV(Handle h, Temperature *out) {
     return OK;
 }
 
+int nvmlDeviceGetMarginTemperature(Handle h, int *version_and_celsius) {
+    ASK(CARD(h), "MarginTemperature", -1);
+    version_and_celsius[1] = value[0];
+    return OK;
+}
+
 int nvmlDeviceGetTotalEccErrors(Handle h, uint type, uint aggregate, u64 *out) {
     ASK(CARD(h), aggregate ? "LifetimeEccErrors" : "TotalEccErrors", type);
     *out = value[0];

@@ -79,13 +79,14 @@ async def test_h100_figures_are_in_base_units(nvml, poll):
         "temperature_celsius": 63,
         "memory_temperature_celsius": 58,
         "slowdown_temperature_celsius": 89,
+        "temperature_margin_celsius": 20,
         "max_clock_hertz": 1.98e9,
         "processes": 1,
     }
     assert {name: output.sum(f"gpu_{name}", gpu="0", uuid="GPU-0") for name in expected} == expected
     assert output.by("clock", "gpu_clock_hertz") == {"sm": 1.5e9, "memory": 2.619e9}
     seconds = output.by("reason", "gpu_throttled_seconds_total")
-    assert seconds == {"power": 3.659562592, "thermal": 0}
+    assert seconds == {"power": 3.659562592, "thermal": 0, "hardware_thermal": 0}
     assert output.by("pid", "gpu_process_memory_bytes") == {"632": 3_063_939_072}
     info = {"name": "NVIDIA H100 80GB HBM3", "driver": "580.178.04"}
     (sample,) = output.samples("gpu_info", pci_bus_id="00000000:00:06.0")
@@ -302,3 +303,28 @@ async def test_every_gpu_metric_is_given_and_passes_promtool(nvml, poll):
         [promtool, "check", "metrics"], input=output.text, capture_output=True, text=True
     )
     assert (check.returncode, check.stdout + check.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("new", "seconds"), [([ULONGLONG, 7 * 10**9], 7), (Fault.NOT_SUPPORTED, 2)]
+)
+async def test_thermal_time_is_field_269_and_else_75(nvml, poll, new, seconds):
+    nvml.plug(h100() | {"Field:269": new, "Field:75": [ULONGLONG, 2 * 10**9]})
+    assert (await poll()).sum("gpu_throttled_seconds_total", reason="thermal") == seconds
+
+
+@pytest.mark.parametrize(
+    ("version", "pids"),
+    [
+        ("535.54.03", {"1"}),
+        ("535.86.10", {"1"}),
+        ("535.104.05", {"1", "2"}),
+        ("550.54", {"1", "2"}),
+    ],
+)
+async def test_early_535_drivers_are_trusted_for_the_first_process_only(nvml, poll, version, pids):
+    nvml.plug(h100() | {"ComputeRunningProcesses": [1, MIB, 2, MIB]})
+    nvml.change(SYSTEM, {"DriverVersion": version})
+    output = await poll()
+    assert output.by("pid", "gpu_process_memory_bytes").keys() == pids
+    assert output.sum("gpu_processes") == 2

@@ -1,5 +1,6 @@
 """Reads the declared fields of one GPU."""
 
+import re
 from collections.abc import Callable, Hashable
 from math import isfinite
 from typing import Any, NamedTuple
@@ -14,6 +15,9 @@ from exporter.sources.nvml.gpm import Means
 
 # Support can change, as when MIG is switched off.
 SWEEPS_BETWEEN_SECOND_CHANCES = 720
+# Before 535.104, the entries of the process list are longer than the bindings expect. Only the first
+# is read right, and there is no error.
+_GARBLING_DRIVERS = re.compile(r"535\.(\d\d|10[0-3])\b")
 _VALUE_TYPES = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
 
 
@@ -26,8 +30,9 @@ class Reading(NamedTuple):
 class Card:
     """Lives as long as the handle is good."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, driver: str = "") -> None:
         self._handle = handle
+        self._garbles_processes = bool(_GARBLING_DRIVERS.match(driver))
         self._means = Means(handle, [field.args[0] for field in FIELDS if field.call == GPM])
         self._answers: dict[Hashable, Any] = {}  # of this sweep
         self._fixed: dict[Hashable, Any] = {}
@@ -54,7 +59,8 @@ class Card:
             missing[gpu.PROCESSES, ()] = missing[gpu.PROCESS_MEMORY, ()] = processes
             processes = {}
         else:
-            points[gpu.PROCESSES, ()] = float(len(processes))
+            listed = self._device("GetComputeRunningProcesses")
+            points[gpu.PROCESSES, ()] = float(len(listed if self._garbles_processes else processes))
         for pid, used in processes.items():
             if used is None:
                 missing[gpu.PROCESS_MEMORY, ()] = Absent.NOT_SUPPORTED
@@ -116,7 +122,8 @@ class Card:
         if isinstance(found := self._device("GetComputeRunningProcesses"), Absent):
             return found
         held: dict[int, float | None] = {}
-        for process in found:  # listed once for each MIG instance that it uses
+        # A process is listed once for each MIG instance that it uses.
+        for process in found[:1] if self._garbles_processes else found:
             before, used = held.get(process.pid, 0.0), process.usedGpuMemory
             held[process.pid] = None if before is None or used is None else before + used
         return held

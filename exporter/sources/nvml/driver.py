@@ -138,7 +138,7 @@ class Driver:
         known, pointer = self._known[uuid], _pointer(handle)
         if known.card is None or known.pointer != pointer:
             known.close()
-            known.card, known.pointer = Card(handle), pointer
+            known.card, known.pointer = Card(handle, self._version), pointer
         self._by_pointer[pointer] = known
         return known
 

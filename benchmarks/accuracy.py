@@ -18,6 +18,7 @@ Polls = Sequence[Sequence[float]]
 Shape = Callable[[Random, float], float]
 
 POLL_SECONDS = 5
+TIMED_CAPTURES = [name for name in NAMES if any(r["ttft"] for r in capture(name).requests)]
 WINDOW_SECONDS = (60, 300)
 QUANTILES = (0.5, 0.9, 0.99)
 MEDIANS = (0.03, 0.07, 0.15, 0.33, 0.7, 1.5, 3.4, 8.0)
@@ -124,7 +125,7 @@ def main() -> None:
     print(table_row("overall", every_case))
     for name, shape in OTHER_SHAPES.items():
         print(table_row(name, shape_errors(name, shape)))
-    for name in NAMES:
+    for name in TIMED_CAPTURES:
         print(table_row(name, capture_errors(name)))
 
 

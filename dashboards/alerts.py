@@ -237,6 +237,14 @@ def _gpus(t: Thresholds) -> Iterator[Alert]:
         f"{_GPU} has uncorrected memory errors.",
         "Stop its worker and reset the GPU. Replace the card if a row could not be remapped.",
     )
+    yield Alert(
+        "GPUHot",
+        WARNING,
+        highest(fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius), _CARD),
+        600,
+        f"{_GPU} is close to the temperature at which it slows down.",
+        "Check airflow and fans before it slows every GPU of its worker.",
+    )
     slowed = s.over("10m").during("avg_over_time", gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)
     yield Alert(
         "GPUThrottled",
@@ -280,4 +288,12 @@ def _watching(t: Thresholds) -> Iterator[Alert]:
         300,
         f"{_WORKER} is reported {{{{ $value }}}} times, so its traffic is overcounted.",
         "Let one exporter watch it, and one Prometheus job scrape that exporter.",
+    )
+    yield Alert(
+        "CountsDisagree",
+        WARNING,
+        highest(f"{s.now(health.MISMATCH)} == 1", f"{WORKER}, figure"),
+        120,
+        f"{_WORKER} has two counts of {{{{ $labels.figure }}}} tokens that disagree.",
+        "Its figures may be wrong. Run `sglang-exporter record` under load, and report a bug.",
     )

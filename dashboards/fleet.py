@@ -151,6 +151,13 @@ def error_ratio(s: Scope, by: str = "") -> str:
     return f"clamp_max({ratio(server_errors(s, by), requests(s, by))}, 1)"
 
 
+def hot_gpus(s: Scope, least_margin: float, celsius: float) -> str:
+    """Recent cards give the degrees left, and their limits are lower than they say elsewhere."""
+    margin = s.now(gpu.TEMPERATURE_MARGIN)
+    by_core = f"{s.now(gpu.TEMPERATURE)} >= {celsius} unless on ({CARD}) {margin}"
+    return f"{margin} <= {least_margin} or ({by_core})"
+
+
 def transfer_failures(s: Scope, by: str = "") -> str:
     """Both roles may count the same failure, so the larger count holds."""
     return highest(s.increase(kv.TRANSFER_FAILURES, f"{by}, role" if by else "role"), by)

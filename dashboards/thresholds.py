@@ -30,6 +30,7 @@ class Thresholds(msgspec.Struct, frozen=True):
     gpu_temperature_celsius: Count
     down_seconds: Count
     start_seconds: Count
+    gpu_margin_celsius: Count = 3
 
     def __post_init__(self) -> None:
         for key, allowed in (("ttft_seconds", bounds.TTFT), ("tpot_seconds", TPOT_BOUNDS)):

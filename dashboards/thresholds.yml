@@ -15,7 +15,8 @@ kv_usage_ratio: 0.9  # of the KV pool, held by requests
 memory_usage_ratio: 0.95  # of the host's RAM, or of a worker's cgroup limit
 
 gpu_throttled_ratio: 0.5  # share of 10 minutes slowed by heat or by the power supply
-gpu_temperature_celsius: 87  # colours the boards; the alert goes by throttling
+gpu_margin_celsius: 3  # a GPU is hot with this few degrees left before it slows down
+gpu_temperature_celsius: 87  # colours the boards, and means hot on a card that gives no margin
 
 down_seconds: 120  # how long a worker or an exporter may be away
 start_seconds: 1800  # how long a start that cannot be watched may take

@@ -39,6 +39,8 @@ class Reason(StrEnum):
     MALFORMED = "malformed"
     NO_METRICS = "no_metrics"
     GRPC = "grpc"
+    ENCODER = "encoder"
+    NO_PORT = "no_port"
     OTHER_NETWORK = "other_network"
     INTERNAL = "internal"
 
@@ -92,6 +94,7 @@ class Loads:
     version: str | None = None
     started: float | None = None  # Unix time
     age: float | None = None  # seconds since then
+    stamped: bool = False  # the schedulers say when they wrote them; without that, `lag` is 0
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,12 @@ class Setup:
     version: str | None = None
     skips_warmup: bool | None = None
     sizes: Labels = ()  # tp, dp and pp
+    groups: int | None = None  # of ranks that serve different requests: replicas or DP attention
+    attention_tp: int | None = None  # the ranks in each
+    nodes: int | None = None
+    page_size: int | None = None
+    mixed_chunk: bool | None = None
+    mla: bool | None = None  # DeepSeek's attention, with which every rank holds the whole KV cache
 
 
 @dataclass(frozen=True)
@@ -153,6 +162,8 @@ class Server:
     tls: bool = False
     network: int | None = None  # its network namespace, if that is not ours
     tree: Tree | None = None
+    encoder: bool = False
+    dynamo: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,29 +5,30 @@ from statistics import fmean
 
 import pytest
 
-from tests.support.captures import KV_BYTES_PER_TOKEN, NAMES, Replay, capture
+from exporter.model import Distribution
+from exporter.signals import health
+from exporter.signals.declare import Kind
+from tests.support.captures import KV_BYTES_PER_TOKEN, NAMES, Replay, capture, play
 from tests.support.programs import need
 
-SPANS = [(name, "load", "settle") for name in NAMES] + [
+# In these, the client's requests are not SGLang's: see test_shapes.py.
+ODD = ("1.0.1-unified-n3", "1.0.1-unified-embed")
+USUAL = [name for name in NAMES if name not in ODD]
+SPANS = [(name, *capture(name).main_load) for name in USUAL] + [
     (name, "load_after_restart", "idle_end") for name in ("0.5.12-pd", "1.0.1-pd", "1.0.1-pd-smg")
 ]
-
-
-async def play(rig, replay, start, end):
-    watch = rig(*replay.flags, "--poll.interval", 2)
-    watch.patience = 0.3 if start == 0 else 10  # a frozen 0.5.12 leaves /v1/loads open
-    for t in [*(start + 2 * n for n in range(int((end - start) / 2) + 1)), end]:
-        await replay.seek(t)
-        yield t, await watch.poll(2)
+# Each decode rank receives the whole KV cache of an MLA model, and this worker has two in a group.
+KV_COPIES = {"1.0.1-pd-mla": 2}
 
 
 @pytest.mark.parametrize(("name", "first", "last"), SPANS)
 async def test_totals_are_the_clients(rig, name, first, last):
     async with Replay(name) as replay:
         recorded = replay.capture
-        async for _, output in play(rig, replay, recorded.phases[first], recorded.end_of(last)):
-            out = output
-    sent = [request for request in recorded.requests if request["phase"] == first]
+        start, end = recorded.phases[first], recorded.end_of(last)
+        watching = [each async for _, each in play(rig, replay, start, end)][-1]
+    out = watching.output()
+    sent = [request for request in recorded.requests if start <= request["start"] < end]
     prompt = sum(request["prompt_tokens"] for request in sent)
     generated = sum(request["completion_tokens"] for request in sent)
     cached = sum(request["cached_tokens"] for request in sent)
@@ -35,7 +36,7 @@ async def test_totals_are_the_clients(rig, name, first, last):
 
     assert out.sum("requests_finished_total") == len(sent)
     assert out.sum("generated_tokens_total") == generated
-    assert out.sum("prefill_tokens_total") == pytest.approx(prompt, rel=0.001)
+    assert out.sum("prefill_tokens_total", source="computed") == prompt - cached
     assert out.sum("prefill_tokens_total", source="cached") == cached
     assert out.sum("prefill_cache_hit_tokens_total", tier="device") == cached
     assert out.sum("prompt_length_tokens_sum") == prompt
@@ -43,17 +44,21 @@ async def test_totals_are_the_clients(rig, name, first, last):
     assert out.sum("output_length_tokens_count") == len(sent)
     assert out.sum("request_duration_seconds_count") == len(sent)
     assert out.sum("responses_total", code="200") == len(sent)
-    if recorded.version == "0.5.12":
-        assert out.sum("ttft_seconds_count") == len(sent)
-        assert out.sum("tpot_seconds_count") is None
-        assert out.sum("worker_signal_missing", signal="sglx_tpot_seconds", reason="version") == 1
-    else:
-        assert out.sum("ttft_seconds_count") == out.sum("tpot_seconds_count") == len(streamed)
+    assert out.sum("worker_up") == len([n for n in recorded.workers if n != "follower"])
+    assert out.sum("ttft_seconds_count") == len(streamed if recorded.since(0, 5, 17) else sent)
+    if recorded.since(0, 5, 22):
+        assert out.sum("tpot_seconds_count") == len(streamed)
         # The worker's clock starts after the client's and stops before it.
         mean = out.sum("ttft_seconds_sum") / len(streamed)
         assert 0.6 < mean / fmean(request["ttft"] for request in streamed) <= 1
-    if "router" in recorded.targets:
-        assert out.sum("kv_transfer_bytes_total") == prompt * KV_BYTES_PER_TOKEN
+    else:
+        assert out.sum("tpot_seconds_count") is None
+        assert out.sum("worker_signal_missing", signal="sglx_tpot_seconds", reason="version") == 1
+        assert out.sum("tpot_percentile_seconds", basis="token", percentile="50") > 0
+    if recorded.router:
+        copies = KV_COPIES.get(name, 1)
+        assert out.sum("kv_transfer_bytes_total") == prompt * KV_BYTES_PER_TOKEN * copies
+        assert out.sum("worker_signal_inexact", signal="sglx_kv_transfer_bytes_total") is None
         assert out.sum("kv_transfer_duration_seconds_count") == len(sent)
         assert out.sum("kv_transfer_speed_bytes_per_second_count") == len(sent)
         assert out.sum("router_requests_total") == len(sent)
@@ -61,48 +66,63 @@ async def test_totals_are_the_clients(rig, name, first, last):
         assert out.sum("kv_transfer_bytes_total") is None
 
 
-@pytest.mark.parametrize("name", NAMES)
-async def test_no_counter_falls_or_jumps_in_a_whole_capture(rig, name):
+def counters(snapshot):
+    return {
+        (group.labels, metric.name, labels): (*value.cumulative, value.total)
+        if isinstance(value, Distribution)
+        else (value,)
+        for group in snapshot.groups
+        for (metric, labels), value in group.points.items()
+        if metric.kind is not Kind.GAUGE
+    }
+
+
+@pytest.mark.parametrize("name", USUAL)
+async def test_a_whole_capture_has_no_fall_no_jump_and_no_false_alarm(rig, name):
     requests = capture(name).requests
     # Warm-ups and probes are not the client's, and an aborted request runs on for a while.
     aborted = sum(request["aborted"] for request in requests)
-    allowances = {"requests_finished_total": 4, "generated_tokens_total": 16 + 100 * aborted}
-    last, finished_at = {}, {}
+    last, audited = {}, set()
+
+    def total(metric):
+        return sum(values[0] for key, values in last.items() if key[1] == f"sglx_{metric}_total")
+
     async with Replay(name) as replay:
-        async for t, out in play(rig, replay, 0, replay.capture.phases["end"]):
-            for line in (line for line in out.text.splitlines() if line[0] != "#"):
-                series, _, value = line.rpartition(" ")
-                if series.partition("{")[0].endswith(("_total", "_bucket", "_sum", "_count")):
-                    assert float(value) >= last.get(series, 0), f"{series} fell at {t}"
-                    last[series] = float(value)
+        async for t, watching in play(rig, replay, 0, replay.capture.phases["end"]):
+            snapshot = watching.monitor.snapshot()
+            for key, values in counters(snapshot).items():
+                assert all(map(float.__ge__, values, last.get(key, ()))), f"{key} fell at {t}"
+                last[key] = values
             begun = [request for request in requests if request["start"] <= t]
-            most = {
-                "requests_finished_total": len(begun),
-                "generated_tokens_total": sum(request["completion_tokens"] for request in begun),
-            }
-            for metric, allowance in allowances.items():
-                finished_at[metric] = out.sum(metric) or 0
-                assert finished_at[metric] <= most[metric] + allowance, f"{metric} jumped at {t}"
-            computed = out.sum("prefill_tokens_total") or 0
-            assert computed <= sum(request["prompt_tokens"] for request in begun) + 50
-            assert not {"hung", "stalled"} & {
-                s.labels["state"] for s in out.samples("worker_state") if s.value
-            }
+            generated = sum(request["completion_tokens"] for request in begun)
+            assert total("requests_finished") <= len(begun) + 4, t
+            assert total("generated_tokens") <= generated + 16 + 100 * aborted, t
+            assert total("prefill_tokens") <= sum(r["prompt_tokens"] for r in begun) + 50, t
+            assert not {"hung", "stalled"} & {each.state for each in snapshot.status.workers}, t
+            for group in snapshot.groups:
+                for (metric, labels), value in group.points.items():
+                    if metric is health.MISMATCH:
+                        assert not value, (labels, t)
+                        audited |= {*labels}
+    out = watching.output()
     served = [request for request in requests if request["completion_tokens"]]
-    assert finished_at["requests_finished_total"] >= len(served)
-    assert finished_at["generated_tokens_total"] >= sum(r["completion_tokens"] for r in served)
-    assert out.sum("requests_aborted_total") in (aborted, aborted + 1)  # a probe that timed out
+    assert audited == {"computed", "cached", "generated"}
+    assert total("requests_finished") >= len(served)
+    assert total("generated_tokens") >= sum(request["completion_tokens"] for request in served)
+    killed = replay.capture.phases.get("router_killed", 0)
+    cut = sum(bool(request["error"]) and request["start"] < killed for request in requests)
+    assert out.sum("requests_aborted_total") - aborted - cut in (0, 1)  # a probe that timed out
     assert out.sum("worker_restarts_total") == ("decode_restart" in replay.capture.phases)
     for worker in out.by("worker", "worker_up"):
         assert len(out.samples(worker=worker)) < 500
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", USUAL)
 async def test_output_passes_promtool(rig, name):
     async with Replay(name) as replay:
-        start = replay.capture.phases["load"]
-        outputs = [out async for _, out in play(rig, replay, start, start + 10)]
-    assert outputs[-1].sum("decode_throughput_tokens_per_second") > 0
+        start = replay.capture.phases[replay.capture.main_load[0]]
+        watching = [each async for _, each in play(rig, replay, start, start + 10)][-1]
+    assert watching.output().sum("decode_throughput_tokens_per_second") > 0
     check = [need("promtool"), "check", "metrics"]
-    done = subprocess.run(check, input=outputs[-1].text, capture_output=True, text=True)
+    done = subprocess.run(check, input=watching.output().text, capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")

@@ -14,10 +14,10 @@ EACH_GPU = "{{role}} {{host}} #{{gpu}}"
 
 NO_WORKER = "No worker is being read"
 NO_REQUESTS = "No requests, or no worker is being read"
-NO_TRANSFERS = "No transfers: idle, not disaggregated, or SGLang before 0.5.12"
+NO_TRANSFERS = "No transfers: idle, not disaggregated, or SGLang before 0.5.10"
 NO_GPU = "No GPU is being read"
 STAND_IN = (
-    "Workers on SGLang before 0.5.23 have no TPOT. Their inter-token latency, which has one sample "
+    "Workers on SGLang before 0.5.22 have no TPOT. Their inter-token latency, which has one sample "
     "a token and so a longer tail, stands in for it under the name ITL."
 )
 

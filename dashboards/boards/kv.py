@@ -239,7 +239,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             {"{{role}}": s.per_second(kv.EVICTED, "role")},
             unit="short",
             named=c.ROLES,
-            empty="No worker is being read, or SGLang before 0.5.9",
+            empty="No worker is being read, or SGLang before 0.5.6",
         ),
         graph(
             "Retractions",

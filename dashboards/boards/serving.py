@@ -328,7 +328,7 @@ def _steps() -> Row:
             unit="percentunit",
             top=1,
             named=c.ROLES,
-            empty="Idle, or SGLang before 0.5.9",
+            empty="Idle, or SGLang before 0.5.7",
         ),
         graph(
             "Expert balance",

@@ -12,6 +12,7 @@ from dashboards.queries import WORKER, first, highest, labelled, total
 from dashboards.thresholds import Thresholds
 from exporter.model import Role, State
 from exporter.signals import gpu, health, kv, queues, traffic
+from exporter.signals.declare import Metric
 
 s = PICKED.over("1m")
 NO_DATA = "No data"
@@ -80,17 +81,19 @@ def _exporters() -> Panel:
     return tiles(
         "Exporters",
         "Gone: Prometheus cannot scrape an exporter, so its workers and GPUs are missing from "
-        "every figure. Overlap: two exporters watch one worker, so its traffic counts twice.",
+        "every figure. Overlap: two exporters watch one worker, so its traffic counts twice. "
+        "Mismatch: SGLang's two counts of a worker's tokens disagree, so figures may be wrong.",
         {
             "": first(
                 f"group({fleet.lost_exporters(s.only())}) * -1",
                 f"group({fleet.watched_twice(s)}) * -2",
+                f"group({s.now(health.MISMATCH)} == 1) * -3",
                 f"count({s.only().now(health.BUILD)})",
             )
         },
         unit="suffix: up",
         colour=c.GOOD,
-        words={-1: ("Gone", c.BAD), -2: ("Overlap", c.WARN)},
+        words={-1: ("Gone", c.BAD), -2: ("Overlap", c.WARN), -3: ("Mismatch", c.WARN)},
         empty=NO_DATA,
         span=3,
     )
@@ -99,6 +102,18 @@ def _exporters() -> Panel:
 def _whichever(queries: Queries) -> Queries:
     """Alternatives as one query, so that on a healthy wall no query is without an answer."""
     return {"{{name}}": " or ".join(labelled(expr, "name", name) for name, expr in queries.items())}
+
+
+def _bounded(name: str, expr: str, metric: Metric) -> Queries:
+    """Adds "at least" or "at most" to the name of a total while a worker's part is only a bound."""
+    words = {"lower": ", at least", "upper": ", at most"}
+    doubts = (
+        labelled(f"group({s.now(health.INEXACT, signal=metric.name, bound=bound)})", "doubt", word)
+        for bound, word in words.items()
+    )
+    return {
+        name + "{{doubt}}": f"({expr}) * on () group_left (doubt) ({first(*doubts, 'vector(1)')})"
+    }
 
 
 def _whole(queries: Queries) -> Queries:
@@ -113,6 +128,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
     }
     decode = {"generated": s.per_second(traffic.GENERATED_TOKENS)}
     sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
+    running = total(s.now(queues.RUNNING, role="!prefill"))
     ttft, tpot = percentiles(s, traffic.TTFT, 50, 99), _whichever(tpot_percentiles(s, 50, 99))
     sources = {"computed": c.PREFILL, "cached": c.PALE_PREFILL}
     slow_ttft, slow_tpot = [(t.ttft_seconds, c.WARN)], [(t.tpot_seconds, c.WARN)]
@@ -132,7 +148,10 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             "KV transfer",
             "KV bytes sent per second of wall time, and the median speed of one request on one "
             "rank by SGLang's own clock, which can exceed the link's. A low speed adds to TTFT.",
-            {**sent, "speed p50": s.quantile(0.5, kv.TRANSFER_SPEED)},
+            {
+                **_bounded("sent", sent["sent"], kv.TRANSFER_BYTES),
+                "speed p50": s.quantile(0.5, kv.TRANSFER_SPEED),
+            },
             unit="Bps",
             colour=c.TRANSFER,
             empty=NO_DATA,
@@ -141,9 +160,9 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             "Decode tokens/s",
             "Output tokens over the last minute, and the requests that produce them now. A fall "
             "with as many requests running means slower steps.",
-            {**_whole(decode), "running": total(s.now(queues.RUNNING, role="!prefill"))},
+            {**_whole(decode), **_bounded("running", running, queues.RUNNING)},
             unit="short",
-            named={"generated": c.DECODE, "running": c.PALE_DECODE},
+            named={"generated": c.DECODE, "running.*": c.PALE_DECODE},
             empty=NO_DATA,
         ),
         stat(
@@ -299,7 +318,7 @@ def _gpus(t: Thresholds) -> Row:
         return fleet.per_gpu(s, expr)
 
     throttled = f"{s.now(gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)} == 1"
-    hot = f"{s.now(gpu.TEMPERATURE)} >= {t.gpu_temperature_celsius}"
+    hot = fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius)
     findings = {
         ("No driver", c.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
         ("GPU lost", c.BAD): each(f"{s.now(gpu.UP)} == 0"),

@@ -14,7 +14,7 @@ class Life:
         self.ready = False
         self.seen_closed = self.seen_starting = False
         self.pulse = Pulse({}, False, False, 0, False)
-        self.unanswered_since: float | None = None  # of /v1/loads, over calls that time out
+        self.replied_at = -inf  # when the scheduler loop last answered /server_info
         self.moved_at = -inf
         self.computed_at = -inf  # last moved without computed KV getting stuck
         self.waiting_since: float | None = None
@@ -72,7 +72,16 @@ class Life:
                 signs.append(self._read_at - max(beat_at, self._first_read_at))
         elif pending is not None or signs:
             signs = [*(signs or [pending or 0.0]), now - self.moved_at]
-        return min(signs, default=None)
+        return min(*signs, now - self.replied_at) if signs else None
+
+    def probed_silence(self, lag: float | None, waited: float, fresh: float, now: float) -> float:
+        """As `silence`, for a loop that has no heartbeat but can be asked.
+
+        Old figures do not prove a hang there, because they also freeze while work waits. Only a
+        question that has `waited` for long does, and then the figures say when the hang began.
+        """
+        since = waited if lag is None else lag if waited >= fresh else min(lag, waited)
+        return min(since, max(waited, now - self.replied_at), now - self.moved_at)
 
     def has_worked_since(self, recently: float, answers: bool, blind: bool) -> bool:
         """`answers`: /v1/loads is fresh. `blind`: there is no way to see its loop."""

@@ -49,6 +49,7 @@ class Evidence:
     running: float = 0.0
     queues: Mapping[str, float] = field(default_factory=dict)
     sees_prefill: bool = True
+    awaits_prefill: bool = False  # may, at least: its queues can be unknown
 
 
 def judge(seen: Evidence, limits: Limits) -> Verdict:
@@ -63,7 +64,8 @@ def judge(seen: Evidence, limits: Limits) -> Verdict:
     if seen.silence is not None and seen.silence >= limits.hung_after:
         sentence = f"scheduler loop silent for {duration(seen.silence)} although /metrics answers"
         return Verdict(State.HUNG, _with_evidence(sentence, seen))
-    blind = seen.queues.get("transfer") and not seen.running and not seen.sees_prefill
+    awaits = seen.awaits_prefill or (seen.queues.get("transfer") and not seen.running)
+    blind = awaits and not seen.sees_prefill
     if seen.stuck_for >= limits.stalled_after * (BLIND_PATIENCE if blind else 1):
         return Verdict(State.STALLED, f"no token for {duration(seen.stuck_for)}: {_waits(seen)}")
     state = State.SERVING if seen.moving or seen.has_work else State.IDLE
@@ -135,4 +137,4 @@ def _waits(seen: Evidence) -> str:
     ]
     if seen.running:
         parts.append(f"{plural(seen.running, 'request')} running")
-    return "; ".join(parts) or "work was waiting when last reported"
+    return "; ".join(parts) or "work is waiting, but SGLang does not report in which queue"

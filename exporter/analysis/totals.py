@@ -52,6 +52,10 @@ class Totals:
         return now
 
 
+def growth(wires: Wires, grown: Page) -> float:
+    return _amounts([wire for wire in wires if wire.series in grown], grown)[0]
+
+
 def _amounts(wires: list[Wire], grown: Page) -> tuple[float, float]:
     """The growth of a sum, and of the count that goes with it."""
     total = count = 0.0

@@ -2,13 +2,17 @@
 
 from functools import partial
 
+from exporter.analysis.audit import Audit
+from exporter.analysis.copies import Peers, Share, share_sent
+from exporter.analysis.flight import Flight, Held
 from exporter.analysis.ledger import Ledger
-from exporter.analysis.totals import Totals
+from exporter.analysis.settlement import FIGURES, Poll, Settlement
+from exporter.analysis.totals import Totals, growth
 from exporter.analysis.window import Window
-from exporter.model import Loads, Page, Reason, Role
-from exporter.signals import pulse
+from exporter.model import Distribution, Loads, Page, Reason, Role, Setup, Value
+from exporter.signals import kv, pulse, queues, traffic
 from exporter.signals.catalog import WORKER_SIGNALS
-from exporter.signals.declare import Metric, Points, Signal
+from exporter.signals.declare import Era, Kind, Metric, Points, Signal
 from exporter.signals.plan import Plan, make_plan
 from exporter.signals.pulse import Pulse, PulseReader
 from exporter.signals.survey import survey
@@ -16,6 +20,7 @@ from exporter.signals.survey import survey
 Identity = tuple[str, Role]
 MOST_IDENTITIES = 8
 _LOADS_COUNTERS = {"loads.total_prefill_busy_us"}
+_RUNNING, _BYTES = (queues.RUNNING, ()), (kv.TRANSFER_BYTES, ())
 
 
 class Traffic:
@@ -30,24 +35,34 @@ class Traffic:
         self._before: Page = {}
         self._grown: Page = {}
         self._probes = 0.0
+        self._setup, self._peers, self._share = Setup(), Peers(), Share()
         # A worker that goes back to an earlier model or role takes up its old totals.
-        self._totals: dict[Identity, Totals] = {}
+        self._books: dict[Identity, tuple[Totals, Settlement]] = {}
+        self._flight = Flight()
         self._plan = Plan({}, ())
         self._reader = PulseReader(())
+        self._surveyed_for: object = None
         self._wired_for: object = None
+
+    def learn(self, setup: Setup, peers: Peers) -> None:
+        """Takes what the page does not say."""
+        self._setup, self._peers = setup, peers
+        self._look()
 
     def take_page(self, page: Page) -> bool:
         """Returns whether the worker has restarted. `count` must follow."""
-        edition = self._pages.edition
         self._page = page
         self._grown, restarted = self._pages.advance(page)
-        if self._pages.edition != edition:
-            self.survey = survey(self._pages.known)
+        if restarted:
+            self._flight, self._setup = Flight(), Setup()
+            for _, settlement in self._books.values():
+                settlement.restarted()
+        self._look()
         return restarted
 
     def count(self, identity: Identity | None, loads: Loads | None, now: float) -> Pulse:
-        self.identify(identity, now)
         page = self._page | loads.page if loads else self._page
+        self._book(identity, page, now)
         # A probe can arrive before one poll and be computed after it.
         earlier, self._probes = self._probes, self._reader.probes(self._grown)
         role = identity[1] if identity else None
@@ -56,37 +71,111 @@ class Traffic:
 
     def identify(self, identity: Identity | None, now: float) -> None:
         """Books the last page's growth to a model and role. Without them it is not counted."""
-        if identity != self.identity:
-            self.identity, self.window = identity, self._new_window()
-            if identity:
-                self._totals[identity] = self._totals.pop(identity, Totals())  # the newest is last
-                if len(self._totals) > MOST_IDENTITIES:
-                    del self._totals[next(iter(self._totals))]
-        self._add(self._grown)
-        self.window.add(now, self.totals)
+        self._book(identity, self._page, now)
 
     def take_loads(self, loads: Loads) -> None:
         grown = self._loads.advance(loads.page).grown
+        self._look()
         self._add({s: value for s, value in grown.items() if s.name in _LOADS_COUNTERS})
 
+    def _look(self) -> None:
+        wanted = (self._pages.edition, self._loads.edition, self._setup, self._peers)
+        if wanted != self._surveyed_for:
+            self._surveyed_for = wanted
+            self.survey = survey([*self._pages.known, *self._loads.known], self._setup)
+            prefill_tp = self._setup.attention_tp or self.survey.layout.width
+            self._share = share_sent(prefill_tp, self.survey.era, self._peers)
+
+    def _book(self, identity: Identity | None, page: Page, now: float) -> None:
+        if identity != self.identity:
+            self.identity, self.window = identity, self._new_window()
+            if identity:  # the newest is last
+                self._books[identity] = self._books.pop(identity, (Totals(), Settlement()))
+                if len(self._books) > MOST_IDENTITIES:
+                    del self._books[next(iter(self._books))]
+        self._add(self._grown)
+        if identity and not self.survey.layout.follower:
+            self._settle(identity, page, now)
+        self.window.add(now, self.totals)
+
     def _add(self, grown: Page) -> None:
-        wanted = (self._pages.edition, self._loads.edition, self.identity)
+        wanted = (self._surveyed_for, self.identity)
         if rewired := wanted != self._wired_for:
             self._wired_for = wanted
             known = [*self._pages.known, *self._loads.known]
             self._reader = PulseReader(known)
             self._plan = Plan({}, ())
             if self.identity:
-                self._plan = make_plan(WORKER_SIGNALS, known, self.identity[1], self.survey)
+                plan = make_plan(WORKER_SIGNALS, known, self.identity[1], self.survey)
+                self._plan = plan.scaled(_BYTES, self._share.factor)
         if self.identity and (grown or rewired):
-            self._totals[self.identity].add(self._plan.counted, grown)
+            self._books[self.identity][0].add(self._plan.counted, grown)
+
+    def _settle(self, identity: Identity, page: Page, now: float) -> None:
+        plan, layout, role = self._plan, self.survey.layout, identity[1]
+        grown = {name: growth(wires, self._grown) for name, wires in plan.counts.items()}
+        held = Held.of(plan.read_gauges(page))
+        still = not any(grown.get(name) for name in ("finished", "started", "decoded"))
+        at_rest = still and held.requests == 0 and not held.tokens and not grown.get("later_tokens")
+        self._flight.add(grown, held, at_rest, now)
+        page_size = plan.level("page_size", page) or self._setup.page_size or 1
+        # Under DP attention a group's decode step can run inside another group's prefill step.
+        apart = role is Role.DECODE or (self._setup.mixed_chunk is False and not layout.grouped)
+        poll = Poll(
+            now=now,
+            role=role,
+            grown=grown,
+            at_rest=at_rest,
+            held_tokens=held.tokens,
+            held_requests=max(held.requests or 0.0, self._flight.running),
+            whole=layout.whole,
+            decodes_all=layout.whole and apart,
+            rounding=page_size - 1 if self.survey.era < Era.V0_5_20 else 0,
+            step_tokens=plan.level("step_tokens", page),
+        )
+        self._books[identity][1].add(poll)
 
     @property
     def totals(self) -> Points:
-        return self._totals[self.identity].points if self.identity else {}
+        if not self.identity:
+            return {}
+        totals, settlement = self._books[self.identity]
+        points = totals.points | {
+            key: settlement.total(figure) for key, figure in FIGURES.items() if key in totals.points
+        }
+        if not self._flight.uncounted:
+            return points
+        # Counters start at 0 on trust that SGLang's will appear. Here they have not.
+        wired = self._plan.counted
+        return {key: value for key, value in points.items() if wired.get(key) or _size(value)}
+
+    @property
+    def audits(self) -> dict[str, Audit]:
+        return self._books[self.identity][1].audits if self.identity else {}
 
     def gauges(self, loads: Loads | None) -> Points:
-        return self._plan.read_gauges(self._page | loads.page if loads else self._page)
+        points = self._plan.read_gauges(self._page | loads.page if loads else self._page)
+        if self._is_staged and isinstance(running := points.get(_RUNNING), float):
+            points[_RUNNING] = max(running, self._flight.running)
+        return points
+
+    @property
+    def _is_staged(self) -> bool:
+        staged = self.survey.layout.staged or dict(self._setup.sizes).get("pp", "1") != "1"
+        return staged and self.identity is not None and self.identity[1] is not Role.PREFILL
+
+    def inexact(self, given: Points) -> dict[Metric, tuple[str, str]]:
+        """The metrics among `given` that are only a bound: which bound, and why."""
+        era, lower = self.survey.era, "lower"
+        doubts = {
+            queues.RUNNING: (lower, "pipeline") if self._is_staged else None,
+            kv.TRANSFER_BYTES: self._share.doubt,
+            traffic.GENERATED_TOKENS: (lower, "not_counted") if self._flight.uncounted else None,
+            traffic.PREFILL_BUSY: ("upper" if era is Era.V0_5_17 else lower, "version")
+            if era < Era.V0_5_23
+            else None,
+        }
+        return {metric: why for metric, why in doubts.items() if why and (metric, ()) in given}
 
     def missing(self, given: Points, stale: bool, loads_problem: str | None) -> dict[Metric, str]:
         """The metrics that this worker's role owns and that are not among `given`, and why."""
@@ -108,4 +197,10 @@ class Traffic:
             return "version" if loads_problem == Reason.NOT_FOUND else loads_problem
         if all(read.optional for read in reads):
             return "not_in_use"
+        if self._flight.uncounted and signal.metric.kind is not Kind.GAUGE:
+            return "not_counted"
         return "stale" if stale else "not_reported"
+
+
+def _size(value: Value) -> float:
+    return value.cumulative[-1] if isinstance(value, Distribution) else value

@@ -10,7 +10,7 @@ APPEARS_WITHIN = 30.0
 # Answers that waiting will not change.
 _FINAL = {
     *(Reason.NOT_FOUND, Reason.UNAUTHORIZED, Reason.REDIRECT, Reason.TLS, Reason.MALFORMED),
-    *(Reason.GRPC, Reason.OTHER_NETWORK, Reason.TOO_LARGE),
+    *(Reason.GRPC, Reason.OTHER_NETWORK, Reason.TOO_LARGE, Reason.ENCODER, Reason.NO_PORT),
 }
 # A page is empty only until the first request, or the first 30 s of idleness.
 EMPTY_FOR = 300.0

@@ -33,7 +33,7 @@ class _ConfigFile(Document):
 
     def one(self, setting: Setting, node: yaml.Node) -> Any:
         if setting is _DEPLOYMENTS:
-            return self._entry(node, _NAME, *settings.TARGETS)
+            return self._entry(node, _NAME, *settings.TARGETS, settings.MLA)
         if setting.parse is not parse_address or setting is _URL:
             return super().one(setting, node)
         if isinstance(node, yaml.MappingNode):

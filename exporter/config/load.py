@@ -72,7 +72,9 @@ def _flags(args: Namespace) -> Values:
 def _deployments(values: Values) -> tuple[Deployment, ...]:
     access = _access(values, Access())
     top = _deployment(values.get("deployment", Deployment().name), values, access)
-    inherited = {"share-api-key": values.get("share-api-key", False)}
+    inherited = {
+        name: values[name] for name in ("share-api-key", "mla-decode-tp") if name in values
+    }
     listed = [
         _deployment(entry["name"], inherited | entry, _access(entry, access))
         for entry in values.get("deployments", ())
@@ -100,7 +102,8 @@ def _deployment(name: str, values: Values, access: Access) -> Deployment:
                 raise ConfigError(f"{new.address.name} is given as both prefill and decode")
             if (new.headers, new.gpus) != (first.headers, first.gpus):
                 raise ConfigError(f"{new.address.name} is given twice, with other keys or GPUs")
-    return Deployment(name, tuple(workers.values()), _router(values, access), access)
+    router = _router(values, access)
+    return Deployment(name, tuple(workers.values()), router, access, values.get("mla-decode-tp"))
 
 
 def _router(values: Values, access: Access) -> Router | None:

@@ -39,6 +39,12 @@ def parse_text(text: str) -> str:
     return text.strip()
 
 
+def parse_ranks(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,3}", text.strip()):
+        raise ValueError(f"{text!r} is not a number of ranks: write 1, or 8")
+    return int(text)
+
+
 def parse_switch(text: str) -> bool:
     if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError("must be true or false")
@@ -74,6 +80,12 @@ TARGETS = (
         "share-api-key", parse_switch, "BOOL", "also send the key to workers that the router lists"
     ),
 )
+MLA = Setting(
+    "mla-decode-tp",
+    parse_ranks,
+    "RANKS",
+    "for an MLA model whose decode workers are elsewhere: the ranks in each of their DP groups",
+)
 DEPLOYMENT = Setting("deployment", parse_text, "NAME", "the deployment label (default: default)")
 INTERVAL = _duration("poll.interval", "time between polls (default: 5s)")
 TIMING = (
@@ -87,4 +99,4 @@ SERVING = (
     Setting("web.config.file", parse_text, "FILE", "TLS and logins, as for Prometheus's exporters"),
     _duration("window", "what the ready-made gauges cover (default: 1m)"),
 )
-EVERY = (*TARGETS, DEPLOYMENT, *TIMING, *SERVING)
+EVERY = (*TARGETS, MLA, DEPLOYMENT, *TIMING, *SERVING)

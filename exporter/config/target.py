@@ -41,6 +41,7 @@ class Deployment:
     workers: tuple[Target, ...] = ()
     router: Router | None = None
     access: Access = Access()
+    mla_decode_tp: int | None = None
 
     @property
     def discovers(self) -> bool:

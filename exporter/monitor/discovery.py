@@ -20,10 +20,15 @@ OTHER_NETWORK = Problem(
     Reason.OTHER_NETWORK,
     "it runs in another network namespace, as in a container: give its published port as --worker",
 )
+DYNAMO_PORT = Problem(
+    Reason.NO_PORT,
+    "Dynamo serves metrics only on its system port: start it with DYN_SYSTEM_PORT set, and if that "
+    "is done, give the port as --worker",
+)
 NOTHING_FOUND = (
-    "No SGLang process was found on this host (looked for sglang.launch_server, `sglang serve` and "
-    "their routers). Give --worker or --router for servers elsewhere. In a container, share the "
-    "host's PID and network namespaces."
+    "No SGLang process was found on this host (looked for sglang.launch_server, `sglang serve`, "
+    "dynamo.sglang and routers). Give --worker or --router for servers elsewhere. In a container, "
+    "share the host's PID and network namespaces."
 )
 
 
@@ -46,6 +51,8 @@ def key_of(server: Server) -> str:
 def obstacle(server: Server) -> Problem | None:
     if server.network:
         return OTHER_NETWORK
+    if server.port is None and server.dynamo:
+        return DYNAMO_PORT
     if server.port is None:
         return Problem(Reason.REFUSED, "its port is not known: give it as --worker")
     return GRPC if server.grpc else None
@@ -55,9 +62,8 @@ def server_behind(key: str, address: Address, servers: Iterable[Server]) -> Serv
     """The oldest, as a second one on the same port will fail to bind it."""
     for server in servers:
         everywhere = server.host in ("0.0.0.0", "::") and not server.network
-        if key_of(server) == key or (
-            everywhere and address.is_local and address.port == server.port
-        ):
+        ports = [port for _, port in server.listening] if server.port is None else [server.port]
+        if key_of(server) == key or (everywhere and address.is_local and address.port in ports):
             return None if server.is_router else server
     return None
 

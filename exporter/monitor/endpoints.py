@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container
 from functools import partial
+from math import inf
 from typing import Any
 
 from exporter.analysis.state import CLOSED
@@ -15,7 +16,7 @@ RETRY_REFUSED_AFTER = 60.0
 UNANSWERED = {*CLOSED, Reason.CONNECTION, Reason.TIMEOUT}
 _ROUTINE = {*UNANSWERED, Reason.NOT_FOUND, Reason.NO_METRICS}
 _REFUSALS = {Reason.NOT_FOUND, Reason.UNAUTHORIZED}
-# /server_info makes the scheduler work, and gives the same answer each time.
+# /server_info makes the scheduler work, so it is not asked again for an answer that is of no use.
 _USELESS = {*_REFUSALS, Reason.MALFORMED, Reason.TOO_LARGE}
 Then = Callable[[], None]
 
@@ -30,30 +31,38 @@ class Endpoints:
         loads: Then,
         info: Then,
         ready: Then,
+        long_wait: float = inf,
     ) -> None:
-        """Each of the last four runs after a call to that endpoint."""
+        """Each `Then` runs after a call to that endpoint."""
         self._calls, self._timeout = calls, timeout
         self.page = Slot[Page](name, calls, page)
-        self.loads = Slot[Loads](name, calls, loads, _ROUTINE)
-        self.info = Slot[Setup](name, calls, info, _ROUTINE)
+        self.loads = Slot[Loads](name, calls, loads, _ROUTINE, long_wait)
+        self.info = Slot[Setup](name, calls, info, _ROUTINE, long_wait)
         self.ready = Slot[bool](name, calls, ready, set(Reason))
 
-    def ask_page(self, target: Target) -> bool:
+    def ask_page(self, target: Target, may_be_empty: bool = False) -> bool:
         """False while the last call is open."""
-        session = self._calls.session
-        return self.page.start(partial(source.read_metrics, session, target, self._timeout))
+        read = source.read_follower if may_be_empty else source.read_metrics
+        return self.page.start(partial(read, self._calls.session, target, self._timeout))
 
-    def ask_aside(self, target: Target, starting: bool) -> None:
-        """The calls that a poll never waits for. They go only to a worker whose page was read."""
+    def ask_aside(self, target: Target, starting: bool, probe: bool = False) -> None:
+        """The calls that a poll never waits for. They go only to a worker whose page was read.
+
+        `probe` asks for /server_info again, to see whether the scheduler loop answers.
+        """
         session = self._calls.session
         if self.page.value is None:
             return
         if self._is_due(self.loads, _REFUSALS):
             self.loads.start(partial(source.read_loads, session, target))
-        if self.info.value is None and self._is_due(self.info, _USELESS):
+        if (probe or self.info.value is None) and self._is_due(self.info, _USELESS):
             self.info.start(partial(source.read_setup, session, target))
         if starting and self._is_due(self.ready, _REFUSALS):
             self.ready.start(partial(source.read_ready, session, target, self._timeout))
+
+    @property
+    def can_probe(self) -> bool:
+        return self.info.problem is None or self.info.problem.reason not in _USELESS
 
     def _is_due(self, slot: Slot[Any], lasting: Container[str]) -> bool:
         if slot.problem is None or slot.problem.reason not in lasting:

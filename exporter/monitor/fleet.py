@@ -1,9 +1,11 @@
 """Which workers and routers are watched: those given, those listed, and those found here."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from exporter.analysis.copies import Peers, peers_of
 from exporter.config.target import Config, Deployment, Router, Target
 from exporter.model import Problem, Server
 from exporter.monitor import discovery
@@ -48,8 +50,21 @@ class Fleet:
 
     def poll(self) -> None:
         self._begun = True
+        self._introduce()
         for watch in self._watches():
             watch.poll()
+
+    def _introduce(self) -> None:
+        """Tells each prefill worker what only its peers know."""
+        kin: dict[tuple[str, str | None], list[WorkerWatch]] = defaultdict(list)
+        for watch in self.workers.values():
+            kin[watch.deployment, watch.model].append(watch)
+        given = {each.name: each.mla_decode_tp for each in self._config.deployments}
+        for (deployment, _), watches in kin.items():
+            before = next((w.peers for w in watches if w.peers != Peers()), Peers())
+            peers = peers_of((watch.setup for watch in watches), before)
+            for watch in watches:
+                watch.peers = Peers(True, given[deployment]) if given[deployment] else peers
 
     def _watches(self) -> list[WorkerWatch | RouterWatch]:
         return [*self.workers.values(), *self.routers.values()]
@@ -83,7 +98,7 @@ class Fleet:
             if now - at < LINGER and wanted.target.address.port
         }
         for server in reversed(self._servers):
-            if not server.is_router:
+            if not (server.is_router or server.encoder):
                 target = Target(discovery.address_of(server), finder.access)
                 name, obstacle = discovery.name_of(server), discovery.obstacle(server)
                 self._found[discovery.key_of(server)] = (

@@ -124,7 +124,14 @@ def _notes(fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> tuple
         for (pid, _), search in fleet.searches.items()
         if search.problem
     ]
-    if fleet.finder and host.value and not (fleet.workers or fleet.routers or fleet.searches):
+    found = host.value.servers if fleet.finder and host.value else None
+    notes += [
+        f"The encoder-only server at {discovery.name_of(server)} makes no tokens and is not "
+        "watched. Let Prometheus scrape its own /metrics."
+        for server in found or ()
+        if server.encoder
+    ]
+    if found == () and not (fleet.workers or fleet.routers):
         notes.append(discovery.NOTHING_FOUND)
     if host.problem:
         notes.append(f"Process evidence is not being renewed: {host.problem.detail}.")

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Container
+from math import inf
 from typing import Generic, TypeVar
 
 from aiohttp import ClientSession
@@ -28,9 +29,14 @@ class Calls:
 
 class Slot(Generic[T]):
     def __init__(
-        self, name: str, calls: Calls, then: Callable[[], None], unlogged: Container[str] = ()
+        self,
+        name: str,
+        calls: Calls,
+        then: Callable[[], None],
+        unlogged: Container[str] = (),
+        long_wait: float = inf,
     ) -> None:
-        """`then` runs after each call, read or not."""
+        """`then` runs after each call, read or not. `long_wait` is explained at `unanswered`."""
         self.value: T | None = None  # of the last call, if it succeeded
         self.problem: Problem | None = None
         self.at: float | None = None  # when the last call ended
@@ -38,12 +44,17 @@ class Slot(Generic[T]):
         self._name, self._then, self._unlogged = printable(name), then, unlogged
         self._calls, self._clock = calls, calls.clock
         self._task: asyncio.Task[None] | None = None
-        self._opened_at = 0.0
+        self._opened_at, self._long_wait = 0.0, long_wait
+        self.cut_off_since: float | None = None
         self._complaints = Complaints(name)
 
     def pending(self, now: float) -> float | None:
         """For how long a call has been open."""
         return now - self._opened_at if self._task else None
+
+    def unanswered(self, now: float) -> float | None:
+        """As `pending`, but a wait goes on when we or a proxy cut a call off after a long wait."""
+        return self.pending(now) if self.cut_off_since is None else now - self.cut_off_since
 
     def start(self, call: Callable[[], Awaitable[T]]) -> bool:
         """Does nothing, and says so, while the last call is open."""
@@ -57,7 +68,7 @@ class Slot(Generic[T]):
     def reset(self) -> None:
         if self._task:
             self._task.cancel()
-        self._task = self.value = self.problem = self.at = None
+        self._task = self.value = self.problem = self.at = self.cut_off_since = None
 
     def fail(self, problem: Problem) -> None:
         self.value, self.problem = None, problem
@@ -74,6 +85,8 @@ class Slot(Generic[T]):
                 error.__traceback__ = error.__context__ = None
             self._task, self.at = None, self._clock()
             self.took = self.at - self._opened_at
+            cut_off = self.problem and self.took >= self._long_wait
+            self.cut_off_since = (self.cut_off_since or self._opened_at) if cut_off else None
             self._then()
         except Exception as error:  # a fault of ours costs one source, not the exporter
             self._task, self.at = None, self._clock()

@@ -4,20 +4,12 @@ from collections.abc import Sequence
 from math import inf
 
 from exporter.analysis.state import Evidence, judge
-from exporter.model import Reason, Role, State, Verdict
+from exporter.model import Role, State, Verdict
+from exporter.monitor.caveats import caveats_of
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals import health, kv, queues
 from exporter.signals.declare import Group, Metric, Points, number
 from exporter.snapshot import WorkerStatus
-
-_GIVE_KEY = "give its API key (--api-key-file; with a router, also --share-api-key true)"
-_UNKNOWN_ROLE = ("traffic", "role_unknown")
-_HINTS = {
-    ("heartbeat", Reason.UNAUTHORIZED): f"a hang or a stall cannot be seen: {_GIVE_KEY}",
-    ("live_queues", Reason.UNAUTHORIZED): f"a stall may go unseen: {_GIVE_KEY}",
-    ("heartbeat", "version"): "a silent scheduler cannot be seen on this SGLang version",
-    _UNKNOWN_ROLE: f"its role is unknown: say --prefill or --decode, or {_GIVE_KEY}",
-}
 
 
 def describe(
@@ -33,9 +25,9 @@ def describe(
     running = number(gauges, queues.RUNNING)
     verdict = judge(_evidence(watch, prefills, running or 0.0, waiting, now), watch.config.limits)
     traffic = watch.traffic.totals | gauges
-    missing = _missing(watch, traffic, now)
+    caveats, hints = caveats_of(watch, traffic, now)
     labels = (("deployment", watch.deployment), ("host", watch.host), ("worker", watch.name))
-    points = _health(watch, verdict, now) | {(health.MISSING, pair): 1.0 for pair in missing}
+    points = _health(watch, verdict, now) | caveats
     groups = [Group(labels, points)]
     if identity := watch.traffic.identity:
         groups.append(Group((*labels, ("model", identity[0]), ("role", identity[1])), traffic))
@@ -56,7 +48,7 @@ def describe(
         queued=sum(waiting.values()) if waiting else None,
         kv_cache_usage=number(gauges, kv.USAGE),
         gpus=tuple(card.index for card in watch.footprint.gpus.cards),
-        hints=tuple(_HINTS[pair] for pair in missing if pair in _HINTS),
+        hints=hints,
     )
     return groups, status
 
@@ -70,7 +62,8 @@ def _evidence(
 ) -> Evidence:
     life, footprint, silence = watch.life, watch.footprint, watch.silence(now)
     # Decode has nothing to do while a long prompt is being computed for it.
-    awaits_prefill = watch.role is Role.DECODE and waiting.get("transfer") and not running
+    transfers = bool(waiting.get("transfer")) or watch.is_held_up(now)
+    awaits_prefill = watch.role is Role.DECODE and transfers and not running
     peers = (
         [peer for peer in prefills if peer.model in (watch.model, None)] if awaits_prefill else []
     )
@@ -97,6 +90,7 @@ def _evidence(
         running=running,
         queues=waiting,
         sees_prefill=bool(peers),
+        awaits_prefill=awaits_prefill,
     )
 
 
@@ -129,17 +123,3 @@ def _health(watch: WorkerWatch, verdict: Verdict, now: float) -> Points:
     }
     points |= {(m, ()): round(float(v), 4) for m, v in values.items() if v is not None}
     return points | watch.footprint.points(in_view)
-
-
-def _missing(watch: WorkerWatch, given: Points, now: float) -> list[tuple[str, str]]:
-    if watch.page.value is None or watch.follower:
-        return []
-    if watch.traffic.identity is None:
-        return [_UNKNOWN_ROLE]
-    problem = watch.loads.problem.reason if watch.loads.problem else None
-    reasons = watch.traffic.missing(given, watch.is_stale(now), problem)
-    missing = [(metric.name, reason) for metric, reason in reasons.items()]
-    if problem and not watch.life.unanswered_since:
-        signal = "heartbeat" if watch.silence(now) is None else "live_queues"
-        missing.append((signal, "version" if problem == Reason.NOT_FOUND else problem))
-    return missing

@@ -2,8 +2,10 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 from math import inf
 
+from exporter.analysis.copies import Peers
 from exporter.analysis.footprint import Footprint
 from exporter.analysis.life import Life
 from exporter.analysis.startup import GpuUse
@@ -15,7 +17,7 @@ from exporter.monitor.complaints import log
 from exporter.monitor.endpoints import UNANSWERED, Endpoints
 from exporter.monitor.slot import Calls
 from exporter.signals import queues
-from exporter.signals.declare import Points
+from exporter.signals.declare import Era, Points
 from exporter.words import printable, without_secrets
 
 
@@ -38,6 +40,7 @@ class WorkerWatch:
             self._took_loads,
             self._took_info,
             self._settle,
+            config.fresh,
         )
         self.page, self.loads, self._info, self._ready = (
             ends.page,
@@ -45,7 +48,7 @@ class WorkerWatch:
             ends.info,
             ends.ready,
         )
-        self.setup = Setup()
+        self.setup, self.peers = Setup(), Peers()
         self.polls = self.skipped = self._page_restarts = 0
         self.errors: Counter[str] = Counter()
         self.read_at: float | None = None
@@ -57,7 +60,7 @@ class WorkerWatch:
         if self.blocked:
             self.page.fail(self.blocked)
             self.life.seen_closed = True
-        elif self._endpoints.ask_page(self.target):
+        elif self._endpoints.ask_page(self.target, self._is_live_follower):
             self._ask_aside()
         else:
             self.skipped += 1
@@ -67,7 +70,33 @@ class WorkerWatch:
 
     def _ask_aside(self) -> None:
         if not self.follower:
-            self._endpoints.ask_aside(self.target, starting=not self.life.ready)
+            self._endpoints.ask_aside(self.target, not self.life.ready, self._needs_probe())
+
+    @property
+    def _is_live_follower(self) -> bool:
+        server = self.footprint.server
+        return bool(server and server.follower and server.tree and server.tree.schedulers)
+
+    def _needs_probe(self) -> bool:
+        """Whether nothing else has lately shown that the scheduler loop is alive."""
+        life, now = self.life, self._clock()
+        if life.beat_at is not None or self.loads.pending(now) is not None:
+            return False
+        quiet = now - max(life.moved_at, life.replied_at) >= self.config.fresh
+        return quiet and not self._loads_show_life(now)
+
+    @property
+    def _loads_reach_the_loop(self) -> bool:
+        """Up to 0.5.12, /v1/loads asks the scheduler. Later it reads what the scheduler left."""
+        loads = self.loads.value
+        if loads is None or loads.stamped:
+            return False
+        era = Era.stated(self.version)
+        return era < Era.V0_5_13 if era else not (self.version and self._endpoints.can_probe)
+
+    def _loads_show_life(self, now: float) -> bool:
+        loads = self.fresh_loads(now)
+        return loads is not None and (loads.stamped or self._loads_reach_the_loop)
 
     def _took_page(self) -> None:
         now = self._clock()
@@ -78,7 +107,7 @@ class WorkerWatch:
                 self.life.answered(now)
             elif problem.reason in CLOSED:
                 self.loads.reset()
-                self.life.seen_closed, self.life.unanswered_since = True, None
+                self._info.cut_off_since, self.life.seen_closed = None, True
             self.life.seen_starting |= not self.life.ready
             return
         assert self.page.value is not None
@@ -87,6 +116,7 @@ class WorkerWatch:
             if self.read_at is not None and self.life.opened_at is not None:
                 self._begin_life()
         self.read_at = now
+        self._tell_traffic()
         pulse = self.traffic.count(self._identity(), self.fresh_loads(now), now)
         self.life.observe(pulse, now)
         self._weigh_work(now)
@@ -95,14 +125,14 @@ class WorkerWatch:
         self._settle()
 
     def _took_loads(self) -> None:
-        # A call that is cut off after a long wait, by us or by a proxy, does not end the silence.
-        cut_off = self.loads.problem and self.loads.took >= self.config.fresh
-        began = self.life.unanswered_since or self._clock() - self.loads.took
-        self.life.unanswered_since = began if cut_off else None
         if loads := self.loads.value:
             self._loads_role = loads.role
+            self._tell_traffic()
             self.traffic.take_loads(loads)
             self._weigh_work(self._clock())
+
+    def _tell_traffic(self) -> None:
+        self.traffic.learn(replace(self.setup, version=self.version), self.peers)
 
     def _weigh_work(self, now: float) -> None:
         """After the page and after /v1/loads, as either may be the later of a poll."""
@@ -111,10 +141,12 @@ class WorkerWatch:
         gauges = self.gauges(now)
         work = [v for (m, _), v in gauges.items() if m in (queues.RUNNING, queues.QUEUED)]
         sending = bool(gauges.get((queues.QUEUED, ("inflight",))))
-        self.life.note_work(any(work) if work else None, sending, now)
+        self.life.note_work(any(work) if work else self.is_held_up(now) or None, sending, now)
 
     def _took_info(self) -> None:
-        self.setup = self._info.value or self.setup
+        if self._info.value:
+            self.setup, self.life.replied_at = self._info.value, self._clock()
+            self._tell_traffic()
         if self.traffic.identity is None and self.page.value is not None:
             self.traffic.identify(self._identity(), self.read_at or self._clock())
         self._settle()
@@ -155,6 +187,8 @@ class WorkerWatch:
 
     def _identity(self) -> Identity | None:
         model, role = self.model, self.role
+        if self.follower and not self.traffic.survey.layout.follower:
+            return None  # its page shows no ranks, so nothing on it can be counted
         if (
             model
             and role
@@ -206,18 +240,28 @@ class WorkerWatch:
         return loads.age + now - (self.loads.at or now) if loads and loads.age else None
 
     def silence(self, now: float) -> float | None:
-        lag = self.loads.value.lag if self.loads.value else None
-        since = self.life.unanswered_since
-        return self.life.silence(lag, now - since if since else self.loads.pending(now), now)
+        life, loads, waited = self.life, self.loads.value, self.loads.unanswered(now)
+        lag = loads.lag if loads and (loads.stamped or self._loads_reach_the_loop) else None
+        probed = self._endpoints.can_probe and not (self.follower or self._loads_reach_the_loop)
+        if life.beat_at is not None or not probed:
+            return life.silence(lag, waited, now)
+        lag = None if lag is None else lag + (waited or 0.0)
+        waited = max(waited or 0.0, self._info.unanswered(now) or 0.0)
+        return life.probed_silence(lag, waited, self.config.fresh, now)
+
+    def is_held_up(self, now: float) -> bool:
+        """From 0.5.16 to 0.5.18 the loop reports nothing while work waits and no batch runs."""
+        loads, life, fresh = self.loads.value, self.life, self.config.fresh
+        frozen = loads is not None and loads.lag >= fresh and now - life.moved_at >= fresh
+        return frozen and life.beat_at is None and not self.is_stale(now)
 
     def is_responsive(self, now: float) -> bool:
         """Whether the loop has lately been seen to work, or gives no way to see it."""
         if self.page.value is None or self.is_stale(now):
             return False
         blind = self.silence(now) is None
-        return self.life.has_worked_since(
-            now - self.config.fresh, bool(self.fresh_loads(now)), blind
-        )
+        answers = self._loads_show_life(now) or now - self.life.replied_at < 2 * self.config.fresh
+        return self.life.has_worked_since(now - self.config.fresh, answers, blind)
 
     def is_stale(self, now: float) -> bool:
         return (self.silence(now) or 0) >= min(self.config.fresh, self.config.limits.hung_after)
@@ -228,6 +272,6 @@ class WorkerWatch:
         return loads if age < self.config.fresh else None
 
     def gauges(self, now: float) -> Points:
-        if self.page.value is None or self.is_stale(now):
+        if self.page.value is None or self.is_stale(now) or self.is_held_up(now):
             return {}
         return self.traffic.gauges(self.fresh_loads(now))

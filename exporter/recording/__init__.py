@@ -1,1 +1,1 @@
-"""Saves what a deployment's endpoints answer, in a form that is safe to share and can be replayed."""
+"""Saves what a deployment answers, in a form that is safe to share and can be replayed."""

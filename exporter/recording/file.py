@@ -1,4 +1,4 @@
-"""The file: xz-compressed lines of JSON. A `Header` comes first, and an `Answer` on each other line."""
+"""The file is xz-compressed lines of JSON: first a `Header`, and then an `Answer` on each line."""
 
 import lzma
 from pathlib import Path

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from exporter.signals import gpu, health, kv, pulse, queues, ranks, router, survey, traffic
+from exporter.signals.counts import COUNTS
 from exporter.signals.declare import Kind, Metric, Read, Signal, Take
 
 WORKER_SIGNALS = (*traffic.SIGNALS, *queues.SIGNALS, *kv.SIGNALS)
@@ -42,7 +43,7 @@ class Wanted:
 
 
 def _wanted(signals: Iterable[Signal], others: Iterable[Read], names: Iterable[str]) -> Wanted:
-    reads = [(read, Kind.COUNTER) for read in others]
+    reads = [(term, Kind.COUNTER) for read in others for term in read.terms]
     for signal in signals:
         sources = (*signal.reads, signal.only_if) if signal.only_if else signal.reads
         reads += [(term, signal.metric.kind) for read in sources for term in read.terms]
@@ -65,10 +66,11 @@ def _wanted(signals: Iterable[Signal], others: Iterable[Read], names: Iterable[s
 
 WORKER_PAGE = _wanted(
     WORKER_SIGNALS,
-    (pulse.OWN_POLLS, pulse.PROBES, pulse.GENERATING),
+    (pulse.OWN_POLLS, pulse.PROBES, pulse.GENERATING, *COUNTS.values()),
     (
         *(family for markers in survey.MARKERS.values() for family in markers),
         *survey.ONLY_IN_0_4_10,
+        *survey.ENCODER_FAMILIES,
         *ranks.LEADER_FAMILIES,
         *pulse.STEADY,
         pulse.WITH_PID,

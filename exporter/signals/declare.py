@@ -30,18 +30,41 @@ class Kind(StrEnum):
 
 
 class Era(IntEnum):
-    """The SGLang releases whose pages differ, each named by the first one known to have it."""
+    """The SGLang releases that were the first to have something that we read."""
 
     V0_4_10 = auto()
+    V0_5_2 = auto()
+    V0_5_3 = auto()
     V0_5_5 = auto()
+    V0_5_6 = auto()
+    V0_5_7 = auto()
+    V0_5_8 = auto()
     V0_5_9 = auto()
+    V0_5_10 = auto()
+    V0_5_11 = auto()
     V0_5_12 = auto()
+    V0_5_13 = auto()
+    V0_5_16 = auto()
+    V0_5_17 = auto()
+    V0_5_18 = auto()
+    V0_5_20 = auto()
+    V0_5_22 = auto()
     V0_5_23 = auto()
     V1_0_1 = auto()
 
     @property
     def version(self) -> str:
         return self.name[1:].replace("_", ".")
+
+    @classmethod
+    def stated(cls, version: str | None) -> "Era | None":
+        """None where the version says nothing, as for a build from source that is called 0.0.0."""
+        return max((era for era in cls if _release(era.version) <= _release(version)), default=None)
+
+
+def _release(version: str | None) -> tuple[int, ...]:
+    match = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})", version or "")
+    return tuple(map(int, match.groups())) if match else ()
 
 
 class Ranks(Enum):
@@ -50,6 +73,7 @@ class Ranks(Enum):
     FRONT = auto()  # the HTTP front end: once per server
     LEADERS = auto()  # schedulers, repeating each other within a DP group
     ALL = auto()  # schedulers, each with its own share
+    EVERY_GROUP = auto()  # as LEADERS, but used only on a node that leads all of the DP groups
 
 
 class Take(Enum):

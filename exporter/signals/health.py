@@ -28,10 +28,28 @@ MISSING = _gauge(
     "signal",
     "reason",
     note="`version`: this SGLang lacks it. `not_in_use`: the feature is off, or unused so far. "
-    "`not_reported`: SGLang has not written it. `stale`: the scheduler loop is silent. "
+    "`not_reported`: SGLang has not written it. `stale`: the scheduler has stopped reporting. "
+    "`not_counted`: requests have run, and the front end counted none. `model_unknown`: the page "
+    "names no model. "
     "`role_unknown`: say `--prefill` or `--decode`, or give the API key. Any other reason is why "
     "`/v1/loads` could not be read. The signal `heartbeat` means that a hang cannot be seen, "
     "and `live_queues` that the queues are those of the last batch.",
+)
+INEXACT = _gauge(
+    "signal_inexact",
+    "1 for each metric that is only a `lower` or an `upper` bound on this worker, with the reason.",
+    "signal",
+    "bound",
+    "reason",
+    note="[Deployments](deployments.md#figures-that-are-only-a-bound) explains each reason.",
+)
+MISMATCH = _gauge(
+    "audit_mismatch",
+    "1 while SGLang's live and finished counts of a figure differ by more than the requests in "
+    "flight explain, and 0 while they agree.",
+    "figure",
+    note="The figures are `computed`, `cached` and `generated` tokens. It is absent where SGLang "
+    "has only one count. See [the audit](deployments.md#the-audit).",
 )
 RESTARTS = _counter("restarts", "Restarts seen since the exporter began to watch the worker.")
 START_TIME = _gauge("start_time_seconds", "When the worker's process started, as Unix time.")

@@ -80,10 +80,10 @@ HOST_BYTES = Metric(
 TRANSFER_BYTES = Metric(
     "sglx_kv_transfer_bytes_total",
     Kind.COUNTER,
-    "KV bytes sent to decode workers, all ranks added.",
+    "KV bytes that crossed the link to decode workers.",
     TRAFFIC,
     note="SGLang computes it from page counts when a transfer succeeds. Cached prefixes are sent "
-    "too.",
+    "too. For MLA models see [Deployments](deployments.md#kv-bytes-of-mla-models).",
 )
 TRANSFER_DURATION = Metric(
     "sglx_kv_transfer_duration_seconds",
@@ -116,13 +116,13 @@ def _feature(family: str, since: Era) -> Read:
     return Read(family, since=since, optional=True)
 
 
-def _pool(pool: str, usage: str) -> tuple[Signal, ...]:
+def _pool(pool: str, usage: str, since: Era) -> tuple[Signal, ...]:
     used, evictable, free = (
         _feature(f"{pool}_{part}_tokens", Era.V0_5_12)
         for part in ("used", "evictable", "available")
     )
     size = replace(used, plus=replace(evictable, plus=free))
-    share = _feature(usage, Era.V0_5_5)
+    share = _feature(usage, since)
     exists = replace(share, plus=size)
     return (
         Signal(POOL_USAGE, (pool,), (share,), merge=Merge.MAX, only_if=exists),
@@ -140,8 +140,8 @@ def _moved(metric: Metric, path: str, family: str, since: Era) -> Signal:
 
 
 def _transfer(metric: Metric, family: str, ranks: Ranks, scale: float, take: Take) -> Signal:
-    # Before 0.5.12 these names are gauges that always read 0; only histograms are taken.
-    read = Read(family, ranks, scale=scale, since=Era.V0_5_12, take=take)
+    # Before 0.5.10 these names are gauges that always read 0; only histograms are taken.
+    read = Read(family, ranks, scale=scale, since=Era.V0_5_10, take=take)
     return Signal(metric, (), (read,), ONLY_PREFILL)
 
 
@@ -151,26 +151,26 @@ def _failures(stage: str) -> Signal:
 
 
 def _fresh(path: str, gauge: str, since: Era = Era.V0_4_10) -> tuple[Read, Read]:
-    return Read(f"loads.{path}", since=Era.V0_5_9), Read(gauge, since=since)
+    return Read(f"loads.{path}", since=Era.V0_5_8), Read(gauge, since=since)
 
 
-_host_size = _feature("hicache_host_total_tokens", Era.V0_5_12)
+_host_size = _feature("hicache_host_total_tokens", Era.V0_5_10)
 
 SIGNALS = (
     Signal(USAGE, (), _fresh("token_usage", "token_usage"), merge=Merge.MAX),
     Signal(USED, (), _fresh("num_used_tokens", "num_used_tokens")),
-    Signal(CAPACITY, (), _fresh("max_total_num_tokens", "max_total_num_tokens", Era.V0_5_9)),
-    *_pool("swa", "swa_token_usage"),
-    *_pool("mamba", "mamba_usage"),
-    Signal(EVICTED, (), (Read("evicted_tokens_total", since=Era.V0_5_9),)),
-    Signal(HOST_USED, (), (_feature("hicache_host_used_tokens", Era.V0_5_12),), only_if=_host_size),
+    Signal(CAPACITY, (), _fresh("max_total_num_tokens", "max_total_num_tokens", Era.V0_5_6)),
+    *_pool("swa", "swa_token_usage", Era.V0_5_2),
+    *_pool("mamba", "mamba_usage", Era.V0_5_5),
+    Signal(EVICTED, (), (Read("evicted_tokens_total", since=Era.V0_5_6),)),
+    Signal(HOST_USED, (), (_feature("hicache_host_used_tokens", Era.V0_5_10),), only_if=_host_size),
     Signal(HOST_CAPACITY, (), (_host_size,), only_if=_host_size),
-    _moved(HOST_TOKENS, "host_to_gpu", "load_back_tokens_total", Era.V0_5_9),
-    _moved(HOST_TOKENS, "gpu_to_host", "hicache_backup_tokens_total", Era.V0_5_23),
-    _moved(HOST_TOKENS, "storage_to_host", "prefetched_tokens_total", Era.V0_5_5),
-    _moved(HOST_TOKENS, "host_to_storage", "backuped_tokens_total", Era.V0_5_5),
-    _moved(HOST_BYTES, "host_to_gpu", "load_back_bytes_total", Era.V0_5_23),
-    _moved(HOST_BYTES, "gpu_to_host", "hicache_backup_bytes_total", Era.V0_5_23),
+    _moved(HOST_TOKENS, "host_to_gpu", "load_back_tokens_total", Era.V0_5_6),
+    _moved(HOST_TOKENS, "gpu_to_host", "hicache_backup_tokens_total", Era.V0_5_18),
+    _moved(HOST_TOKENS, "storage_to_host", "prefetched_tokens_total", Era.V0_5_2),
+    _moved(HOST_TOKENS, "host_to_storage", "backuped_tokens_total", Era.V0_5_2),
+    _moved(HOST_BYTES, "host_to_gpu", "load_back_bytes_total", Era.V0_5_18),
+    _moved(HOST_BYTES, "gpu_to_host", "hicache_backup_bytes_total", Era.V0_5_18),
     _transfer(TRANSFER_BYTES, "kv_transfer_total_mb", Ranks.ALL, MIB, Take.SUM),
     _transfer(TRANSFER_DURATION, "kv_transfer_latency_ms", Ranks.LEADERS, 1e-3, Take.WHOLE),
     _transfer(TRANSFER_SPEED, "kv_transfer_speed_gb_s", Ranks.LEADERS, GIB, Take.WHOLE),

@@ -6,13 +6,14 @@ a new one appears. A poll then just follows it.
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import NamedTuple
 
 from exporter.model import Page, Role, Series
+from exporter.signals.counts import COUNTS
 from exporter.signals.declare import Key, Kind, Merge, Points, Ranks, Read, Signal
-from exporter.signals.ranks import Layout, group_of, rank_of
+from exporter.signals.ranks import Layout, group_of, is_cache, rank_of
 from exporter.signals.survey import Survey
 
 
@@ -37,6 +38,7 @@ class Gauge(NamedTuple):
 class Plan:
     counted: dict[Key, Wires]  # no wires: nothing has happened yet, so the count is 0
     gauges: tuple[Gauge, ...]
+    counts: dict[str, Wires] = field(default_factory=dict)  # those of COUNTS that the page has
 
     def read_gauges(self, page: Page) -> Points:
         points: Points = {}
@@ -48,6 +50,16 @@ class Plan:
                     points[key] = _MERGE[merge](values)
                     break
         return points
+
+    def level(self, name: str, page: Page) -> float:
+        """The highest reading of a gauge among `counts`, or 0."""
+        return max(_values(self.counts.get(name, ()), page), default=0.0)
+
+    def scaled(self, key: Key, factor: float) -> "Plan":
+        if key not in self.counted:
+            return self
+        wires = tuple(wire._replace(scale=wire.scale * factor) for wire in self.counted[key])
+        return replace(self, counted=self.counted | {key: wires})
 
 
 _MERGE: dict[Merge, Callable[[list[float]], float]] = {
@@ -86,7 +98,8 @@ def make_plan(
             gauges += _gauges(signal, families, survey.layout)
         else:
             counted |= _counted(signal, families, survey)
-    return Plan(counted, tuple(gauges))
+    wired = {name: tuple(_wires(read, families, survey.layout)) for name, read in COUNTS.items()}
+    return Plan(counted, tuple(gauges), {name: wires for name, wires in wired.items() if wires})
 
 
 def _counted(signal: Signal, families: Families, survey: Survey) -> dict[Key, Wires]:
@@ -113,6 +126,8 @@ def _gauges(signal: Signal, families: Families, layout: Layout) -> list[Gauge]:
 
 def _is_ours(read: Read, layout: Layout) -> bool:
     """Whether a node can have anything to say: a follower has no front end, and may not lead."""
+    if read.ranks is Ranks.EVERY_GROUP:
+        return layout.whole
     if not layout.follower or read.ranks is Ranks.ALL:
         return True
     return read.ranks is Ranks.LEADERS and bool(layout.leaders)
@@ -137,11 +152,12 @@ def _wires(read: Read, families: Families, layout: Layout) -> Iterator[Wire]:
 
 
 def _weight(series: Series, ranks: Ranks, layout: Layout) -> float:
-    if ranks is not Ranks.LEADERS:
+    if ranks in (Ranks.FRONT, Ranks.ALL):
         return 1.0
+    if is_cache(series):
+        return layout.cache_weight(series)
     if series.name.startswith("loads."):
         # The first node answers for every DP group, but a follower exports those that it leads.
         return float(layout.leads(group_of(series)))
-    if rank := rank_of(series):
-        return float(rank in layout.leaders)
-    return layout.share if "cache_type" in series.labels else 1.0
+    rank = rank_of(series)
+    return float(rank is None or rank in layout.leaders)

@@ -21,7 +21,8 @@ RUNNING = Metric(
     Kind.GAUGE,
     "Requests in the running batch.",
     TRAFFIC,
-    note="A prefill worker keeps no running batch and mostly reads 0: see its busy time.",
+    note="A prefill worker keeps no running batch and mostly reads 0: see its busy time. With "
+    "pipeline stages it is a lower bound, from the requests that began and have not ended.",
 )
 RUNNING_LIMIT = Metric(
     "sglx_requests_running_limit", Kind.GAUGE, "Most requests that may run at once.", TRAFFIC
@@ -42,11 +43,11 @@ def _gauge(family: str, since: Era = Era.V0_4_10) -> Read:
     return Read(family, where={"priority": ""}, since=since)
 
 
-def _loads(path: str, since: Era = Era.V0_5_9) -> Read:
+def _loads(path: str, since: Era = Era.V0_5_8) -> Read:
     return Read(f"loads.{path}", since=since)
 
 
-def _split(name: str, since: Era = Era.V0_5_9) -> Read:
+def _split(name: str, since: Era = Era.V0_5_8) -> Read:
     return _loads(f"disaggregation.{name}_queue_reqs", since)
 
 

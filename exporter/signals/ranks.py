@@ -1,9 +1,11 @@
 """The rank rule: which schedulers speak for a worker.
 
 All ranks of a DP group handle the same requests, so each group is counted through one leader: its
-lowest rank, across all the nodes of the worker.
+lowest rank, across all the nodes of the worker. The caches number their ranks from 0 within each
+group, so their series never help to choose a leader.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +14,7 @@ from exporter.model import Series
 
 # Written by leading ranks only, unless --enable-metrics-for-all-schedulers is given.
 LEADER_FAMILIES = ("num_running_reqs", "realtime_tokens_total")
+_CACHE_LABELS = frozenset({"cache_type", "storage_backend"})
 
 
 class Rank(NamedTuple):
@@ -26,6 +29,8 @@ class Layout:
 
     ranks: frozenset[Rank]
     leaders: frozenset[Rank]
+    grouped: bool = False  # the worker has several DP groups
+    whole: bool = True  # this node is known to lead all of them
 
     @property
     def follower(self) -> bool:
@@ -38,6 +43,23 @@ class Layout:
     def share(self) -> float:
         """Scales a series in which the server has added up all of this node's ranks."""
         return len(self.leaders) / len(self.ranks) if self.ranks else 1.0
+
+    @property
+    def staged(self) -> bool:
+        return any(rank.pp for rank in self.ranks)
+
+    @property
+    def width(self) -> int:
+        """The attention ranks of a DP group, as far as this node holds them."""
+        return max(Counter((rank.pp, rank.dp) for rank in self.ranks).values(), default=1)
+
+    def cache_weight(self, series: Series) -> float:
+        rank = rank_of(series)
+        return self.share if rank is None else float(rank[:2] == (0, 0))
+
+
+def is_cache(series: Series) -> bool:
+    return not _CACHE_LABELS.isdisjoint(series.labels)
 
 
 def _number(series: Series, label: str) -> int:
@@ -57,6 +79,7 @@ def rank_of(series: Series) -> Rank | None:
 
 def layout_of(page: Iterable[Series]) -> Layout:
     ranked = [(series, rank) for series in page if (rank := rank_of(series))]
+    ranked = [(series, rank) for series, rank in ranked if not is_cache(series)]
     ranks = frozenset(rank for _, rank in ranked)
     writers = {rank for series, rank in ranked if series.name in LEADER_FAMILIES}
     lowest = {rank.dp: rank for rank in sorted(ranks, reverse=True)}
@@ -64,7 +87,8 @@ def layout_of(page: Iterable[Series]) -> Layout:
     # A node holds a run of ranks, so only its first group can have begun on another node.
     if leaders and not _begins_group(first := min(leaders), writers):
         leaders = {rank for rank in leaders if rank.tp != first.tp}
-    return Layout(ranks, frozenset(leaders))
+    grouped = any(series.labels.get("dp_rank", "").isdecimal() for series, _ in ranked)
+    return Layout(ranks, frozenset(leaders), grouped)
 
 
 def _begins_group(rank: Rank, writers: set[Rank]) -> bool:

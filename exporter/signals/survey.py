@@ -1,26 +1,31 @@
 """What a worker's page says about the worker itself: release, model, role and ranks."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf
 
-from exporter.model import Role, Series
+from exporter.model import Role, Series, Setup
 from exporter.signals.declare import Era
-from exporter.signals.ranks import Layout, layout_of
+from exporter.signals.ranks import Layout, group_of, layout_of
 
-# Any one of these families shows that the worker is at least that release.
+# Any one of these families shows that the worker is at least that release, and no more than that.
 MARKERS = {
     Era.V1_0_1: ("scheduler_iterations_total",),
-    Era.V0_5_23: (
-        "scheduler_idle_seconds_total",
-        "prefill_effective_tokens_total",
-        "weight_memory_usage_gb",
-        "request_time_per_output_token_seconds",
-    ),
-    Era.V0_5_12: ("page_size", "num_prefill_bootstrap_queue_reqs", "kv_transfer_total_mb"),
-    Era.V0_5_9: ("http_requests_total", "realtime_tokens_total", "max_total_num_tokens"),
-    Era.V0_5_5: ("swa_token_usage", "queue_time_seconds", "per_stage_req_latency_seconds"),
+    Era.V0_5_22: ("request_time_per_output_token_seconds",),
+    Era.V0_5_20: ("scheduler_idle_seconds_total", "scheduler_process_cpu_seconds_total"),
+    Era.V0_5_18: ("prefill_effective_tokens_total",),
+    Era.V0_5_17: ("weight_memory_usage_gb",),
+    Era.V0_5_12: ("num_prefill_bootstrap_queue_reqs",),
+    Era.V0_5_11: ("page_size",),
+    Era.V0_5_10: ("kv_transfer_total_mb",),
+    Era.V0_5_7: ("http_requests_total", "realtime_tokens_total"),
+    Era.V0_5_6: ("max_total_num_tokens",),
+    Era.V0_5_5: ("mamba_usage",),
+    Era.V0_5_3: ("queue_time_seconds", "per_stage_req_latency_seconds"),
+    Era.V0_5_2: ("swa_token_usage",),
 }
 ONLY_IN_0_4_10 = ("avg_request_queue_latency", "num_prefill_infight_queue_reqs")
+ENCODER_FAMILIES = ("encoder_requests_received_total", "encoder_cache_size_mb")
 
 _SPLIT_QUEUES = frozenset(
     f"num_{name}_queue_reqs"
@@ -49,27 +54,44 @@ class Survey:
         """Gauges that this worker exposes but never fills in."""
         if self.families.intersection(ONLY_IN_0_4_10):
             return _SPLIT_QUEUES
-        unticked = self.era is Era.V0_5_9 and "realtime_tokens_total" not in self.families
-        return _BATCH_GAUGES if unticked and role is Role.PREFILL else frozenset()
+        unticked = Era.V0_5_7 <= self.era <= Era.V0_5_9 and role is Role.PREFILL
+        live = "realtime_tokens_total" in self.families
+        return _BATCH_GAUGES if unticked and not live else frozenset()
 
 
-def survey(page: Collection[Series]) -> Survey:
+def survey(page: Collection[Series], setup: Setup | None = None) -> Survey:
+    """`page` includes the figures of /v1/loads, which lists the DP groups of every node."""
+    setup = setup or Setup()
+    listed = {group_of(series) for series in page if series.name.startswith("loads.")}
     page = [series for series in page if not series.name.startswith("loads.")]
     families = frozenset(series.name for series in page)
-    eras = (era for era, markers in MARKERS.items() if families.intersection(markers))
-    era = max(eras, default=Era.V0_4_10)
-    models = {series.labels.get("model_name", "") for series in page} - {""}
-    return Survey(era, min(models, default=None), _role(page, era), layout_of(page), families)
+    eras = [era for era, markers in MARKERS.items() if families.intersection(markers)]
+    if any("cache_source" in series.labels for series in page):
+        eras.append(Era.V0_5_9)
+    if any(series.labels.get("engine_type", "unified") != "unified" for series in page):
+        eras.append(Era.V0_5_7)
+    era = max([*eras, Era.stated(setup.version) or Era.V0_4_10])
+    layout = layout_of(page)
+    groups = setup.groups or len(listed) or (inf if layout.grouped else 1)
+    whole = not layout.follower and (setup.nodes == 1 or groups <= max(len(layout.leaders), 1))
+    return Survey(era, _model(page), _role(page, era), replace(layout, whole=whole), families)
+
+
+def _model(page: Collection[Series]) -> str | None:
+    def named(label: str) -> set[str]:
+        return {series.labels.get(label, "") for series in page} - {""}
+
+    return min(named("model_name") or named("name"), default=None)
 
 
 def _role(page: Collection[Series], era: Era) -> Role | None:
     claims = {series.labels.get("engine_type") for series in page}
     if "dynamic" in claims:
         return None
-    # Before 0.5.9 every worker calls itself unified, but its stages give it away.
+    # Before 0.5.7 every worker calls itself unified, but its stages give it away.
     stages = {series.labels.get("stage") for series in page}
     if "prefill" in claims or "prefill_bootstrap" in stages:
         return Role.PREFILL
     if "decode" in claims or "decode_bootstrap" in stages:
         return Role.DECODE
-    return Role.UNIFIED if "unified" in claims and era >= Era.V0_5_9 else None
+    return Role.UNIFIED if "unified" in claims and era >= Era.V0_5_7 else None

@@ -2,6 +2,7 @@
 
 from exporter.model import Role
 from exporter.signals import bounds
+from exporter.signals.counts import COUNTS
 from exporter.signals.declare import (
     DECODE,
     ONLY_DECODE,
@@ -32,11 +33,10 @@ PREFILL_TOKENS = Metric(
     "Prompt tokens, by whether they were computed or served from the prefix cache.",
     TRAFFIC,
     ("source",),
-    note="Up to 0.5.12 SGLang rounds each computed chunk up to its page size, adding at most "
-    "`page_size - 1` tokens a chunk. A health probe (one a minute from the router) adds one "
-    "token, or one page up to 0.5.12. Recomputation after a retraction counts again. Before "
-    "0.5.9, and on a 0.5.9 prefill worker, it moves only when a request ends, and then includes "
-    "prompts that failed before they were computed.",
+    note="It moves as batches run, and [settles](deployments.md#how-token-totals-settle) on "
+    "SGLang's count of finished requests. A prompt that is computed again after a retraction "
+    "counts once. Before 0.5.7, and on a prefill worker up to 0.5.9, it moves only when a request "
+    "ends, and then includes prompts that failed before they were computed.",
 )
 CACHE_HITS = Metric(
     "sglx_prefill_cache_hit_tokens_total",
@@ -44,23 +44,24 @@ CACHE_HITS = Metric(
     "Prompt tokens served from the prefix cache, by the tier that held them.",
     TRAFFIC,
     ("tier",),
-    note="Before 0.5.23 it moves when a request ends. Before 0.5.9 the tier is `unknown`.",
+    note="Before 0.5.18, and where DP groups run on other nodes, it moves when "
+    "a request ends. Before 0.5.9 the tier is `unknown`.",
 )
 PREFILL_BUSY = Metric(
     "sglx_prefill_busy_seconds_total",
     Kind.COUNTER,
     "Time spent in prefill steps, as a mean over DP groups: its rate is the share of time busy.",
     TRAFFIC,
-    note="Computed tokens over busy seconds is the speed while busy.",
+    note="Computed tokens over busy seconds is the speed while busy. Before 0.5.23 SGLang leaves "
+    "some steps out, and 0.5.17 counts some twice.",
 )
 GENERATED_TOKENS = Metric(
     "sglx_generated_tokens_total",
     Kind.COUNTER,
     "Output tokens, first tokens included, counted while requests run.",
     TRAFFIC,
-    note="With overlap scheduling (the default on GPUs) SGLang counts a finished request for one "
-    "more step: one token too many per request, or 1% on 100-token answers. Aborted requests run "
-    "on briefly, so their clients see fewer. Before 0.5.9 it moves only when a request ends.",
+    note="It [settles](deployments.md#how-token-totals-settle) on SGLang's count of finished "
+    "requests. Aborted requests run on briefly, so their clients see fewer.",
 )
 FINISHED = Metric(
     "sglx_requests_finished_total", Kind.COUNTER, "Requests ended, aborted ones included.", TRAFFIC
@@ -98,7 +99,7 @@ TTFT = Metric(
     "Time from a request's arrival at the worker to its first token." + ESTIMATED,
     TRAFFIC,
     bounds=bounds.TTFT,
-    note="Router and network time are not in it. Streamed requests only from 0.5.23; earlier "
+    note="Router and network time are not in it. Streamed requests only from 0.5.17; earlier "
     "releases mix in the others, whose figure is the time to token 50 or to the end.",
 )
 TPOT = Metric(
@@ -130,8 +131,8 @@ QUEUE_TIME = Metric(
     "Time in the waiting queue before a request's first batch, on each role.",
     TRAFFIC,
     bounds=bounds.QUEUE_TIME,
-    note="The prefill/decode queues are not in it: see the stages. Health probes are. A 0.5.5 or "
-    "0.5.9 decode worker records no samples.",
+    note="The prefill/decode queues are not in it: see the stages. Health probes are. A decode "
+    "worker on 0.5.9 or earlier records no samples.",
 )
 STAGE = Metric(
     "sglx_stage_duration_seconds",
@@ -163,12 +164,9 @@ EXPERT_BALANCE = Metric(
 )
 
 
-def _live(mode: str, plus: Read | None = None) -> Read:
-    return Read("realtime_tokens_total", where={"mode": mode}, since=Era.V0_5_9, plus=plus)
-
-
 def _hits(tier: str, upstream: str, since: Era = Era.V0_5_9) -> Signal:
-    live = Read("prefill_effective_tokens_total", where={"mode": f"{tier}_hit"}, since=Era.V0_5_23)
+    where = {"mode": f"{tier}_hit"}
+    live = Read("prefill_effective_tokens_total", Ranks.EVERY_GROUP, where, since=Era.V0_5_18)
     ended = Read("cached_tokens_total", FRONT, {"cache_source": upstream}, since=since)
     return Signal(CACHE_HITS, (tier,), (live, ended), PREFILL)
 
@@ -179,12 +177,12 @@ def _length(metric: Metric, tokens: str, owners: frozenset[Role]) -> Signal:
     return Signal(metric, (), (Read(tokens, FRONT, plus=requests),), owners)
 
 
-def _latency(metric: Metric, family: str, streamed: bool, since: Era = Era.V0_4_10) -> Signal:
-    read = Read(family, FRONT, STREAMED if streamed else {}, since=since, take=Take.WHOLE)
+def _latency(metric: Metric, family: str, streamed: bool) -> Signal:
+    read = Read(family, FRONT, STREAMED if streamed else {}, take=Take.WHOLE)
     return Signal(metric, (), (read,), DECODE)
 
 
-def _stage(stage: str, owners: frozenset[Role], since: Era = Era.V0_5_5) -> Signal:
+def _stage(stage: str, owners: frozenset[Role], since: Era = Era.V0_5_3) -> Signal:
     where = {"stage": stage}
     read = Read("per_stage_req_latency_seconds", where=where, since=since, take=Take.WHOLE)
     return Signal(STAGE, (stage,), (read,), owners)
@@ -196,14 +194,19 @@ def _passes(phase: str, graph: bool, owners: frozenset[Role], since: Era) -> Sig
     return Signal(PASSES, (phase, str(graph).lower()), (read,), owners)
 
 
-_cached = Read("cached_tokens_total", FRONT)
-_uncached = Read("prompt_tokens_total", FRONT, plus=Read("cached_tokens_total", FRONT, scale=-1))
-# The scheduler leaves out the first token, which prefill makes: there is one per TTFT sample.
-_first_tokens = Read("time_to_first_token_seconds", FRONT, take=Take.COUNT)
+# The family appears with the warm-up. Until it does, inter-token latency stands in.
+_tpot = Read(
+    "request_time_per_output_token_seconds",
+    FRONT,
+    STREAMED,
+    since=Era.V0_5_22,
+    optional=True,
+    take=Take.WHOLE,
+)
 
 SIGNALS = (
-    Signal(PREFILL_TOKENS, ("computed",), (_live("prefill_compute"), _uncached), PREFILL),
-    Signal(PREFILL_TOKENS, ("cached",), (_live("prefill_cache"), _cached), PREFILL),
+    Signal(PREFILL_TOKENS, ("computed",), (COUNTS["computed"],), PREFILL),
+    Signal(PREFILL_TOKENS, ("cached",), (COUNTS["cached"],), PREFILL),
     _hits("device", "device"),
     _hits("host", "host"),
     _hits("storage", "storage.*"),
@@ -211,23 +214,18 @@ SIGNALS = (
     Signal(
         PREFILL_BUSY,
         (),
-        (Read("loads.total_prefill_busy_us", scale=1e-6, since=Era.V1_0_1, optional=True),),
+        (Read("loads.total_prefill_busy_us", scale=1e-6, since=Era.V0_5_17, optional=True),),
         PREFILL,
         Merge.MEAN,
     ),
-    Signal(
-        GENERATED_TOKENS,
-        (),
-        (_live("decode", plus=_first_tokens), Read("generation_tokens_total", FRONT)),
-        DECODE,
-    ),
+    Signal(GENERATED_TOKENS, (), (COUNTS["generated"],), DECODE),
     Signal(FINISHED, (), (Read("num_requests_total", FRONT),), DECODE),
     Signal(ABORTED, (), (Read("num_aborted_requests_total", FRONT),), DECODE),
     Signal(
         RETRACTED,
         (),
         (
-            Read("num_retracted_requests_total", since=Era.V0_5_9),
+            Read("num_retracted_requests_total", since=Era.V0_5_7),
             Read("total_retracted_reqs", optional=True),
         ),
         DECODE,
@@ -240,7 +238,7 @@ SIGNALS = (
                 "http_responses_total",
                 FRONT,
                 {"endpoint": GENERATING, "status_code": r"[1-5]\d\d"},
-                since=Era.V0_5_9,
+                since=Era.V0_5_7,
                 by="status_code",
                 usual=("200", "500", "503"),
             ),
@@ -250,11 +248,11 @@ SIGNALS = (
     _length(PROMPT_LENGTH, "prompt_tokens_total", PREFILL),
     _length(OUTPUT_LENGTH, "generation_tokens_total", DECODE),
     _latency(TTFT, "time_to_first_token_seconds", streamed=True),
-    _latency(TPOT, "request_time_per_output_token_seconds", streamed=True, since=Era.V0_5_23),
+    Signal(TPOT, (), (_tpot,), DECODE),
     _latency(ITL, "inter_token_latency_seconds", streamed=False),
     _latency(DURATION, "e2e_request_latency_seconds", streamed=False),
-    Signal(QUEUE_TIME, (), (Read("queue_time_seconds", since=Era.V0_5_5, take=Take.WHOLE),)),
-    _stage("request_process", frozenset({Role.UNIFIED}), Era.V0_5_12),
+    Signal(QUEUE_TIME, (), (Read("queue_time_seconds", since=Era.V0_5_3, take=Take.WHOLE),)),
+    _stage("request_process", frozenset({Role.UNIFIED}), Era.V0_5_5),
     _stage("prefill_bootstrap", ONLY_PREFILL),
     _stage("prefill_forward", PREFILL),
     _stage("prefill_transfer_kv_cache", ONLY_PREFILL),
@@ -271,11 +269,11 @@ SIGNALS = (
         Merge.MEAN,
         only_if=Read("num_running_reqs", where={"priority": ""}),
     ),
-    *(_passes("prefill", graph, PREFILL, Era.V0_5_12) for graph in (True, False)),
-    *(_passes("decode", graph, DECODE, Era.V0_5_9) for graph in (True, False)),
+    *(_passes("prefill", graph, PREFILL, Era.V0_5_10) for graph in (True, False)),
+    *(_passes("decode", graph, DECODE, Era.V0_5_7) for graph in (True, False)),
     Signal(
         EXPERT_BALANCE,
         (),
-        (Read("eplb_balancedness", Ranks.ALL, since=Era.V0_5_9, optional=True, take=Take.WHOLE),),
+        (Read("eplb_balancedness", Ranks.ALL, since=Era.V0_5_7, optional=True, take=Take.WHOLE),),
     ),
 )

@@ -76,6 +76,21 @@ async def fetch(
         raise _failure(error, path, timeout) from None
 
 
+async def fetch_either(
+    session: aiohttp.ClientSession, target: Target, path: str, timeout: float
+) -> bytes:
+    """Tries the path's older name if it is not found. If neither is, the error names `path`."""
+    try:
+        return await fetch(session, target, path, timeout)
+    except ReadError as error:
+        if error.problem.reason != Reason.NOT_FOUND:
+            raise
+    try:
+        return await fetch(session, target, OLD_PATHS[path], timeout)
+    except ReadError as error:
+        raise _refusal(404, path) if error.problem.reason == Reason.NOT_FOUND else error from None
+
+
 async def _body(response: aiohttp.ClientResponse, path: str) -> bytes:
     chunks, size = [], 0
     async for chunk in response.content.iter_any():

@@ -2,26 +2,28 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
 
 from exporter.model import Role, Setup
+from exporter.sources.info import MODES, with_sizes
 from exporter.sources.page import MAX_LABEL
-from exporter.sources.worker import MODES
 
-_WORKERS = {("sglang.launch_server",), ("sglang", "serve"), ("sglang.cli.main", "serve")}
+_DYNAMO = ("dynamo.sglang",)
+_WORKERS = {("sglang.launch_server",), ("sglang", "serve"), ("sglang.cli.main", "serve"), _DYNAMO}
 _ROUTERS = re.compile(
     r"(sglang|smg)::router|(sglang_router|smg)(\.(launch_router|launch_server|cli))?"
     r"|sglang-router|sgl-model-gateway"
 )
-_SWITCHES = ("skip-server-warmup", "grpc-mode", "smg-grpc-mode")
+_SWITCHES = ("skip-server-warmup", "grpc-mode", "smg-grpc-mode", "encoder-only")
 _FLAGS = (
     *("host", "port", "config", "node-rank", "disaggregation-mode", "ssl-certfile"),
     *("model-path", "served-model-name", "tp-size", "dp-size", "pp-size"),
     *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", *_SWITCHES),
+    *("attn-dp-size", "attention-data-parallel-size", "enable-dp-attention", "nnodes"),
 )
-_SIZES = {"tp": "tensor", "dp": "data", "pp": "pipeline"}
+_SIZES = {"tp": "tensor", "dp": "data", "pp": "pipeline", "attn-dp": "attention-data"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Launch:
     follower: bool = False
     grpc: bool = False
     tls: bool = False
+    encoder: bool = False
+    dynamo: bool = False  # it has none of SGLang's HTTP API, and its port is in the environment
 
 
 def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch | None:
@@ -53,7 +57,11 @@ def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch 
     if isinstance(config, dict):
         given = [f"--{key}={value}" for key, value in config.items() if _is_set(value)]
         flags = {"port": "30000"} | _flags(given) | flags
-    return _worker(flags)
+    launch = _worker(flags)
+    if words == _DYNAMO:
+        setup = replace(launch.setup, skips_warmup=True)
+        return replace(launch, host="0.0.0.0", port=None, setup=setup, dynamo=True)
+    return launch
 
 
 def _is_set(value: object) -> bool:
@@ -93,24 +101,30 @@ def _flags(arguments: Sequence[str]) -> dict[str, str]:
 
 def _worker(flags: dict[str, str]) -> Launch:
     port = flags.get("port", "")
-    sizes = {
-        short: flags.get(f"{short}-size") or flags.get(f"{long}-parallel-size", "1")
+    tp, dp, pp, attn_dp = (
+        whole_number(flags.get(f"{short}-size") or flags.get(f"{long}-parallel-size", "1"))
         for short, long in _SIZES.items()
-    }
+    )
     model = flags.get("served-model-name") or flags.get("model-path")
     setup = Setup(
         # Without a port, a config file could not be read, and it may hold more.
         role=MODES.get(flags.get("disaggregation-mode", ""), Role.UNIFIED if port else None),
         model=model[:MAX_LABEL] if model else None,
         skips_warmup="skip-server-warmup" in flags if port else None,
-        sizes=tuple((name, size) for name, size in sizes.items() if size.isdecimal()),
+        nodes=whole_number(flags.get("nnodes", "1")) if port else None,
     )
     return Launch(
         is_router=False,
         host=flags.get("host") or "127.0.0.1",
-        port=int(port) if port.isdecimal() and 0 < int(port) < 2**16 else None,
-        setup=setup,
+        port=whole_number(port),
+        setup=with_sizes(setup, tp, dp, pp, attn_dp, "enable-dp-attention" in flags),
         follower=flags.get("node-rank", "0") != "0",
         grpc="grpc-mode" in flags or "smg-grpc-mode" in flags,
         tls="ssl-certfile" in flags,
+        encoder="encoder-only" in flags,
     )
+
+
+def whole_number(text: str) -> int | None:
+    """A port or a size."""
+    return int(text) if re.fullmatch(r"[0-9]{1,5}", text) and 0 < int(text) < 2**16 else None

@@ -11,7 +11,7 @@ import psutil
 import yaml
 
 from exporter.model import Host, Server
-from exporter.sources.launch import Launch, recognise
+from exporter.sources.launch import Launch, recognise, whole_number
 from exporter.sources.memory import host_memory
 from exporter.sources.procfs import TICKS, Process, Procfs
 from exporter.sources.usage import measure
@@ -90,8 +90,10 @@ class Scanner:
         self, top: Process, launch: Launch, children: dict[int, list[Process]]
     ) -> Server | None:
         host, port = launch.host, launch.port
+        if launch.dynamo:
+            port = whole_number(self._proc.variable(top.pid, "DYN_SYSTEM_PORT"))
         listening = self._listening(top, launch) if port is None else ()
-        if listening and not launch.is_router:
+        if listening and not (launch.is_router or launch.dynamo):
             spawned = [pair for pair in listening if pair[1] >= FIRST_SPAWNED_PORT]
             host, port = spawned[0] if spawned else listening[-1]
         network = self._proc.network(top.pid)
@@ -112,13 +114,15 @@ class Scanner:
             tls=launch.tls,
             network=None if network == self._proc.network("self") else network,
             tree=tree,
+            encoder=launch.encoder,
+            dynamo=launch.dynamo,
         )
 
     def _listening(self, top: Process, launch: Launch) -> Listening:
         """Remembered once complete: Linux lists every socket of the host to answer."""
         found = self._ports.get((top.pid, top.started)) or _sockets(top.pid)
         has_api = any(port >= FIRST_SPAWNED_PORT for _, port in found)
-        if len(found) > 1 if launch.is_router else has_api:
+        if len(found) > 1 if launch.is_router else has_api and not launch.dynamo:
             self._ports[top.pid, top.started] = found
         return found
 

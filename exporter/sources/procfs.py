@@ -35,6 +35,10 @@ class Procfs:
     def argv(self, pid: int) -> list[str]:
         return self.read(pid, "cmdline").rstrip("\0").split("\0")
 
+    def variable(self, pid: int, name: str) -> str:
+        pairs = (entry.partition("=") for entry in self.read(pid, "environ").split("\0"))
+        return next((value for key, _, value in pairs if key == name), "")
+
     def table(self, pid: int, name: str) -> dict[str, int]:
         """The numeric rows of a `key: value` file."""
         rows = (line.split() for line in self.read(pid, name).splitlines())

@@ -10,7 +10,7 @@ from exporter.config.target import Target
 from exporter.model import Page, ReadError, Reason, Role
 from exporter.signals.catalog import ROUTER_PAGE
 from exporter.sources.answers import NULL, decode_list, optional
-from exporter.sources.http import fetch
+from exporter.sources.http import fetch_either
 from exporter.sources.page import PageParser
 from exporter.sources.worker import read_page
 
@@ -41,17 +41,20 @@ class _Entry(Struct):
 
 
 class _Workers(Struct):
-    workers: list[Raw]
+    workers: list[Raw] | None = None
+    urls: list[Raw] | None = None  # all that /list_workers gives, before sglang-router 0.2
 
 
 async def read_listing(session: ClientSession, target: Target, timeout: float) -> Listing:
-    body = await fetch(session, target, "/workers", timeout)
-    entries = decode_list(body, _Workers, "/workers").workers
+    body = await fetch_either(session, target, "/workers", timeout)
+    answer = decode_list(body, _Workers, "/workers")
+    if (entries := answer.urls if answer.workers is None else answer.workers) is None:
+        raise ReadError(Reason.MALFORMED, "/workers is not the JSON expected")
     if len(entries) > MAX_WORKERS:
         raise ReadError(Reason.TOO_LARGE, f"/workers lists over {MAX_WORKERS} entries")
     merged: dict[str, Listed] = {}
     unusable = 0
-    for entry in (optional(raw, _Entry) for raw in entries):
+    for entry in map(_entry, entries):
         if entry is None or (address := listed_address(entry.url, target.address)) is None:
             unusable += 1
             continue
@@ -63,6 +66,11 @@ async def read_listing(session: ClientSession, target: Target, timeout: float) -
             entry.url.startswith("grpc") or "grpc" in _word(entry.connection_mode),
         )
     return Listing(tuple(merged.values()), unusable)
+
+
+def _entry(raw: Raw) -> _Entry | None:
+    url = optional(raw, str)
+    return _Entry(url) if url else optional(raw, _Entry)
 
 
 def _word(field: Raw) -> str:

@@ -1,6 +1,8 @@
 """The endpoints of a worker. None of them makes it generate anything."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
 from typing import Any, TypeGuard
@@ -9,19 +11,26 @@ from aiohttp import ClientSession
 from msgspec import Raw, Struct
 
 from exporter.config.target import Target
-from exporter.model import Loads, Page, ReadError, Reason, Role, Series, Setup
+from exporter.model import Loads, Page, Problem, ReadError, Reason, Role, Series, Setup
 from exporter.signals.catalog import WORKER_PAGE
-from exporter.sources.answers import NULL, decode, decode_list, optional
-from exporter.sources.http import fetch
-from exporter.sources.page import MAX_LABEL, PageParser
+from exporter.signals.survey import ENCODER_FAMILIES
+from exporter.sources.answers import NULL, decode_list, optional
+from exporter.sources.http import fetch, fetch_either
+from exporter.sources.info import MODES as MODES
+from exporter.sources.info import label_of, setup_of, uses_mla
+from exporter.sources.page import PageParser
 from exporter.threads import in_thread
 
 # A call that reaches the scheduler cannot be taken back, and calls behind a silent scheduler pile
 # up. So they are left open for long, but a lost one is made again before it reads as a hang.
 SCHEDULER_TIMEOUT = 45.0
 MAX_GROUPS = 1024
-MODES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "null": Role.UNIFIED}
 _FIGURES = [(name, name.split(".")[1:]) for name in WORKER_PAGE.plain if name.startswith("loads.")]
+ENCODER = Problem(
+    Reason.ENCODER,
+    "it is an encoder-only server, which has no scheduler and makes no tokens: leave it out, and "
+    "let Prometheus scrape its own /metrics",
+)
 _LARGE_PAGE = 2**20
 _PARSER = PageParser(WORKER_PAGE, ("sglang:", "sglang_"))
 
@@ -43,10 +52,22 @@ async def read_metrics(session: ClientSession, target: Target, timeout: float) -
             raise
         hint = "start it with --enable-metrics (or, if it is a router, give it as --router)"
         raise ReadError(Reason.NOT_FOUND, f"/metrics answers 404: {hint}") from None
+    if any(series.name in ENCODER_FAMILIES for series in page):
+        raise ReadError(*ENCODER)
     if not page:
         hint = "unless it is warming up, check the port and start it with --enable-metrics"
         raise ReadError(Reason.NO_METRICS, f"/metrics holds no SGLang series: {hint}")
     return page
+
+
+async def read_follower(session: ClientSession, target: Target, timeout: float) -> Page:
+    """A follower node has no front end, and on older releases nothing to show."""
+    try:
+        return await read_metrics(session, target, timeout)
+    except ReadError as error:
+        if error.problem.reason not in (Reason.NOT_FOUND, Reason.NO_METRICS):
+            raise
+        return {}
 
 
 class _Loads(Struct):
@@ -80,7 +101,7 @@ async def read_loads(session: ClientSession, target: Target) -> Loads:
     now = moment.timestamp() if moment and moment.tzinfo else None
     lag = max(0.0, now - min(stamps)) if now and stamps else 0.0
     age = max(0.0, now - started) if now and started else None
-    return Loads(page, lag, role, _label(answer.version), started, age)
+    return Loads(page, lag, role, label_of(answer.version), started, age, bool(now and stamps))
 
 
 def _is_number(value: object) -> TypeGuard[float]:
@@ -101,39 +122,18 @@ def _series(name: str, group: str) -> Series:
     return Series.of(name, {"dp_rank": group})
 
 
-class _Info(Struct):
-    """The answer holds every launch argument, keys included: nothing else of it is decoded."""
-
-    disaggregation_mode: Raw = NULL
-    served_model_name: Raw = NULL
-    version: Raw = NULL
-    skip_server_warmup: Raw = NULL
-    tp_size: Raw = NULL
-    dp_size: Raw = NULL
-    pp_size: Raw = NULL
-
-
 async def read_setup(session: ClientSession, target: Target) -> Setup:
-    try:
-        body = await fetch(session, target, "/server_info", SCHEDULER_TIMEOUT)
-    except ReadError as error:
-        if error.problem.reason != Reason.NOT_FOUND:
-            raise
-        body = await fetch(session, target, "/get_server_info", SCHEDULER_TIMEOUT)
-    info = decode(body, _Info, "/server_info")
-    sizes = {"tp": info.tp_size, "dp": info.dp_size, "pp": info.pp_size}
-    mode = "null" if info.disaggregation_mode == NULL else optional(info.disaggregation_mode, str)
-    return Setup(
-        MODES.get(mode or ""),
-        _label(info.served_model_name),
-        _label(info.version),
-        optional(info.skip_server_warmup, bool),
-        tuple((name, str(size)) for name, raw in sizes.items() if (size := optional(raw, int))),
-    )
+    """/server_info is answered by the scheduler loop, so an answer is also a sign of life."""
+    setup = setup_of(await fetch_either(session, target, "/server_info", SCHEDULER_TIMEOUT))
+    if setup.role is Role.PREFILL and setup.mla is None:
+        with suppress(ReadError):
+            body = await fetch_either(session, target, "/model_info", SCHEDULER_TIMEOUT)
+            return replace(setup, mla=uses_mla(body))
+    return setup
 
 
 async def read_ready(session: ClientSession, target: Target, timeout: float) -> bool:
-    """Raises where the worker has no such flag, as before 0.5.23."""
+    """Raises where the worker has no such flag, as before 0.5.20."""
     try:
         await fetch(session, target, "/ready", timeout)
     except ReadError as error:
@@ -141,7 +141,3 @@ async def read_ready(session: ClientSession, target: Target, timeout: float) -> 
             raise
         return False
     return True
-
-
-def _label(field: Raw) -> str | None:
-    return (optional(field, str) or "")[:MAX_LABEL] or None

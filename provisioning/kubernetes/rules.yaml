@@ -242,6 +242,17 @@ spec:
         summary: GPU {{ $labels.gpu }} on {{ $labels.host }} has uncorrected memory errors.
         description: Stop its worker and reset the GPU. Replace the card if a row could not be remapped.
         runbook: docs/runbook.md#sglanggpumemoryerrors
+    - alert: SGLangGPUHot
+      expr: max by (host, gpu, uuid) (sglx_gpu_temperature_margin_celsius <= 3 or (sglx_gpu_temperature_celsius
+        >= 87 unless on (host, gpu) sglx_gpu_temperature_margin_celsius))
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: GPU {{ $labels.gpu }} on {{ $labels.host }} is close to the temperature at which it slows
+          down.
+        description: Check airflow and fans before it slows every GPU of its worker.
+        runbook: docs/runbook.md#sglanggpuhot
     - alert: SGLangGPUThrottled
       expr: max by (host, gpu, uuid) (avg_over_time(sglx_gpu_throttled{reason!~"power_cap"}[10m])) > 0.5
       for: 5m
@@ -299,3 +310,13 @@ spec:
           its traffic is overcounted.
         description: Let one exporter watch it, and one Prometheus job scrape that exporter.
         runbook: docs/runbook.md#sglangworkerwatchedtwice
+    - alert: SGLangCountsDisagree
+      expr: max by (deployment, host, worker, figure) (sglx_worker_audit_mismatch == 1)
+      for: 2m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} has two counts of {{ $labels.figure
+          }} tokens that disagree.
+        description: Its figures may be wrong. Run `sglang-exporter record` under load, and report a bug.
+        runbook: docs/runbook.md#sglangcountsdisagree

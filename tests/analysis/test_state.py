@@ -258,3 +258,47 @@ async def test_a_long_warm_up_seen_from_afar_is_still_starting(watch, answer):
     page.set("http_requests_active", 1, endpoint="/generate")
     watching = await watch(page, routes={"/v1/loads": answer, "/server_info": answer}, patience=0.2)
     assert {(await watching.poll(60)).state() for _ in range(6)} == {"starting"}
+
+
+def without_heartbeat(version, role="unified"):
+    worker = Worker(role, "0.5.12")
+    worker.routes["/server_info"] = {"version": version, "disaggregation_mode": worker.mode}
+    if version in ("0.5.16", "0.5.19"):
+        worker.routes["/v1/loads"] = lambda _: loads(worker.mode, worker.frozen_for)
+    elif version in ("0.4.10", "0.5.7"):
+        del worker.routes["/v1/loads"]
+    return worker
+
+
+@pytest.mark.parametrize("version", ["0.4.10", "0.5.7", "0.5.13", "0.5.16", "0.5.19"])
+async def test_a_loop_without_a_heartbeat_is_hung_when_it_stops_answering(deploy, version):
+    worker = without_heartbeat(version)
+    watching = await deploy(worker)
+    assert set((await states(watching, worker, 120)).values()) == {"idle"}
+    assert watching.worker().responsive
+    asked = worker.stub.calls["/server_info"]
+    assert asked <= 1 + 120 / 15
+    worker.stub.routes["/server_info"], watching.patience = HANG, 0.1
+    seen = await states(watching, worker, 90, lambda t: setattr(worker, "frozen_for", t))
+    assert 60 <= first(seen, "hung") <= 75
+    assert worker.stub.calls["/server_info"] == asked + 1
+
+
+async def test_0_5_16_with_old_figures_and_a_live_loop_is_stalled_and_not_hung(deploy):
+    worker = without_heartbeat("0.5.16", "prefill")
+    worker.page.set("num_queue_reqs", 0, **LEAD)
+    watching = await deploy(worker)
+    seen = await states(watching, worker, 200, lambda t: setattr(worker, "frozen_for", t))
+    assert (first(seen, "hung"), first(seen, "stalled")) == (None, 75)
+    assert watching.output().sum("requests_queued") is None
+
+
+async def test_0_5_16_decode_with_old_figures_may_be_waiting_for_a_long_prefill(deploy):
+    prefill, decode = Worker("prefill"), without_heartbeat("0.5.16", "decode")
+
+    def computes(elapsed):
+        decode.frozen_for = elapsed
+        prefill.page.tokens("prefill_compute", 8192)
+
+    seen = await states(await deploy(prefill, decode), decode, 200, computes)
+    assert set(seen.values()) == {"idle", "serving"}

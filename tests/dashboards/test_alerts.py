@@ -106,12 +106,15 @@ FAULTS = [
     ("GPUApplicationXid", xid("31")),
     ("GPUMemoryErrors", series("gpu_ecc_errors_total", "0+0x9 1+0x99", type="uncorrected")),
     ("GPUMemoryErrors", series("gpu_row_remap_failed", 1)),
+    ("GPUHot", series("gpu_temperature_celsius", 70) | series("gpu_temperature_margin_celsius", 2)),
+    ("GPUHot", series("gpu_temperature_celsius", 88)),
     ("GPUThrottled", series("gpu_throttled", 1, reason="hardware_thermal")),
     ("ExporterGone", exporter(lasts=10)),
     ("NoExporter", dict.fromkeys(HEALTHY, "stale")),
     ("WorkerUnreadable", worker("unreadable")),
     ("WorkerWatchedTwice", worker("serving", instance="b")),
     ("WorkerWatchedTwice", from_afar(7.25)),
+    ("CountsDisagree", series("worker_audit_mismatch", 1, figure="computed")),
 ]
 # The alert that must stay silent, and what resembles its fault. Nothing else may fire either.
 LOOKALIKES = [
@@ -144,6 +147,8 @@ LOOKALIKES = [
     ("WorkerUnreadable", worker(("serving", 4), ("unreadable", 4), "serving")),
     ("WorkerWatchedTwice", worker("serving", host="b", instance="b")),
     ("WorkerWatchedTwice", from_afar(7.5)),
+    ("CountsDisagree", series("worker_audit_mismatch", "0+0x9 1 1 0+0x99", figure="computed")),
+    ("GPUHot", series("gpu_temperature_celsius", 88) | series("gpu_temperature_margin_celsius", 9)),
 ]
 
 

@@ -22,7 +22,7 @@ OF_THIS_RUN = re.compile(r"(?m)^(sglx_exporter_(?:cpu|resident)\S+) .*")
 
 @pytest.mark.parametrize(("name", "phase", "polls"), SCENES, ids=[scene[0] for scene in SCENES])
 async def test_the_output_has_not_moved(rig, monkeypatch, name, phase, polls):
-    monkeypatch.setattr("socket.gethostname", lambda: "gpu-1")
+    monkeypatch.setattr("socket.gethostname", lambda: "this-host")
     async with Replay(name) as replay:
         watching = rig(*replay.flags)
         for n in range(polls):

@@ -58,14 +58,16 @@ async def test_each_group_counts_once_and_every_rank_adds_its_bytes(watch, name)
     def times_groups(value):
         return value * groups if groups else None
 
-    assert out.sum("prefill_tokens_total") == times_groups(1000)
+    # The first node's finished counts cover all nodes, so it alone exports tokens.
+    is_first = not name.startswith("follower")
+    assert out.sum("prefill_tokens_total") == (times_groups(1000) if is_first else None)
     assert out.sum("requests_queued") == times_groups(3)
     assert out.sum("kv_transfer_duration_seconds_count") == times_groups(1)
     assert out.sum("kv_transfer_duration_seconds_sum") == pytest.approx(times_groups(0.02))
     assert out.sum("stage_duration_seconds_sum") == times_groups(0.5)
     assert out.sum("kv_transfer_failures_total") == times_groups(1)
     assert out.sum("kv_transfer_bytes_total") == 5 * MIB * len(every)
-    counted_as = "follower" if name.startswith("follower") else "worker"
+    counted_as = "worker" if is_first else "follower"
     for kind in ("worker", "follower"):
         for metric in ("up", "info", "state"):
             assert out.sum(f"{kind}_{metric}") == (1 if kind == counted_as else None)
@@ -94,3 +96,21 @@ async def test_usage_is_the_fullest_groups_and_a_sum_with_a_group_missing_is_abs
     assert watching.output().sum("requests_running") == 8
     server.set("num_running_reqs", "NaN", **server.rank(dp=1))
     assert (await watching.poll()).sum("requests_running") is None
+
+
+@pytest.mark.parametrize("first_rank", [0, 4], ids=["first node", "follower"])
+async def test_cache_series_count_their_ranks_within_each_group(watch, first_rank):
+    every = ranks(range(first_rank, first_rank + 4), dp=by_twos)
+    server = Server(ranks=every)
+    watching = await watch(server)
+    for rank in every:
+        inner = server.rank(rank["tp"] % 2, dp=rank["dp"])
+        server.add("evicted_tokens_total", 100, cache_type="RadixCache", **inner)
+        server.add("prefetched_tokens_total", 30, storage_backend="file", **inner)
+    for rank in every[::2]:
+        server.set("num_running_reqs", 5, **server.rank(**rank))
+    out = await watching.poll()
+    assert out.sum("requests_running") == 10
+    assert out.sum("kv_cache_evicted_tokens_total") == 200
+    assert out.sum("hicache_moved_tokens_total") == 60
+    assert out.sum("follower_up" if first_rank else "worker_up") == 1

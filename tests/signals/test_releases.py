@@ -165,3 +165,47 @@ async def test_busy_time_is_a_mean_over_groups(watch):
     answer["loads"][0]["total_prefill_busy_us"] += 4_000_000
     answer["loads"][1]["total_prefill_busy_us"] += 2_000_000
     assert (await watching.poll()).sum("prefill_busy_seconds_total") == pytest.approx(3)
+
+
+@pytest.mark.parametrize("version", ["0.5.17", "0.5.21", "0.0.0.dev1"])
+async def test_itl_stands_in_until_the_page_shows_tpot(watch, version):
+    server = Server()
+    watching = await watch(server, routes={"/server_info": {"version": version}})
+    server.observe("inter_token_latency_seconds", 0.05, times=9)
+    out = await watching.poll()
+    assert out.sum("tpot_seconds_count") is None
+    assert out.sum("worker_signal_missing", signal="sglx_tpot_seconds", reason="version") == 1
+    assert set(out.by("basis", "tpot_percentile_seconds")) == {"token"}
+    server.observe("request_time_per_output_token_seconds", 0.05, is_streaming="true")
+    assert set((await watching.poll()).by("basis", "tpot_percentile_seconds")) == {"request"}
+
+
+async def test_0_5_6_is_not_believed_when_it_calls_itself_unified(watch):
+    watching = await watch(Server("unified", "0.5.9"), routes={"/server_info": 401})
+    assert watching.worker().role is None
+
+
+async def test_counters_that_never_appear_are_absent_once_requests_have_come_and_gone(watch):
+    def page(running, more=""):
+        return f'sglang:num_running_reqs{{model_name="m"}} {running}\n{more}'
+
+    watching = await watch(page(0))
+    for running in (5, 0):
+        assert watching.output().sum("generated_tokens_total") == 0
+        watching.stub.routes["/metrics"] = page(running)
+        out = await watching.poll()
+    for name in ("generated_tokens_total", "prefill_tokens_total", "requests_finished_total"):
+        assert out.sum(name) is None
+        assert out.sum("worker_signal_missing", signal=f"sglx_{name}", reason="not_counted") == 1
+    assert out.sum("decode_throughput_tokens_per_second") is None
+    watching.stub.routes["/metrics"] = page(0, 'sglang:num_requests_total{model_name="m"} 1\n')
+    assert (await watching.poll()).sum("requests_finished_total") == 1
+
+
+@pytest.mark.parametrize(("labels", "counted"), [('{name="m"}', 800), ("", None)])
+async def test_the_oldest_releases_give_the_model_as_name(watch, labels, counted):
+    watching = await watch(f"sglang:generation_tokens_total{labels} 200\n")
+    watching.stub.routes["/metrics"] = f"sglang:generation_tokens_total{labels} 1000\n"
+    out = await watching.poll()
+    assert out.sum("generated_tokens_total", model="m") == counted
+    assert out.sum("worker_signal_missing", reason="model_unknown") == (None if counted else 1)

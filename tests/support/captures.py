@@ -28,6 +28,15 @@ class Capture:
         lists = (row.body for row in answers if row.path.endswith("workers"))
         self.listed = {name for body in lists for name in _URL.findall(body)}
 
+    @property
+    def main_load(self):
+        """The phase in which it begins, and the one after which all of it has been counted."""
+        first = list(self.phases)[list(self.phases).index("idle_fresh") + 1]
+        return first, "settle" if "settle" in self.phases else "idle_end"
+
+    def since(self, *release):
+        return tuple(map(int, self.version.split("."))) >= release
+
     def end_of(self, phase):
         return min(start for start in self.phases.values() if start > self.phases[phase])
 
@@ -89,3 +98,14 @@ class Replay:
         if row.target.startswith("router"):
             return row.status, _URL.sub(lambda name: self.stubs[name[0]].address, row.body)
         return row.status, row.body
+
+
+async def play(rig, replay, start, end, flags=None):
+    """Polls every 2 s, as the captures did. Gives the time and the Rig after each poll."""
+    watching = rig(*(flags or replay.flags), "--poll.interval", 2)
+    for t in [*(start + 2 * n for n in range(int((end - start) / 2) + 1)), end]:
+        await replay.seek(t)
+        hangs = any(HANG in stub.routes.values() for stub in replay.stubs.values())
+        watching.now += 2
+        await watching.monitor.poll(0.3 if hangs else 10)
+        yield t, watching

@@ -54,12 +54,17 @@ soak: $(READY)
 $(LAB)/model/config.json:
 	PYTHON=$(PYTHON) tests/live/lab/install.sh $(LAB) $(SGLANG)
 
+# A release between the two that the lab installs. It runs with the libraries of 1.0.1.
+$(LAB)/0.5.20: | $(LAB)/model/config.json
+	$(LAB)/bin/python -m pip install --quiet --no-compile --no-deps --target $@ sglang==0.5.20
+
 # Real SGLang on the CPU, in namespaces of its own: Mooncake listens on every interface, and
 # the exporter must find no other server.
-IN_LAB = LAB=$(abspath $(LAB)) unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+IN_LAB = LAB=$(abspath $(LAB)) SGLANG=$(SGLANG) \
+	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
 	sh -c 'ip link set lo up && "$$@"' sh
 
-test-live: $(READY) $(LAB)/model/config.json
+test-live: $(READY) $(LAB)/0.5.20
 	$(IN_LAB) $(BIN)/pytest -m live -s tests/live $(ARGS)
 
 bench-live: $(READY) $(LAB)/model/config.json

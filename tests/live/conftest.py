@@ -21,6 +21,7 @@ ADDRESSES = {"unified": FRONT, "prefill": "127.0.0.1:30001", "decode": "127.0.0.
 # Prompt tokens, output tokens and clients. The lab's decode worker runs 16 requests at most.
 PREFILL_HEAVY = (1500, 2, 8)
 DECODE_HEAVY = (16, 100, 32)
+PACE = "step=0.02 prompt=0.0002 request=0.001 context=5e-7 jitter=0.05"
 
 
 SENT = []  # every request so far, as the client saw it
@@ -76,6 +77,11 @@ class Lab:
         thread.start()
         self._stack.callback(thread.join)
         self._stack.callback(done.set)
+
+    def store(self):
+        """Starts a Prometheus that scrapes the exporter."""
+        jobs = {"near": ("5s", [self.exporter.address])}
+        return self._stack.enter_context(prometheus(self.folder, jobs))
 
     def _note(self, done):
         last = {}

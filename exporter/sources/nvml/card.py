@@ -15,8 +15,8 @@ from exporter.sources.nvml.gpm import Means
 
 # Support can change, as when MIG is switched off.
 SWEEPS_BETWEEN_SECOND_CHANCES = 720
-# Before 535.104, the entries of the process list are longer than the bindings expect. Only the first
-# is read right, and there is no error.
+# Before 535.104, the entries of the process list are longer than the bindings expect. Only the
+# first is read right, and there is no error.
 _GARBLING_DRIVERS = re.compile(r"535\.(\d\d|10[0-3])\b")
 _VALUE_TYPES = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
 

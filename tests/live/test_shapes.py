@@ -1,0 +1,79 @@
+"""Other shapes and releases, through a real Prometheus, against what the client saw."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.live.conftest import FRONT, PACE, send
+from tests.live.lab import load
+from tests.support.captures import KV_BYTES_PER_TOKEN
+from tests.support.programs import get, until
+
+pytestmark = [
+    pytest.mark.live,
+    pytest.mark.skipif(os.environ.get("SGLANG") != "1.0.1", reason="needs the lab of 1.0.1"),
+]
+
+
+def compare(lab, store, kv_copies=0):
+    until(lambda: store.value("sum(sglx_requests_finished_total)") is not None)
+    time.sleep(15)
+    began = time.time()
+    sent = send(load.plan(100, seed=1), clients=8)
+    time.sleep(20)
+    ended = time.time()
+    assert [request["error"] for request in sent] == [None] * 100
+    prompt, cached, generated = (
+        sum(request[f"{kind}_tokens"] for request in sent)
+        for kind in ("prompt", "cached", "completion")
+    )
+    truths = {
+        "requests_finished_total": 100,
+        "generated_tokens_total": generated,
+        'prefill_tokens_total{source="computed"}': prompt - cached,
+        'prefill_tokens_total{source="cached"}': cached,
+        "kv_transfer_bytes_total": prompt * KV_BYTES_PER_TOKEN * kv_copies,
+    }
+    for series, truth in truths.items():
+        before, after = (store.value(f"sum(sglx_{series})", at) or 0 for at in (began, ended))
+        print(f"{series}: Prometheus {after - before:.0f}, client {truth}")
+        assert after - before == pytest.approx(truth, rel=0.005)
+    assert store.value("max(max_over_time(sglx_worker_audit_mismatch[1h]))") == 0
+    assert {state for _, _, state, _ in lab.history} <= {"starting", "serving", "idle"}
+
+
+def test_mla_from_two_ranks_to_dp_attention_with_evictions(lab):
+    lab.watch()
+    store = lab.store()
+    model = {"LAB_PACE": PACE, "LAB_MODEL": "model-mla"}
+    groups = "--tp 2 --attn-dp-size 2 --max-total-tokens 8192"
+    lab.up("prefill", **model, LAB_PREFILL="--tp 2 --max-total-tokens 8192")
+    lab.up("decode", **model, LAB_DECODE=groups)
+    lab.up("router")
+    until(lambda: get(f"http://{FRONT}/readiness"), 900)
+    compare(lab, store, kv_copies=1)
+    assert store.value("sum(sglx_kv_cache_evicted_tokens_total)") > 0
+
+
+def test_dp_attention_on_both_roles_with_evictions(lab):
+    lab.watch()
+    store = lab.store()
+    groups = "--tp 2 --attn-dp-size 2 --max-total-tokens 8192"
+    lab.up("prefill", LAB_PACE=PACE, LAB_PREFILL=groups)
+    lab.up("decode", LAB_PACE=PACE, LAB_DECODE=groups)
+    lab.up("router")
+    until(lambda: get(f"http://{FRONT}/readiness"), 900)
+    compare(lab, store, kv_copies=1)
+    assert store.value("sum(sglx_kv_cache_evicted_tokens_total)") > 0
+
+
+def test_0_5_20_has_its_totals_and_a_stand_in_for_tpot(lab):
+    lab.watch()
+    store = lab.store()
+    lab.up("unified", LAB_PACE=PACE, LAB_SOURCE=str(Path(os.environ["LAB"], "0.5.20")))
+    assert lab.becomes("unified", "idle", within=600)["version"] == "0.5.20"
+    compare(lab, store)
+    assert store.value("sum(sglx_tpot_seconds_count)") is None
+    assert store.value('sglx_tpot_percentile_seconds{basis="token",percentile="50"}') > 0.02

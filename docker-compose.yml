@@ -18,6 +18,10 @@ services:
     pull_policy: build
     command: ${EXPORTER_ARGS:-}
     read_only: true
+    environment:
+      STATE_DIRECTORY: /var/lib/sglang-exporter
+    volumes:
+      - exporter:/var/lib/sglang-exporter
     # To find SGLang's processes and to see what they read, whoever owns them.
     pid: host
     cgroup: host
@@ -54,5 +58,6 @@ services:
       - grafana:/var/lib/grafana
 
 volumes:
+  exporter:
   prometheus:
   grafana:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dashboards import fleet
+from dashboards import availability, fleet
 from dashboards.queries import MODEL, WORKER, Scope, check, highest, le, ratio, total
 from dashboards.thresholds import Thresholds
 from exporter.model import State
-from exporter.signals import gpu, health, kv, traffic
+from exporter.signals import availability as served
+from exporter.signals import gpu, health, kv, router, traffic
 from exporter.signals.declare import Metric
 
 s = Scope("5m")
@@ -56,6 +57,26 @@ def _rule(alert: Alert) -> dict[str, Any]:
 
 
 def _workers(t: Thresholds) -> Iterator[Alert]:
+    # A first start, however long, and a pause are not outages.
+    has_served = f"{s.over('1d').during('max_over_time', served.AVAILABLE)} == 1"
+    paused = s.now(served.REASON, reason="~.*paused")
+    closed = f"({availability.unavailable(s)}) and on (deployment) {has_served}"
+    yield Alert(
+        "Unavailable",
+        CRITICAL,
+        f"{closed} unless on (deployment) {paused}",
+        60,
+        "Clients of {{ $labels.deployment }} cannot be served.",
+        "`sglang-exporter status` on the router's host gives the reason.",
+    )
+    yield Alert(
+        "RouterDown",
+        WARNING,
+        highest(f"{s.now(router.STATE, state='~down|hung')} == 1", "deployment, host, router"),
+        t.down_seconds,
+        "Router {{ $labels.router }} on {{ $labels.host }} does not answer.",
+        "Read the end of its log, then start it again.",
+    )
     # The exporter has already waited before it says hung or stalled.
     yield Alert(
         "WorkerHung",
@@ -72,6 +93,17 @@ def _workers(t: Thresholds) -> Iterator[Alert]:
         60,
         f"{_WORKER} has work waiting and moves no token.",
         "`sglang-exporter status` says what its requests wait for. Check the other role first.",
+    )
+    # The exporter cannot call these hung: the wait may be deliberate, or its evidence is hidden.
+    waiting = fleet.in_state(s, State.PAUSED, State.SILENT, State.STARTING)
+    unmoving = f"{s.now(health.PROGRESS_AGE)} > {t.start_seconds}"
+    yield Alert(
+        "WorkerWaiting",
+        WARNING,
+        f"{waiting} and on ({WORKER}) {unmoving}",
+        300,
+        f"{_WORKER} has made no progress for a long time.",
+        "`sglang-exporter status` says what it waits for. Continue it, or restart it.",
     )
     # From another host, a first start looks like a dead worker: both have a closed port.
     down = fleet.in_state(s, State.DOWN)

@@ -26,6 +26,8 @@ _STATES = {
     State.HUNG: BAD,
     State.DOWN: "#AD0317",
     State.UNREADABLE: "#A8551B",
+    State.PAUSED: "#5470A0",
+    State.SILENT: WAIT,
 }
 STATES = {LOST: ("No data", UNKNOWN)} | {
     STATE_CODES[state]: (state.capitalize(), colour) for state, colour in _STATES.items()

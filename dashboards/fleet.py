@@ -8,7 +8,7 @@ from exporter.signals.declare import Metric
 CARD = "host, gpu"
 LOST = 0  # the code of a worker whose exporter is gone
 STATE_CODES = {state: code for code, state in enumerate(State, start=1)}
-HARMFUL_THROTTLES = "!power_cap"  # a busy GPU at its power limit is working as designed
+HARMFUL_THROTTLES = "~" + "|".join(gpu.HARMFUL_THROTTLES)
 # The Xids that an application's own fault raises. They need no work on the GPU.
 APPLICATION_XIDS = "13|31|43|45|68"
 _ROUTER = "deployment, host, router"

@@ -45,7 +45,7 @@ def verdict(s: Scope) -> str:
 
     reported = s.now(queues.QUEUED)
     # Follower nodes are left out: most have no queues of their own.
-    running = f"{s.now(health.STATE, state='~serving|idle|unreadable')} == 1"
+    running = f"{s.now(health.STATE, state='~serving|idle|unreadable|silent')} == 1"
     silent = f"{fleet.of_model(s, running)} unless on ({WORKER}) {reported}"
     blind = f"({silent}) or ({fleet.lost_workers(s)})"
     # The code rides in the last digit, so that max() picks the cause with the most requests.

@@ -1,9 +1,16 @@
 """The frozen records that pass between reading, translating, judging and telling."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Generic, NamedTuple, Self, TypeVar
+
+T = TypeVar("T")
+COMPILERS = re.compile(
+    r"ninja|nvcc|cicc|ptxas|cudafe\+\+|fatbinary|nvlink|hipcc|clang\S*|gcc|g\+\+|c\+\+|cc|cc1\w*|ld"
+    r"|compile_worker"
+)
 
 
 class Role(StrEnum):
@@ -20,6 +27,8 @@ class State(StrEnum):
     HUNG = "hung"
     DOWN = "down"
     UNREADABLE = "unreadable"
+    PAUSED = "paused"
+    SILENT = "silent"  # its scheduler loop has stopped, and it is too early to call that a hang
 
 
 class Reason(StrEnum):
@@ -56,6 +65,23 @@ class ReadError(Exception):
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
         self.problem = Problem(reason, detail)
+
+
+class Answer(NamedTuple, Generic[T]):
+    """Where the calls to one endpoint stand."""
+
+    value: T | None = None  # of the last call, if it succeeded
+    problem: Problem | None = None
+    at: float | None = None  # when the last call ended
+    took: float = 0.0
+    # A wait goes on when we or a proxy cut a call off after a long time.
+    unanswered_since: float | None = None
+
+    def waited(self, now: float) -> float | None:
+        return None if self.unanswered_since is None else now - self.unanswered_since
+
+    def failed(self, *reasons: str) -> bool:
+        return self.problem is not None and self.problem.reason in reasons
 
 
 class Series(str):
@@ -112,6 +138,16 @@ class Setup:
     page_size: int | None = None
     mixed_chunk: bool | None = None
     mla: bool | None = None  # DeepSeek's attention, with which every rank holds the whole KV cache
+    settings: Labels = ()  # those that shape its speed, from an allow-list
+
+
+class Answers(NamedTuple):
+    """Of one worker's endpoints."""
+
+    page: Answer[Page] = Answer()
+    loads: Answer[Loads] = Answer()
+    info: Answer[Setup] = Answer()
+    ready: Answer[bool] = Answer()
 
 
 @dataclass(frozen=True)
@@ -143,6 +179,16 @@ class Tree:
     helpers: tuple[str, ...] = ()
     cgroup_used: float | None = None
     cgroup_limit: float | None = None
+    scheduler_read: float = 0.0  # bytes; unlike in `io`, our own polls add nothing to it
+    parts: tuple[str, ...] = ()  # SGLang's other processes, such as "detokenizer"
+    ended: int = 0  # of SGLang's processes, those that have ended and are not yet reaped
+
+
+class Holder(NamedTuple):
+    """A process outside a server that holds a lock that the server may need."""
+
+    pid: int
+    moved: float  # bytes that it has read and written
 
 
 @dataclass(frozen=True)
@@ -164,12 +210,19 @@ class Server:
     tree: Tree | None = None
     encoder: bool = False
     dynamo: bool = False
+    node: int = 0
+    # Checksums, as a path can hold a key. Equal for the servers of one model, and for the nodes of
+    # one worker.
+    weights: int | None = None
+    rendezvous: int | None = None
+    holders: tuple[Holder, ...] = ()
 
 
 @dataclass(frozen=True)
 class Host:
     servers: tuple[Server, ...] = ()
     memory: Mapping[str, float] = field(default_factory=dict)
+    strays: tuple[int, ...] = ()  # the PIDs of schedulers that belong to none of the servers
 
 
 @dataclass(frozen=True)
@@ -179,6 +232,14 @@ class Limits:
     hung_after: float = 60.0
     stalled_after: float = 60.0
     startup_hung_after: float = 300.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    interval: float
+    fresh: float  # for how long a reading stands
+    window: float
+    limits: Limits
 
 
 class Verdict(NamedTuple):

@@ -1,8 +1,10 @@
 """What the monitor publishes. `Status` is also the JSON of /api/status."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from exporter.model import State
+from exporter.signals.availability import Level
 from exporter.signals.declare import Group
 
 
@@ -35,6 +37,17 @@ class RouterStatus:
     up: bool
     reason: str
     problem: str | None = None
+    state: State | None = None
+    availability: Level = Level.UNKNOWN
+
+
+@dataclass(frozen=True)
+class Availability:
+    """Whether a deployment's clients can be served."""
+
+    deployment: str
+    level: Level
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,7 @@ class GpuStatus:
     memory_total_bytes: float | None
     power_watts: float | None
     temperature_celsius: float | None
+    faults: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,9 +93,44 @@ class Status:
     gpus: tuple[GpuStatus, ...]
     notes: tuple[str, ...]
     banner: str | None = None
+    availability: tuple[Availability, ...] = ()
+
+
+class Severity(StrEnum):
+    ROUTINE = "routine"
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+@dataclass(frozen=True)
+class Event:
+    """One change. It is also the JSON of /api/events."""
+
+    id: int  # rises with each event
+    time: float  # when we could tell
+    began: float  # earlier for a hang or a stall, which takes time to tell
+    kind: str  # worker, router, availability, gpu, restart or settings
+    deployment: str
+    host: str
+    subject: str
+    before: str | None
+    after: str
+    evidence: str
+    severity: Severity
+
+    @property
+    def sentence(self) -> str:
+        name = {"router": "router ", "availability": "deployment "}.get(self.kind, "")
+        verb = {"restart": " has restarted", "settings": " has new settings"}.get(self.kind)
+        state = f": {self.after}" if self.kind == "gpu" else f" is {self.after}"
+        evidence = f"{'; ' if self.kind == 'gpu' else ': '}{self.evidence}" if self.evidence else ""
+        return f"{name}{self.subject}{verb or state}{evidence}"
 
 
 @dataclass(frozen=True)
 class Snapshot:
     groups: tuple[Group, ...]
     status: Status
+    events: tuple[Event, ...] = ()  # since the snapshot before
+    live: bool = True  # False once it has grown too old to be served

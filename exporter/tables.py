@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exporter.snapshot import GpuStatus, ModelStatus, Status, WorkerStatus
+from exporter.snapshot import GpuStatus, ModelStatus, RouterStatus, Status, WorkerStatus
 from exporter.words import duration, latency, printable, size
 
 UNKNOWN = "-"
@@ -25,6 +25,11 @@ def tables(status: Status) -> list[Table]:
     several = len({each.deployment for each in status.workers}) > 1
     every = [
         Table(
+            "Can clients be served?",
+            ("State", "Deployment"),
+            [Row((a.level, a.deployment), a.level, a.reason) for a in status.availability],
+        ),
+        Table(
             "Workers",
             ("State", "Worker", "Role", "Model", "Running", "Queued", "KV cache", "GPUs"),
             [_worker(worker, several) for worker in status.workers],
@@ -40,7 +45,7 @@ def tables(status: Status) -> list[Table]:
         Table(
             "Routers",
             ("State", "Router"),
-            [Row((_up(r.up), r.router), _up(r.up), r.reason) for r in status.routers],
+            [_router(router) for router in status.routers],
         ),
         Table(
             "GPUs",
@@ -83,6 +88,11 @@ def _worker(worker: WorkerStatus, several: bool) -> Row:
     return Row(cells, worker.state, "; ".join((worker.reason, *worker.hints)))
 
 
+def _router(router: RouterStatus) -> Row:
+    state = router.state or _up(router.up)
+    return Row((state, router.router), state, router.reason)
+
+
 def _model(model: ModelStatus, several: bool) -> Row:
     cells = (
         f"{model.deployment}: {model.model}" if several else model.model,
@@ -98,8 +108,9 @@ def _model(model: ModelStatus, several: bool) -> Row:
 
 
 def _gpu(gpu: GpuStatus) -> Row:
+    state = "faulty" if gpu.up and gpu.faults else _up(gpu.up)
     cells = (
-        _up(gpu.up),
+        state,
         f"{gpu.index} {gpu.name}",
         ", ".join(gpu.workers) or UNKNOWN,
         _show(gpu.utilization, "{:.0%}"),
@@ -107,4 +118,4 @@ def _gpu(gpu: GpuStatus) -> Row:
         _show(gpu.power_watts, "{:.0f} W"),
         _show(gpu.temperature_celsius, "{:.0f} °C"),
     )
-    return Row(cells, _up(gpu.up))
+    return Row(cells, state, "; ".join(gpu.faults))

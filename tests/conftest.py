@@ -9,6 +9,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_storage(tmp_path_factory):
+    """No exporter that a test starts may write to the user's home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.delenv("STATE_DIRECTORY", raising=False)
+        yield
+
+
 @pytest.fixture
 async def rig():
     """Makes a Rig from command-line flags."""
@@ -46,6 +55,18 @@ def watch(rig, stub):
         served = await stub({"/metrics": page, **(routes or {})})
         watching = rig(flag, served.address, *flags)
         watching.stub, watching.patience = served, patience
+        await watching.poll()
+        return watching
+
+    return make
+
+
+@pytest.fixture
+def deploy(rig, stub):
+    async def make(*workers):
+        for worker in workers:
+            worker.stub = await stub(worker.routes)
+        watching = rig(*(word for w in workers for word in ("--worker", w.stub.address)))
         await watching.poll()
         return watching
 

@@ -19,10 +19,11 @@ MAY_USE = {
     "sources": {"signals", "config"},
     "web": {"signals", "config", "snapshot", "tables"},
     "monitor": {"signals", "config", "analysis", "sources", "snapshot"},
+    "history": {"signals", "config", "analysis", "snapshot"},
     "recording": {"signals", "config", "sources"},
     "cli": {
         *("config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"),
-        "recording",
+        *("recording", "history"),
     },
     "__main__": {"cli"},
 }

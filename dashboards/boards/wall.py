@@ -2,8 +2,8 @@
 
 from grafanalib.core import Dashboard
 
+from dashboards import availability, fleet, limit
 from dashboards import colours as c
-from dashboards import fleet, limit
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards import common
 from dashboards.boards.common import percentiles, tpot_percentiles
@@ -12,6 +12,7 @@ from dashboards.queries import WORKER, first, highest, labelled, total
 from dashboards.thresholds import Thresholds
 from exporter.model import Role, State
 from exporter.signals import gpu, health, kv, queues, traffic
+from exporter.signals.availability import Level
 from exporter.signals.declare import Metric
 
 s = PICKED.over("1m")
@@ -25,12 +26,27 @@ def build(t: Thresholds) -> Dashboard:
         "wall",
         "Wall",
         "Whether the deployment is well, how fast it is, and what limits it.",
-        row(5, _limit(), _workers(), _exporters()),
+        row(5, _available(), _limit(), _workers(), _exporters()),
         *_speed(t),
         _pressure(t),
         _gpus(t),
         since="15m",
         refresh="5s",
+    )
+
+
+def _available() -> Panel:
+    colours = {Level.UNAVAILABLE: c.BAD, Level.DEGRADED: c.WARN, Level.AVAILABLE: c.GOOD}
+    return tiles(
+        "Can clients be served?",
+        "Available: a router answers, is ready, and has a worker of each role that can serve. "
+        "Degraded: it can serve, but some workers or routers cannot. Without a router, unified "
+        "workers speak for themselves. `sglang-exporter status` gives the whole reason.",
+        {"{{deployment}} {{reason}}": availability.with_reason(s, availability.level(s))},
+        unit="none",
+        words={n: (level.capitalize(), colours[level]) for level, n in availability.CODES.items()},
+        empty="Not known",
+        span=6,
     )
 
 
@@ -43,7 +59,7 @@ def _limit() -> Panel:
         unit="none",
         words=common.LIMITS,
         empty=NO_DATA,
-        span=5,
+        span=4,
     )
 
 
@@ -66,14 +82,15 @@ def _workers() -> Panel:
     return tiles(
         "Workers",
         "Hung: the scheduler loop is silent, or a start makes no progress. Stalled: work waits and "
-        "no token moves. Down: the port is closed. Unreadable: it answers, but not with metrics. "
+        "no token moves. Down: the port is closed, or a process ended. Unreadable: it answers, "
+        "but not with metrics. Silent: the loop has stopped, and it is too early to say hung. "
         "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
         f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
         {"{{role}} {{name}}": f"{counted} or {named}"},
         unit="none",
         words=c.STATES,
         empty="No worker is being watched",
-        span=16,
+        span=11,
     )
 
 
@@ -278,12 +295,14 @@ def _pressure(t: Thresholds) -> Row:
         ),
         stat(
             "Errors in 5 minutes",
+            "Seconds in which nobody could be served, when a dead router counts no errors. Then "
             "5xx answers at the router or the workers, failed KV transfers, and requests that "
             "were aborted or sent back to wait for KV room. An error inside a stream is still a "
             "200, and a client that gives up shows as an abort.",
             _whichever(
                 _whole(
                     {
+                        "s unavailable": highest(availability.seconds_unavailable(recent)),
                         "5xx": fleet.server_errors(recent),
                         "KV failed": fleet.transfer_failures(recent),
                         "aborted": recent.increase(traffic.ABORTED),

@@ -35,6 +35,13 @@ class Ledger:
         self._pages = self._largest = 0
         self._last_polls = self._displaced_polls = 0.0
 
+    def resume(self, known: Page) -> None:
+        """Takes up the levels that were known before the exporter restarted."""
+        if known:
+            self.known, self._pages, self._largest = known, 2, len(known)
+            self._last_polls = self._polls(known)
+            self.edition += 1
+
     def advance(self, page: Page) -> Step:
         self._pages, self._largest = self._pages + 1, max(self._largest, len(page))
         polls = self._polls(page)

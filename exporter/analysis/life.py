@@ -1,5 +1,6 @@
 """The clocks of one run of a worker: when it opened, became ready, last beat and last moved."""
 
+from dataclasses import dataclass, field
 from math import inf
 
 from exporter.signals.pulse import Pulse
@@ -8,33 +9,50 @@ from exporter.signals.pulse import Pulse
 LONGEST_WARMUP_TAIL = 60.0
 
 
+@dataclass
 class Life:
-    def __init__(self) -> None:
-        self.opened_at: float | None = None  # when its port first answered
-        self.ready = False
-        self.seen_closed = self.seen_starting = False
-        self.pulse = Pulse({}, False, False, 0, False)
-        self.replied_at = -inf  # when the scheduler loop last answered /server_info
-        self.moved_at = -inf
-        self.computed_at = -inf  # last moved without computed KV getting stuck
-        self.waiting_since: float | None = None
-        self._read_at = self._first_read_at = self._unknown_at = -inf
-        self._beat_at: dict[int, float] = {}
+    opened_at: float | None = None  # when its port first answered
+    ready: bool = False
+    seen_closed: bool = False
+    seen_starting: bool = False
+    pulse: Pulse = field(default_factory=lambda: Pulse({}, False, False, 0, False))
+    first_read_at: float = -inf
+    read_at: float = -inf
+    beats: dict[int, float] = field(default_factory=dict)  # when each DP group last beat
+    replied_at: float = -inf  # when the scheduler loop last answered /server_info
+    moved_at: float = -inf
+    computed_at: float = -inf  # last moved without computed KV getting stuck
+    waiting_since: float | None = None
+    untimed_at: float = -inf  # the wait of its requests is not timed up to here
+    paused: bool = False
+    pause_is_sure: bool = False
+    updating: bool = False  # a call to load new weights is open
+    has_process: bool = False  # the launcher that we saw is, or was, the one behind the port
 
     def answered(self, now: float) -> None:
         self.opened_at = now if self.opened_at is None else self.opened_at
 
     def observe(self, pulse: Pulse, now: float) -> None:
         self.answered(now)
-        if self._read_at == -inf:
-            self._first_read_at = now
-        self._read_at, self.pulse = now, pulse
-        self._beat_at = {
-            group: now if beat else self._beat_at.get(group, -inf)
+        if self.read_at == -inf:
+            self.first_read_at = now
+        self.read_at, self.pulse = now, pulse
+        self.beats = {
+            group: now if beat else self.beats.get(group, -inf)
             for group, beat in pulse.beats.items()
         }
         if pulse.moved:
             self.moved_at = now
+        if pulse.pauses or pulse.moved:
+            self.pause(pulse.pauses > 0, True, now)
+        if pulse.updates or pulse.moved:
+            self.updating = pulse.updates > 0
+
+    def pause(self, paused: bool, sure: bool, now: float) -> None:
+        if self.paused and not paused:
+            self.untimed_at = now
+        self.pause_is_sure = paused and (sure or self.pause_is_sure)
+        self.paused = paused
 
     def note_work(self, work: bool | None, sending: bool, now: float) -> None:
         """While the queues are unknown, waiting work stays so, but its wait is not timed."""
@@ -43,13 +61,13 @@ class Life:
         elif work and self.waiting_since is None:
             self.waiting_since = now
         elif work is None:
-            self._unknown_at = now
+            self.untimed_at = now
         if self.pulse.sent or not sending:
             self.computed_at = self.moved_at
 
     def is_warm(self, groups: int, flag: bool | None, skips: bool | None, grace: float) -> bool:
         """The warm-up is one request for each DP group, sent as soon as the port opens."""
-        open_for, finished = self._read_at - self._first_read_at, self.pulse.finished
+        open_for, finished = self.read_at - self.first_read_at, self.pulse.finished
         if flag or finished > groups:
             return True
         if finished:
@@ -69,7 +87,7 @@ class Life:
             signs.append(lag + (pending or 0.0))
         if (beat_at := self.beat_at) is not None:
             if beat_at > -inf or not signs:
-                signs.append(self._read_at - max(beat_at, self._first_read_at))
+                signs.append(self.read_at - max(beat_at, self.first_read_at))
         elif pending is not None or signs:
             signs = [*(signs or [pending or 0.0]), now - self.moved_at]
         return min(*signs, now - self.replied_at) if signs else None
@@ -92,7 +110,7 @@ class Life:
     @property
     def beat_at(self) -> float | None:
         """Of its slowest DP group. None if it has no heartbeat."""
-        return min(self._beat_at.values(), default=None)
+        return min(self.beats.values(), default=None)
 
     def stuck_for(self, excused_at: float, silence: float) -> float:
         """Time for which work has waited without a token, while the loop was alive."""
@@ -100,10 +118,10 @@ class Life:
             return 0.0
         return max(
             0.0,
-            self._read_at
+            self.read_at
             - silence
-            - max(self.waiting_since, self.moved_at, self._unknown_at, excused_at),
+            - max(self.waiting_since, self.moved_at, self.untimed_at, excused_at),
         )
 
     def still_for(self, now: float) -> float:
-        return now - max(self.moved_at, self._first_read_at)
+        return now - max(self.moved_at, self.first_read_at)

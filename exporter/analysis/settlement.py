@@ -46,10 +46,12 @@ class Poll:
         return self.grown.get(name, 0.0)
 
 
-class _Total:
-    def __init__(self) -> None:
-        self.value = self.finished = self.lead = 0.0
-        self.other_lead = 0.0  # by a second reckoning, which each kind of figure explains
+@dataclass
+class Total:
+    value: float = 0.0
+    finished: float = 0.0
+    lead: float = 0.0
+    other_lead: float = 0.0  # by a second reckoning, which each kind of figure explains
 
     def settle(self, finished: float) -> None:
         self.finished += finished
@@ -68,17 +70,17 @@ class _Total:
 class Settlement:
     def __init__(self) -> None:
         self.audits: dict[str, Audit] = {}
-        self._totals: dict[str, _Total] = defaultdict(_Total)
+        self.totals: dict[str, Total] = defaultdict(Total)
         self._gave_up = 0.0
         self._retracted_at = -inf
 
     def total(self, figure: str) -> float:
-        return self._totals[figure].value
+        return self.totals[figure].value
 
     def restarted(self) -> None:
         """The requests in flight will never end."""
         self.audits = {}
-        for total in self._totals.values():
+        for total in self.totals.values():
             total.clear(0)
 
     def add(self, poll: Poll) -> None:
@@ -95,7 +97,7 @@ class Settlement:
 
     def _generated(self, poll: Poll, troubled: bool) -> None:
         """The front end's samples give the surer lead, but an unstreamed request has few."""
-        total, finished = self._totals["generated"], poll.count("generated")
+        total, finished = self.totals["generated"], poll.count("generated")
         first, later = poll.count("first_tokens"), poll.count("later_tokens")
         live = first + poll.count("decoded")
         if "generated" not in poll.grown:
@@ -114,7 +116,7 @@ class Settlement:
         self._audit("generated", poll, live, finished, excess, held, troubled, poll.decodes_all)
 
     def _prompt(self, figure: str, poll: Poll, troubled: bool) -> None:
-        total, finished = self._totals[figure], poll.count(figure)
+        total, finished = self.totals[figure], poll.count(figure)
         exact = poll.grown.get(f"effective_{figure}")
         live = poll.grown.get(f"batch_{figure}") if exact is None else exact
         if "prompt" not in poll.grown:

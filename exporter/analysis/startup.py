@@ -6,7 +6,7 @@ CPU time and system calls prove nothing: a hung server spins, and writes single 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.model import Io, Tree
+from exporter.model import COMPILERS, Io, Tree
 from exporter.signals import gpu
 from exporter.signals.gpu import Gpu
 from exporter.words import size
@@ -19,6 +19,7 @@ ENOUGH_HELPER_SHARE = 0.1
 HORIZON = 60.0
 # Memory must pass its earlier peak, unless this much was released: a spinning loop churns a little.
 RELEASE = 1024 * MIB
+DOWNLOADING = "writing files, as in a download"
 BUSY_BUS = 100e6  # bytes a second; an idle H100 shows about 1e6
 
 
@@ -50,7 +51,7 @@ def _spins(card: Gpu) -> bool:
 
 
 @dataclass(frozen=True)
-class _Mark:
+class Mark:
     at: float
     tree: Tree
     gpu_memory: float | None
@@ -60,27 +61,27 @@ class Startup:
     def __init__(self, now: float) -> None:
         self.progress_at = now
         self.activity = "getting going"
-        self._mark: _Mark | None = None
-        self._peak = 0.0
+        self.mark: Mark | None = None  # what progress is measured from
+        self.peak = 0.0
 
     def observe(self, tree: Tree, gpus: GpuUse, port_open: bool, now: float) -> None:
         own = tree.resident - tree.mapped
-        if own < self._peak - RELEASE:
-            self._peak = own
-        activity = self._activity(self._mark, tree, gpus, port_open, now) if self._mark else None
+        if own < self.peak - RELEASE:
+            self.peak = own
+        activity = self._activity(self.mark, tree, gpus, port_open, now) if self.mark else None
         if activity:
             self.progress_at, self.activity = now, activity
         # Files are mapped and released in turn, so their growth counts from the last low.
         if (
             activity
-            or self._mark is None
-            or now - self._mark.at >= HORIZON
-            or tree.mapped < self._mark.tree.mapped - ENOUGH_BYTES
+            or self.mark is None
+            or now - self.mark.at >= HORIZON
+            or tree.mapped < self.mark.tree.mapped - ENOUGH_BYTES
         ):
-            self._mark, self._peak = _Mark(now, tree, gpus.memory), max(self._peak, own)
+            self.mark, self.peak = Mark(now, tree, gpus.memory), max(self.peak, own)
 
     def _activity(
-        self, mark: _Mark, tree: Tree, gpus: GpuUse, port_open: bool, now: float
+        self, mark: Mark, tree: Tree, gpus: GpuUse, port_open: bool, now: float
     ) -> str | None:
         seconds = max(now - mark.at, 1e-3)
         helping = tree.helper_cpu_seconds - mark.tree.helper_cpu_seconds
@@ -96,17 +97,28 @@ class Startup:
             else gpus.memory - mark.gpu_memory
         )
         read = max(io.read, io.fetched, tree.mapped - mark.tree.mapped)
-        filled = tree.resident - tree.mapped - self._peak
+        filled = tree.resident - tree.mapped - self.peak
         if not tree.schedulers and max(read, filled) >= ENOUGH_BYTES:
             return "loading SGLang itself"
         amounts = {
             "reading weights": read,
             # What is read usually lands in memory too, so filling is named only if it outruns that.
             "filling host memory": filled if read < max(filled / 2, ENOUGH_BYTES) else 0.0,
-            "writing files, as in a download": io.written,
+            DOWNLOADING: io.written,
             "filling GPU memory": abs(held or 0.0) if read < ENOUGH_BYTES else 0.0,
         }
         name = max(amounts, key=amounts.__getitem__)
         if amounts[name] >= ENOUGH_BYTES:
             return f"{name} ({size(amounts[name] / seconds)}/s)"
         return "copying to the GPUs" if gpus.bus >= BUSY_BUS else None
+
+
+def side_work(old: Tree, new: Tree, gpus: GpuUse, seconds: float) -> str | None:
+    """What can keep a serving scheduler from its loop. Memory is no sign: queues fill it too."""
+    compilers = [name for name in new.helpers if COMPILERS.fullmatch(name)]
+    if compilers and new.helper_cpu_seconds > old.helper_cpu_seconds:
+        return f"compiling a kernel ({', '.join(compilers)})"
+    read = max(new.scheduler_read - old.scheduler_read, new.mapped - old.mapped)
+    if seconds > 0 and read / seconds >= MIB:
+        return f"reading weights ({size(read / seconds)}/s)"
+    return "copying to the GPUs" if gpus.bus >= BUSY_BUS else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from statistics import fmean
 
 from exporter.analysis.startup import GpuUse
@@ -9,12 +10,16 @@ from exporter.model import Limits, Problem, Reason, State, Tree, Verdict
 from exporter.words import duration, plural
 
 CLOSED = {Reason.REFUSED, Reason.UNREACHABLE, Reason.DNS}
+UNANSWERED = {*CLOSED, Reason.CONNECTION, Reason.TIMEOUT}
 # What a server on its way up can answer.
 NOT_YET = {*CLOSED, Reason.TIMEOUT, Reason.CONNECTION, Reason.HTTP_ERROR, Reason.NO_METRICS}
 # With no prefill worker in view, a long prefill cannot be told from a stall. By default this ends
 # a minute before SGLang itself gives the requests up.
 BLIND_PATIENCE = 4
+# A wait for progress that we cannot see, as on another host, lasts this many times the usual limit.
+UNSEEN_PATIENCE = 6
 
+_PAUSED = "generation is paused, or it drains before a stop"
 _WAITS_FOR = {
     "bootstrap": "a decode worker to answer and reserve KV room",
     "inflight": "a decode worker to take their KV",
@@ -50,9 +55,21 @@ class Evidence:
     queues: Mapping[str, float] = field(default_factory=dict)
     sees_prefill: bool = True
     awaits_prefill: bool = False  # may, at least: its queues can be unknown
+    # What explains a wait
+    lost: str = ""  # which of its processes have ended, as a sentence
+    awaited: str = ""  # who else makes the progress of its start; `quiet_for` then covers them
+    awaits_unseen: bool = False  # its start may be waiting for a node on another host
+    busy: str = ""  # what its schedulers did instead of their loop
+    busy_ago: float = inf
+    updating: bool = False
+    paused: bool = False
+    pause_is_sure: bool = False
+    excuse: str = ""  # what the other role does while this one waits for it
 
 
 def judge(seen: Evidence, limits: Limits) -> Verdict:
+    if seen.lost:
+        return Verdict(State.DOWN, seen.lost)
     if seen.problem:
         coming_up = (
             seen.tree and seen.seen_closed and not seen.ready and seen.problem.reason in NOT_YET
@@ -61,22 +78,38 @@ def judge(seen: Evidence, limits: Limits) -> Verdict:
             return _unread(seen, seen.problem)
     if not seen.ready:
         return _starting(seen, limits)
-    if seen.silence is not None and seen.silence >= limits.hung_after:
-        sentence = f"scheduler loop silent for {duration(seen.silence)} although /metrics answers"
-        return Verdict(State.HUNG, _with_evidence(sentence, seen))
+    silence = seen.silence or 0.0
+    if silence >= limits.hung_after or seen.stale:
+        return _silent(seen, silence, limits)
+    # /ready also answers 503 after a failed health probe, so a doubtful pause can be a stall.
+    doubted = not seen.pause_is_sure and seen.stuck_for >= limits.stalled_after * UNSEEN_PATIENCE
+    if seen.paused and not doubted:
+        return Verdict(State.PAUSED, _PAUSED + (f"; {_waits(seen)}" if seen.has_work else ""))
     awaits = seen.awaits_prefill or (seen.queues.get("transfer") and not seen.running)
     blind = awaits and not seen.sees_prefill
     if seen.stuck_for >= limits.stalled_after * (BLIND_PATIENCE if blind else 1):
         return Verdict(State.STALLED, f"no token for {duration(seen.stuck_for)}: {_waits(seen)}")
-    state = State.SERVING if seen.moving or seen.has_work else State.IDLE
-    if seen.stale and seen.silence:
-        silent = f"scheduler loop silent for {duration(seen.silence)}"
-        return Verdict(state, f"{silent}; hung at {duration(limits.hung_after)}")
     if seen.moving:
-        return Verdict(state, "tokens are moving")
-    return Verdict(
-        state, f"no token just now: {_waits(seen)}" if seen.has_work else "nothing to do"
-    )
+        return Verdict(State.SERVING, "tokens are moving")
+    if seen.has_work:
+        excuse = f"; {seen.excuse}" if seen.excuse else ""
+        return Verdict(State.SERVING, f"no token just now: {_waits(seen)}{excuse}")
+    return Verdict(State.IDLE, "nothing to do")
+
+
+def _silent(seen: Evidence, silence: float, limits: Limits) -> Verdict:
+    silent, quiet = f"scheduler loop silent for {duration(silence)}", min(silence, seen.busy_ago)
+    stopped = seen.tree and any(scheduler.stopped for scheduler in seen.tree.schedulers)
+    deliberate = (seen.paused or seen.updating) and not stopped
+    limit = limits.hung_after * (UNSEEN_PATIENCE if deliberate else 1)
+    if quiet >= limit:
+        return Verdict(State.HUNG, _with_evidence(f"{silent} although /metrics answers", seen))
+    state = State.PAUSED if deliberate else State.SILENT
+    if seen.busy_ago < min(silence, limits.hung_after / 2):
+        return Verdict(state, f"{silent}, because it is {seen.busy}")
+    why = "loading new weights" if seen.updating else "paused, perhaps for a weight update"
+    cause = f" while it is {why}" if deliberate else ", stopped by a signal" if stopped else ""
+    return Verdict(state, f"{silent}{cause}; hung at {duration(silence - quiet + limit)}")
 
 
 def _unread(seen: Evidence, problem: Problem) -> Verdict:
@@ -94,19 +127,27 @@ def _starting(seen: Evidence, limits: Limits) -> Verdict:
     stage = "warming up" if seen.opened else "port not open yet"
     if seen.problem and seen.problem.reason not in CLOSED:
         stage = seen.problem.detail
+    quiet = f"no progress for {duration(seen.quiet_for)}"
+    unseen = seen.tree is None or seen.awaits_unseen
+    limit = limits.startup_hung_after * (UNSEEN_PATIENCE if unseen else 1)
     if seen.tree is None:
-        return Verdict(State.STARTING, f"{stage}; its processes are not visible from here")
+        hidden = "its processes are not visible from here"
+        if seen.quiet_for >= limit:
+            return Verdict(State.HUNG, f"{quiet} ({stage}); {hidden}")
+        return Verdict(State.STARTING, f"{stage}; {hidden}")
     since = f"{stage}, {duration(seen.age or 0)} after launch"
-    if seen.quiet_for >= limits.startup_hung_after:
-        quiet = f"no progress for {duration(seen.quiet_for)}"
+    if seen.quiet_for >= limit:
         if seen.tree.io is None:
             hint = "run the exporter as the server's user to tell"
             return Verdict(State.STARTING, f"{quiet} in memory, but its reads are hidden: {hint}")
-        flat = ("nothing read", "memory flat")
+        flat = ["nothing read", "memory flat"]
+        flat += ["its other nodes may be the stuck ones"] if seen.awaits_unseen else []
         return Verdict(State.HUNG, _with_evidence(f"{quiet} ({stage})", seen, *flat))
-    if seen.quiet_for >= min(30.0, limits.startup_hung_after / 2):
-        return Verdict(State.STARTING, f"no progress for {duration(seen.quiet_for)}; {since}")
-    return Verdict(State.STARTING, f"{seen.activity}; {since}")
+    if seen.quiet_for < min(30.0, limits.startup_hung_after / 2):
+        return Verdict(State.STARTING, f"{seen.awaited or seen.activity}; {since}")
+    if seen.awaits_unseen:
+        quiet += f" here: it may wait for a slower node, so it is hung only at {duration(limit)}"
+    return Verdict(State.STARTING, f"{quiet}; {since}")
 
 
 def _with_evidence(sentence: str, seen: Evidence, *more: str) -> str:

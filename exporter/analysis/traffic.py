@@ -6,6 +6,7 @@ from exporter.analysis.audit import Audit
 from exporter.analysis.copies import Peers, Share, share_sent
 from exporter.analysis.flight import Flight, Held
 from exporter.analysis.ledger import Ledger
+from exporter.analysis.memory import Counts, pack_page, pack_points, unpack_page, unpack_points
 from exporter.analysis.settlement import FIGURES, Poll, Settlement
 from exporter.analysis.totals import Totals, growth
 from exporter.analysis.window import Window
@@ -20,6 +21,7 @@ from exporter.signals.survey import survey
 Identity = tuple[str, Role]
 MOST_IDENTITIES = 8
 _LOADS_COUNTERS = {"loads.total_prefill_busy_us"}
+_NOBODY = ("", Role.UNIFIED)
 _RUNNING, _BYTES = (queues.RUNNING, ()), (kv.TRANSFER_BYTES, ())
 
 
@@ -48,6 +50,21 @@ class Traffic:
         """Takes what the page does not say."""
         self._setup, self._peers = setup, peers
         self._look()
+
+    def remember(self) -> Counts:
+        totals, settlement = self._books.get(self.identity or _NOBODY, (Totals(), Settlement()))
+        levels = pack_page(self._pages.known), pack_page(self._loads.known)
+        return Counts(*levels, pack_points(totals.points), dict(settlement.totals), self.identity)
+
+    def recall(self, counts: Counts) -> None:
+        self._pages.resume(unpack_page(counts.page))
+        self._loads.resume(unpack_page(counts.loads))
+        self._look()
+        if counts.identity:
+            self.identity = counts.identity
+            totals, settlement = self._books[counts.identity] = Totals(), Settlement()
+            totals.points = unpack_points(counts.totals)
+            settlement.totals |= counts.settled
 
     def take_page(self, page: Page) -> bool:
         """Returns whether the worker has restarted. `count` must follow."""

@@ -3,6 +3,7 @@
 from enum import IntEnum
 
 from exporter.model import Reason, State
+from exporter.signals.availability import Level
 from exporter.snapshot import Status, WorkerStatus
 
 # A server started together with us needs a moment to become a process that we recognise.
@@ -44,11 +45,15 @@ class Waiting:
                 return bad
         if not status.workers and not status.routers and not self._expected and overdue:
             return Outcome.DOWN
-        roles = {worker.role for worker in status.workers}
-        paired = ("prefill" in roles) == ("decode" in roles)
-        routed = not self._expects_router or (paired and all(r.up for r in status.routers))
+        if not self._expects_router and any(r.state is State.DOWN for r in status.routers):
+            return Outcome.DOWN
+        # A router that was found, and cannot be read, is not ours to wait for.
+        levels = {router.availability for router in status.routers}
+        levels -= set() if self._expects_router else {Level.UNKNOWN}
+        routed = bool(levels) and levels <= {Level.AVAILABLE, Level.DEGRADED}
+        routed = routed if levels or self._expects_router else bool(outcomes)
         complete = len(status.workers) >= self._expected and routed
-        return Outcome.SERVING if complete and outcomes == {Outcome.SERVING} else None
+        return Outcome.SERVING if complete and outcomes <= {Outcome.SERVING} else None
 
     def _of(self, worker: WorkerStatus, overdue: bool, elapsed: float) -> Outcome | None:
         name = (worker.host, worker.worker)

@@ -30,7 +30,9 @@ NOTICE = (
 class DemoMonitor(Monitor):
     def snapshot(self) -> Snapshot:
         snapshot = super().snapshot()
-        return replace(snapshot, status=replace(snapshot.status, banner=NOTICE))
+        return replace(
+            snapshot, status=replace(snapshot.status, banner=snapshot.status.banner or NOTICE)
+        )
 
 
 def main(argv: Sequence[str]) -> int:

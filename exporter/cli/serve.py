@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
+from typing import Protocol
 
 from exporter import __version__
 from exporter.cli import COMMANDS
@@ -14,8 +14,11 @@ from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.target import Config
 from exporter.config.web import read_web_config
+from exporter.history import restart
+from exporter.history.folder import claim
 from exporter.monitor.complaints import log
 from exporter.monitor.loop import Monitor
+from exporter.snapshot import Snapshot
 from exporter.sources.http import open_session
 from exporter.web.server import Listener, ListenError
 from exporter.words import plural
@@ -57,27 +60,44 @@ def _summary(config: Config) -> str:
 
 
 async def _serve(config: Config) -> None:
+    folder = claim(config)
     async with open_session() as session:
-        await serve(Monitor(config, session), config)
+        monitor = Monitor(config, session, memory=restart.load(folder) if folder else None)
+        keepers = [restart.Saver(folder, monitor.remember)] if folder else []
+        await serve(monitor, config, keepers)
 
 
-async def serve(monitor: Monitor, config: Config) -> None:
+class Keeper(Protocol):
+    def take(self, snapshot: Snapshot) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+async def serve(monitor: Monitor, config: Config, keepers: Sequence[Keeper] = ()) -> None:
     """Until SIGTERM or SIGINT."""
     listener = Listener(monitor, read_web_config(config.web_file))
     try:
         url = await listener.open(*config.listen)
-        tasks = [asyncio.create_task(job) for job in (monitor.run(), _collect_garbage())]
-        if config.web_file:
-            tasks.append(asyncio.create_task(listener.follow(config.web_file)))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, tasks[0].cancel)
-        log.info("sglang-exporter %s listens on %s", __version__, url)
-        with suppress(asyncio.CancelledError):
-            await asyncio.gather(*tasks)
     except ListenError as error:
-        raise Failure(f"{error} (see --web.listen-address)") from None
-    finally:
         await listener.close()
+        raise Failure(f"{error} (see --web.listen-address)") from None
+    for keeper in keepers:
+        monitor.subscribe(keeper.take)
+    stop = asyncio.Event()
+    jobs = [stop.wait(), monitor.run(), _collect_garbage()]
+    jobs += [listener.follow(config.web_file)] if config.web_file else []
+    tasks = [asyncio.create_task(job) for job in jobs]
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    log.info("sglang-exporter %s listens on %s", __version__, url)
+    try:
+        for ended in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+            ended.result()
+    finally:
+        await listener.close()  # first, so that nothing is scraped after the last save
+        await asyncio.gather(*(keeper.close() for keeper in keepers))
+        for task in tasks:
+            task.cancel()
 
 
 async def _collect_garbage() -> None:

@@ -18,6 +18,12 @@ COLOURS = {
     "hung": "bold red",
     "down": "bold red",
     "unreadable": "bold magenta",
+    "paused": "bold blue",
+    "silent": "bold yellow",
+    "available": "bold green",
+    "degraded": "bold yellow",
+    "unavailable": "bold red",
+    "faulty": "bold red",
 }
 
 

@@ -1,5 +1,6 @@
 """Waits until every target serves, for as long as it makes progress. It needs no running exporter.
-With no target, it waits for the workers on this host.
+With a router, it also waits until clients can be served through it.
+With no target, it waits for the workers and routers on this host.
 """
 
 import asyncio
@@ -65,7 +66,7 @@ async def _wait(config: Config, timeout: float) -> Outcome:
                     outcome = Outcome.TIMED_OUT
                 if outcome is not None:
                     break
-                states = [worker.state for worker in status.workers]
+                states = [worker.state for worker in status.workers], status.availability
                 if console.is_terminal:
                     live.update(_lines(status, elapsed), refresh=True)
                 elif states != logged[1] or elapsed - logged[0] >= LOG_EVERY:
@@ -92,4 +93,9 @@ def _lines(status: Status, elapsed: float) -> Text:
         for worker in status.workers
     ]
     lines += [Text(stamp + printable(f"router {r.router}: {r.reason}")) for r in status.routers]
+    lines += [
+        Text(stamp + printable(f"deployment {each.deployment} is {each.level}: {each.reason}"))
+        for each in status.availability
+        if status.routers
+    ]
     return Text("\n").join(lines or [Text(f"{stamp}no SGLang worker has been found")])

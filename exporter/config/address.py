@@ -48,6 +48,11 @@ class Address:
         return _join(host, self.port) + self.prefix
 
     @property
+    def place(self) -> tuple[str, int, str, str]:
+        """Enough to make it again, without its login."""
+        return self.host, self.port, self.scheme, self.prefix
+
+    @property
     def is_loopback(self) -> bool:
         return self.host in (*_HERE, "::", "::1") or bool(re.fullmatch(r"127(\.\d+){3}", self.host))
 

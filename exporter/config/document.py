@@ -66,7 +66,8 @@ class Document:
             value = setting.parse(node.value)
         except ValueError as error:
             raise self.error(node, f"{spelled(setting.name)} {error}") from None
-        return self.path.parent / os.path.expanduser(value) if setting.metavar == "FILE" else value
+        is_path = setting.metavar in ("FILE", "FOLDER")
+        return self.path.parent / os.path.expanduser(value) if is_path else value
 
     def canonical(self, name: str) -> str:
         return name

@@ -50,6 +50,7 @@ def load_config(args: Namespace) -> Config:
             values.get("state.startup-hung-after", limits.startup_hung_after),
         ),
         Path(values["web.config.file"]) if "web.config.file" in values else None,
+        Path(values["storage.path"]) if "storage.path" in values else None,
     )
 
 

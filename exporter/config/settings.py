@@ -99,4 +99,12 @@ SERVING = (
     Setting("web.config.file", parse_text, "FILE", "TLS and logins, as for Prometheus's exporters"),
     _duration("window", "what the ready-made gauges cover (default: 1m)"),
 )
-EVERY = (*TARGETS, MLA, DEPLOYMENT, *TIMING, *SERVING)
+STORAGE = (
+    Setting(
+        "storage.path",
+        parse_text,
+        "FOLDER",
+        "for what a restart needs (default: $STATE_DIRECTORY, or ~/.local/state/sglang-exporter)",
+    ),
+)
+EVERY = (*TARGETS, MLA, DEPLOYMENT, *TIMING, *SERVING, *STORAGE)

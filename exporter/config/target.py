@@ -5,7 +5,7 @@ from pathlib import Path
 from ssl import SSLContext
 
 from exporter.config.address import Address
-from exporter.model import Limits, Role
+from exporter.model import Limits, Role, Timing
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Config:
     window: float = 60.0
     limits: Limits = Limits()
     web_file: Path | None = None
+    storage_path: Path | None = None
 
     @property
     def timeout(self) -> float:
@@ -66,3 +67,7 @@ class Config:
     def fresh(self) -> float:
         """For how long a reading stands. An idle scheduler reports once a second."""
         return max(3 * self.interval, 3.0)
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.interval, self.fresh, self.window, self.limits)

@@ -32,7 +32,7 @@ class Complaints:
 
 
 class StuckWorkers:
-    """Hangs and stalls, which no failed call would bring into the log."""
+    """Logs hangs and stalls from statuses. It is a released name: the monitor logs events."""
 
     def __init__(self) -> None:
         self._states: dict[str, State] = {}

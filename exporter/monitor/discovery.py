@@ -68,8 +68,8 @@ def server_behind(key: str, address: Address, servers: Iterable[Server]) -> Serv
     return None
 
 
-def gpus_of(target: Target, server: Server | None, cards: Sequence[Gpu]) -> GpuUse:
-    if target.gpus:
+def gpus_of(target: Target | None, server: Server | None, cards: Sequence[Gpu]) -> GpuUse:
+    if target and target.gpus:
         mine = tuple(card for card in cards if {str(card.index), card.uuid} & set(target.gpus))
         used = [card.value(gpu.MEMORY_USED) for card in mine]
     else:

@@ -5,19 +5,17 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from exporter.analysis.state import CLOSED
+from exporter.analysis.liveness import USELESS
+from exporter.analysis.state import UNANSWERED as UNANSWERED
 from exporter.config.target import Target
-from exporter.model import Loads, Page, Reason, Setup
+from exporter.model import Answers, Loads, Page, Reason, Setup
 from exporter.monitor.slot import Calls, Slot
 from exporter.sources import worker as source
 
 # How long an endpoint that said no is left alone.
 RETRY_REFUSED_AFTER = 60.0
-UNANSWERED = {*CLOSED, Reason.CONNECTION, Reason.TIMEOUT}
 _ROUTINE = {*UNANSWERED, Reason.NOT_FOUND, Reason.NO_METRICS}
 _REFUSALS = {Reason.NOT_FOUND, Reason.UNAUTHORIZED}
-# /server_info makes the scheduler work, so it is not asked again for an answer that is of no use.
-_USELESS = {*_REFUSALS, Reason.MALFORMED, Reason.TOO_LARGE}
 Then = Callable[[], None]
 
 
@@ -45,24 +43,25 @@ class Endpoints:
         read = source.read_follower if may_be_empty else source.read_metrics
         return self.page.start(partial(read, self._calls.session, target, self._timeout))
 
+    @property
+    def answers(self) -> Answers:
+        return Answers(self.page.answer, self.loads.answer, self.info.answer, self.ready.answer)
+
     def ask_aside(self, target: Target, starting: bool, probe: bool = False) -> None:
         """The calls that a poll never waits for. They go only to a worker whose page was read.
 
-        `probe` asks for /server_info again, to see whether the scheduler loop answers.
+        `starting` asks for /ready, which also tells of a pause. `probe` asks for /server_info
+        again, to see whether the scheduler loop answers.
         """
         session = self._calls.session
         if self.page.value is None:
             return
         if self._is_due(self.loads, _REFUSALS):
             self.loads.start(partial(source.read_loads, session, target))
-        if (probe or self.info.value is None) and self._is_due(self.info, _USELESS):
+        if (probe or self.info.value is None) and self._is_due(self.info, USELESS):
             self.info.start(partial(source.read_setup, session, target))
         if starting and self._is_due(self.ready, _REFUSALS):
             self.ready.start(partial(source.read_ready, session, target, self._timeout))
-
-    @property
-    def can_probe(self) -> bool:
-        return self.info.problem is None or self.info.problem.reason not in _USELESS
 
     def _is_due(self, slot: Slot[Any], lasting: Container[str]) -> bool:
         if slot.problem is None or slot.problem.reason not in lasting:

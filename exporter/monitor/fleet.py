@@ -6,12 +6,17 @@ from functools import partial
 from typing import NamedTuple
 
 from exporter.analysis.copies import Peers, peers_of
+from exporter.analysis.memory import Memory, RouterMemory, WorkerMemory
+from exporter.analysis.neighbours import Neighbours
+from exporter.analysis.tracker import Tracker
+from exporter.config.address import Address
 from exporter.config.target import Config, Deployment, Router, Target
 from exporter.model import Problem, Server
 from exporter.monitor import discovery
 from exporter.monitor.router import RouterWatch
 from exporter.monitor.slot import Calls, Slot
 from exporter.monitor.worker import WorkerWatch
+from exporter.signals.declare import SPLIT
 from exporter.signals.gpu import Gpu
 
 # For how long a process that has gone stays listed as down, and a worker that a router no longer
@@ -29,7 +34,7 @@ class _Wanted(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, config: Config, calls: Calls) -> None:
+    def __init__(self, config: Config, calls: Calls, memory: Memory | None = None) -> None:
         self._config, self._calls, self._clock = config, calls, calls.clock
         self.finder = next((each for each in config.deployments if each.discovers), None)
         self.workers: dict[str, WorkerWatch] = {}
@@ -46,7 +51,34 @@ class Fleet:
         self._parked: dict[tuple[str, str], tuple[float, WorkerWatch]] = {}
         self._most_watched = 0
         self._begun = False
+        self._neighbours = Neighbours()
+        self._memories: dict[tuple[str, str], WorkerMemory] = {}
+        self._recall(memory or Memory())
         self._follow()
+
+    def remember(self) -> tuple[list[WorkerMemory], list[RouterMemory]]:
+        routers = self.routers.items()
+        return (
+            [watch.remember(key) for key, watch in self.workers.items() if not watch.blocked],
+            [watch.remember(key, key in self._router_seen_at) for key, watch in routers],
+        )
+
+    def _recall(self, memory: Memory) -> None:
+        finder = self.finder
+        for worker in memory.workers:
+            self._memories[worker.deployment, worker.key] = worker
+            seen = worker.clocks and worker.clocks.processes
+            if finder and worker.found_at and seen:
+                target = Target(Address(*worker.found_at, here=True), finder.access)
+                wanted = _Wanted(finder.name, target.address.name, target)
+                self._found[worker.key] = seen.seen_at, wanted
+        for router in memory.routers:
+            if finder and router.metrics:
+                api, metrics = Address(*router.api), Address(*router.metrics)
+                self._watch_router(finder, Router(Target(api, finder.access), Target(metrics)))
+            watch = self.routers.get(router.key)
+            if watch and watch.router.api.address.place == router.api:
+                watch.recall(router)
 
     def poll(self) -> None:
         self._begun = True
@@ -56,15 +88,16 @@ class Fleet:
 
     def _introduce(self) -> None:
         """Tells each prefill worker what only its peers know."""
-        kin: dict[tuple[str, str | None], list[WorkerWatch]] = defaultdict(list)
+        kin: dict[tuple[str, str | None], list[Tracker]] = defaultdict(list)
         for watch in self.workers.values():
-            kin[watch.deployment, watch.model].append(watch)
+            tracker = watch.tracker
+            kin[watch.deployment, tracker.model].append(tracker)
         given = {each.name: each.mla_decode_tp for each in self._config.deployments}
-        for (deployment, _), watches in kin.items():
-            before = next((w.peers for w in watches if w.peers != Peers()), Peers())
-            peers = peers_of((watch.setup for watch in watches), before)
-            for watch in watches:
-                watch.peers = Peers(True, given[deployment]) if given[deployment] else peers
+        for (deployment, _), trackers in kin.items():
+            before = next((each.peers for each in trackers if each.peers != Peers()), Peers())
+            peers = peers_of((each.setup for each in trackers), before)
+            for each in trackers:
+                each.peers = Peers(True, given[deployment]) if given[deployment] else peers
 
     def _watches(self) -> list[WorkerWatch | RouterWatch]:
         return [*self.workers.values(), *self.routers.values()]
@@ -83,6 +116,17 @@ class Fleet:
             self._follow()
         for key, watch in self.workers.items():
             self._attach(key, watch)
+        self._look_at_neighbours()
+
+    def _look_at_neighbours(self) -> None:
+        here = [
+            (w.footprint.server, w.tracker) for w in self.workers.values() if w.footprint.server
+        ]
+        opened = {server.identity for server, each in here if each.life.opened_at is not None}
+        gpus = {s.identity: discovery.gpus_of(None, s, self._cards) for s in self._servers}
+        self._neighbours.observe(self._servers, gpus, opened, self._clock())
+        for server, tracker in here:
+            tracker.awaited = self._neighbours.awaited(server)
 
     def _attach(self, key: str, watch: WorkerWatch) -> None:
         server = discovery.server_behind(key, watch.target.address, self._servers)
@@ -130,19 +174,27 @@ class Fleet:
                         )
                     )
         self.searches = searches
-        for key in [key for key, at in self._router_seen_at.items() if now - at >= LINGER]:
+        # Prefill and decode workers serve nobody without a router, so their last one stays listed.
+        split = any(w.tracker.role in SPLIT for w in self.workers.values() if w.footprint.server)
+        needed = split and not any(watch.answers for watch in self.routers.values())
+        gone = (key for key, at in self._router_seen_at.items() if now - at >= LINGER)
+        for key in [] if needed else list(gone):
             del self._router_seen_at[key]
             self.routers.pop(key).close()
 
     def _adopt(self, finder: Deployment) -> None:
         for router in (search.value for search in self.searches.values() if search.value):
-            key = router.api.address.key
-            self._router_seen_at[key] = self._clock()
-            if key not in self.routers:
-                watch = RouterWatch(finder.name, router, self._config, self._calls, lambda: None)
-                self.routers[key] = watch
+            self._watch_router(finder, router)
+
+    def _watch_router(self, finder: Deployment, router: Router) -> None:
+        key = router.api.address.key
+        self._router_seen_at[key] = self._clock()
+        if key not in self.routers:
+            watch = RouterWatch(finder.name, router, self._config, self._calls, lambda: None)
+            self.routers[key] = watch
+            if self._begun:
                 watch.poll()
-            self.routers[key].router = router
+        self.routers[key].router = router
 
     def _wanted(self) -> Iterator[tuple[str, _Wanted]]:
         """In order of precedence."""
@@ -168,6 +220,8 @@ class Fleet:
             watch = watch or self._parked.pop((deployment, key), (0, None))[1]
             watch = watch or WorkerWatch(deployment, name, target, self._config, self._calls)
             watch.target, watch.blocked = target, blocked
+            if memory := self._memories.pop((deployment, key), None):
+                watch.recall(memory)
             self.workers[key] = watch
             if is_new and self._begun:
                 self._attach(key, watch)

@@ -1,25 +1,30 @@
-"""The loop itself. It polls whether or not anybody scrapes."""
+"""The loop itself. It polls whether or not anybody scrapes, and judges once a poll."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from aiohttp import ClientSession
 
+from exporter.analysis.availability import Downtime
+from exporter.analysis.memory import Memory
 from exporter.config.target import Config, Router, Target
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
 from exporter.monitor.cadence import Cadence
-from exporter.monitor.complaints import StuckWorkers, log
+from exporter.monitor.complaints import Complaints, log
 from exporter.monitor.fleet import Fleet
-from exporter.monitor.publish import publish
+from exporter.monitor.journal import Journal, log_events
+from exporter.monitor.publish import Past, publish
 from exporter.monitor.slot import Calls, Clock, Slot
 from exporter.signals.gpu import Gpu
-from exporter.snapshot import Snapshot
+from exporter.snapshot import Event, Snapshot, Status
 from exporter.sources.nvml.driver import Driver
 from exporter.sources.processes import Scanner
 from exporter.threads import in_thread
+from exporter.words import duration
 
 LONGEST_WAIT = 1.0
 _SCAN_STUCK = Problem(Reason.TIMEOUT, "reading /proc does not return")
@@ -34,11 +39,14 @@ class Monitor:
         clock: Clock = time.monotonic,
         scan: Callable[[], Host] | None = None,
         sweep: Callable[[], tuple[Gpu, ...]] | None = None,
+        memory: Memory | None = None,
     ) -> None:
+        """`memory` is what `remember` gave before the exporter restarted."""
+        memory = memory or Memory()
         self._config, self._clock = config, clock
         self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
         self._calls = Calls(session, clock)
-        self._fleet = Fleet(config, self._calls)
+        self._fleet = Fleet(config, self._calls, memory)
         self._host = Slot[Host]("processes", self._calls, self._took_host)
         self._gpus = Slot[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
         self._cadence = Cadence(config.interval, clock())
@@ -46,8 +54,21 @@ class Monitor:
         self._round: asyncio.Task[None] | None = None
         self._round_began = asyncio.Event()
         self._said_nothing_found = False
-        self._stuck, self._judged_at = StuckWorkers(), clock()
+        self._past = Past(Downtime(config.fresh))
+        self._past.downtime.seconds |= memory.unavailable
+        self._past.downtime.closed_at |= memory.unavailable_at
+        self._past.changes.told |= memory.told
+        self._journal = Journal()
+        self._subscribers: dict[Callable[[Snapshot], None], Complaints] = {}
+        self.subscribe(log_events)
+        self.subscribe(self._journal.take)
+        self._snapshot = publish(config, self._fleet, self._host, self._gpus, clock())
+        self._judged_at = clock()
         self.ready = False
+
+    def subscribe(self, take: Callable[[Snapshot], None]) -> None:
+        """`take` gets each new snapshot on the event loop, so it must not block."""
+        self._subscribers[take] = Complaints("the exporter")
 
     async def run(self) -> None:
         try:
@@ -82,10 +103,19 @@ class Monitor:
                 # What comes back can start more: a router's new worker, a first /v1/loads.
                 while waiting := [call for call in calls if not call.done()]:
                     await asyncio.wait(waiting)
+        self._publish()
         self.ready = True
-        if self._clock() - self._judged_at >= self._config.fresh:  # not each time: it has a cost
-            self._judged_at = self._clock()
-            self._stuck.note(self.snapshot().status.workers)
+
+    def _publish(self) -> None:
+        now = self._clock()
+        self._snapshot = publish(self._config, self._fleet, self._host, self._gpus, now, self._past)
+        self._judged_at = now
+        for take, complaints in self._subscribers.items():
+            try:
+                take(self._snapshot)
+            except Exception as error:  # which must cost no poll
+                complaints.bad("failed", f"a reader of events failed with {type(error).__name__}")
+                log.debug("%s", take, exc_info=True)
 
     def close(self) -> None:
         if self._round:
@@ -107,7 +137,23 @@ class Monitor:
         return self.snapshot()
 
     def snapshot(self) -> Snapshot:
-        return publish(self._config, self._fleet, self._host, self._gpus, self._clock())
+        """The last one, or one without figures if the polls have stopped."""
+        age = self._clock() - self._judged_at
+        if age <= self._config.fresh + LONGEST_WAIT:
+            return self._snapshot
+        old = self._snapshot.status
+        banner = f"Nothing is shown, because the exporter has not polled for {duration(age)}."
+        status = Status(old.version, old.host, old.time, old.window_seconds, (), (), (), (), ())
+        return Snapshot((), replace(status, banner=banner), live=False)
+
+    def events(self, after: int = 0) -> list[Event]:
+        """The recent ones whose id is above `after`, oldest first."""
+        return self._journal.after(after)
+
+    def remember(self) -> Memory:
+        downtime = self._past.downtime
+        counted = dict(downtime.seconds), dict(downtime.closed_at)
+        return Memory(*self._fleet.remember(), *counted, dict(self._past.changes.told))
 
     @property
     def targets(self) -> tuple[list[Target], list[Router]]:
@@ -132,6 +178,6 @@ class Monitor:
             self._host.fail(_SCAN_STUCK)
         if host := self._host.value:
             self._fleet.saw_host(host.servers, self._gpus.value or ())
-            if self._fleet.finder and not host.servers and not self._said_nothing_found:
+            if self._fleet.finder and not (host.servers or host.strays or self._said_nothing_found):
                 log.warning(discovery.NOTHING_FOUND)
             self._said_nothing_found = True

@@ -1,46 +1,69 @@
-"""Puts everything that is known at one moment into one immutable snapshot."""
+"""Judges a poll, and puts all that is known into one immutable snapshot."""
 
 import socket
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import psutil
 
 from exporter import __version__
+from exporter.analysis.availability import Door, Downtime, of_deployment, router_door, worker_door
+from exporter.analysis.events import Changes, findings
+from exporter.analysis.gpus import GpuFaults
+from exporter.analysis.judgement import judge_workers
 from exporter.analysis.window import Window, ready_made
 from exporter.config.target import Config
-from exporter.model import Host, Role
+from exporter.model import Host
 from exporter.monitor import discovery
 from exporter.monitor.fleet import Fleet
 from exporter.monitor.slot import Slot
-from exporter.monitor.verdict import describe
 from exporter.monitor.worker import WorkerWatch
-from exporter.signals import gpu, health
+from exporter.signals import availability, gpu, health
+from exporter.signals.availability import Level
 from exporter.signals.declare import Group, Points, number
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import GpuStatus, ModelStatus, Snapshot, Status
+from exporter.words import plural
+
+
+@dataclass
+class Past:
+    """What one judgement leaves for the next."""
+
+    downtime: Downtime
+    changes: Changes = field(default_factory=Changes)
+    faults: GpuFaults = field(default_factory=GpuFaults)
 
 
 def publish(
-    config: Config, fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]], now: float
+    config: Config,
+    fleet: Fleet,
+    host: Slot[Host],
+    gpus: Slot[tuple[Gpu, ...]],
+    now: float,
+    past: Past | None = None,
 ) -> Snapshot:
-    machine = socket.gethostname()
-    # Nothing is known of a worker before its first poll ends.
-    watches = [w for w in fleet.workers.values() if w.page.value is not None or w.page.problem]
-    prefills = defaultdict(list)
-    for watch in watches:
-        if watch.role is Role.PREFILL:
-            prefills[watch.deployment].append(watch)
-    workers = [describe(watch, prefills[watch.deployment], now) for watch in watches]
+    past, machine = past or Past(Downtime(config.fresh)), socket.gethostname()
+    known = {key: watch for key, watch in fleet.workers.items() if watch.is_known}
+    watches = list(known.values())
+    workers = judge_workers([watch.observe(now) for watch in watches], config.limits)
     names = {key: watch.name for key, watch in fleet.workers.items()}
-    routers = [watch.describe(names) for watch in fleet.routers.values()]
+    routers = [watch.view(names, now) for watch in fleet.routers.values() if watch.is_known]
+    by_key = dict(zip(known, workers, strict=True))
+    gates = [router_door(router, by_key, config.limits) for router in routers]
+    doors = [*gates, *filter(None, (worker_door(worker, config.limits) for worker in workers))]
+    past.downtime.add(doors, now)
+    deployments = {each.status.deployment for each in workers} | {d.deployment for d in doors}
     models = _models(watches)
-    cards = [_card(machine, card, watches) for card in gpus.value or ()]
+    cards = [_card(machine, card, watches, past.faults.of(card, now)) for card in gpus.value or ()]
     groups = (
-        *(group for some, _ in workers for group in some),
-        *(group for group, _ in (*routers, *models, *cards)),
+        *(_door(door, past.downtime) for door in doors),
+        *(group for worker in workers for group in worker.groups),
+        *(router.group for router in routers),
+        *(group for group, _ in (*models, *cards)),
         Group((("host", machine),), _host_points(host, gpus)),
     )
     status = Status(
@@ -48,13 +71,36 @@ def publish(
         host=machine,
         time=time.time(),
         window_seconds=config.window,
-        workers=tuple(status for _, status in workers),
-        routers=tuple(status for _, status in routers),
+        workers=tuple(worker.status for worker in workers),
+        routers=tuple(
+            replace(router.status, availability=door.level)
+            for router, door in zip(routers, gates, strict=True)
+        ),
         models=tuple(status for _, status in models),
         gpus=tuple(status for _, status in cards),
         notes=_notes(fleet, host, gpus),
+        availability=tuple(
+            of_deployment(name, [door for door in doors if door.deployment == name])
+            for name in sorted(deployments)
+        ),
     )
-    return Snapshot(groups, status)
+    unread = {watch.name for watch in fleet.workers.values() if not watch.is_known}
+    unread |= {w.router.api.address.name for w in fleet.routers.values() if not w.is_known}
+    unread |= {each.name for each in config.deployments} if unread else set()
+    driver = gpus.problem.detail if gpus.problem and gpus.problem.reason != "no_library" else None
+    events = past.changes.of(findings(status, workers, driver), unread, status.time)
+    return Snapshot(groups, status, tuple(events))
+
+
+def _door(door: Door, downtime: Downtime) -> Group:
+    points: Points = {(availability.UNAVAILABLE_TIME, ()): downtime.seconds[downtime.key(door)]}
+    if door.level is not Level.UNKNOWN:
+        points[availability.AVAILABLE, ()] = float(door.level is not Level.UNAVAILABLE)
+        points[availability.DEGRADED, ()] = float(door.level is Level.DEGRADED)
+    if door.cause:
+        points[availability.REASON, (door.cause,)] = 1.0
+    values = (door.deployment, door.host, door.address, door.kind)
+    return Group(tuple(zip(availability.ADDRESS, values, strict=True)), points)
 
 
 def _models(watches: Sequence[WorkerWatch]) -> list[tuple[Group, ModelStatus]]:
@@ -85,7 +131,9 @@ def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelSta
     return Group((("deployment", deployment), ("model", model)), points), status
 
 
-def _card(machine: str, card: Gpu, watches: Sequence[WorkerWatch]) -> tuple[Group, GpuStatus]:
+def _card(
+    machine: str, card: Gpu, watches: Sequence[WorkerWatch], faults: tuple[str, ...]
+) -> tuple[Group, GpuStatus]:
     users = [w for w in watches if any(c.uuid == card.uuid for c in w.footprint.gpus.cards)]
     ties: Points = {(gpu.WORKER_INFO, (w.deployment, w.name, w.role or "")): 1.0 for w in users}
     status = GpuStatus(
@@ -98,6 +146,7 @@ def _card(machine: str, card: Gpu, watches: Sequence[WorkerWatch]) -> tuple[Grou
         memory_total_bytes=card.value(gpu.MEMORY_TOTAL),
         power_watts=card.value(gpu.POWER),
         temperature_celsius=card.value(gpu.TEMPERATURE),
+        faults=faults,
     )
     labels = (("host", machine), ("gpu", str(card.index)), ("uuid", card.uuid))
     return Group(labels, card.points | ties), status
@@ -131,7 +180,13 @@ def _notes(fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> tuple
         for server in found or ()
         if server.encoder
     ]
-    if found == () and not (fleet.workers or fleet.routers):
+    if strays := host.value.strays if host.value else ():
+        notes.append(
+            f"{plural(len(strays), 'SGLang scheduler')} on this host (PID "
+            f"{', '.join(map(str, strays))}) belong to no server that can be watched. If their "
+            "launcher has ended, they are leftovers that hold GPU memory: stop them."
+        )
+    elif found == () and not (fleet.workers or fleet.routers):
         notes.append(discovery.NOTHING_FOUND)
     if host.problem:
         notes.append(f"Process evidence is not being renewed: {host.problem.detail}.")

@@ -3,16 +3,28 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from math import inf
 
 from exporter.analysis.ledger import Ledger
+from exporter.analysis.memory import (
+    Counts,
+    RouterMemory,
+    pack_page,
+    pack_points,
+    unpack_page,
+    unpack_points,
+)
+from exporter.analysis.routing import ROUTER_STATES, Member, RouterView, router_state
+from exporter.analysis.state import CLOSED, UNANSWERED
 from exporter.analysis.totals import Totals
+from exporter.config.address import Address
 from exporter.config.target import Config, Router
-from exporter.model import Page, Role
+from exporter.model import Page, Reason, Role
 from exporter.monitor.complaints import Complaints
 from exporter.monitor.slot import Calls, Slot
 from exporter.signals import router as signals
 from exporter.signals.catalog import ROUTER_PAGE
-from exporter.signals.declare import Group, Points
+from exporter.signals.declare import Group, Metric, Points, number
 from exporter.signals.plan import Plan, make_plan
 from exporter.signals.survey import survey
 from exporter.snapshot import RouterStatus
@@ -36,10 +48,11 @@ class RouterWatch:
     ) -> None:
         """`then` runs after each new list."""
         self.deployment, self.router, self._config, self._then = deployment, router, config, then
-        self._session = calls.session
+        self._session, self._clock = calls.session, calls.clock
         self.listed: dict[str, Listed] = {}
         name = f"router {router.api.address.name}"
         self._listing = Slot[Listing](name, calls, self._took_listing)
+        self._readiness = Slot[bool](name, calls, lambda: None, set(Reason))
         self._page = Slot[Page](
             f"{name}, metrics at {router.metrics.address.name}", calls, self._took_page
         )
@@ -48,6 +61,9 @@ class RouterWatch:
         self._errors: Counter[tuple[str, str]] = Counter()
         self._ledger, self._totals = Ledger(_COUNTERS, signals.OWN_POLLS), Totals()
         self._plan, self._edition = Plan({}, ()), 0
+        self._has_listed = False
+        self._mute_since: float | None = None
+        self._asked_at = self._refused_at = -inf  # when it last got a request, and refused one
 
     def poll(self) -> None:
         session, timeout = self._session, self._config.timeout
@@ -57,10 +73,44 @@ class RouterWatch:
     def close(self) -> None:
         self._listing.reset()
         self._page.reset()
+        self._readiness.reset()
+
+    @property
+    def is_known(self) -> bool:
+        """Nothing is known of a router before its first poll ends."""
+        return self._listing.at is not None
+
+    @property
+    def answers(self) -> bool:
+        return self._mute_since is None
+
+    def remember(self, key: str, found: bool) -> RouterMemory:
+        counts = Counts(pack_page(self._ledger.known), [], pack_points(self._totals.points))
+        listed = [(each.address.place, each.role, each.grpc) for each in self.listed.values()]
+        api, metrics = self.router.api.address.place, self.router.metrics.address.place
+        return RouterMemory(self.deployment, key, counts, listed, api, metrics if found else None)
+
+    def recall(self, memory: RouterMemory) -> None:
+        self._ledger.resume(unpack_page(memory.counts.page))
+        self._totals.points = unpack_points(memory.counts.totals)
+        listed = (Listed(Address(*place), role, None, grpc) for place, role, grpc in memory.listed)
+        self.listed = {each.address.key: each for each in listed}
 
     def _took_listing(self) -> None:
-        if self._listing.problem:
-            self._errors["workers", self._listing.problem.reason] += 1
+        answer = self._listing.answer
+        if answer.problem:
+            self._errors["workers", answer.problem.reason] += 1
+        began = self._mute_since or self._clock() - answer.took
+        self._mute_since = began if answer.failed(*UNANSWERED) else None
+        workers = answer.value.workers if answer.value else ()
+        self._has_listed = bool(workers) or (self._has_listed and not answer.failed(*CLOSED))
+        # Routers count each 503, so we do not ask when the list already gives the answer.
+        unready = answer.value and (not workers or any(w.healthy is False for w in workers))
+        if self.answers and not unready:
+            api, timeout = self.router.api, self._config.timeout
+            self._readiness.start(partial(source.read_readiness, self._session, api, timeout))
+        else:
+            self._readiness.reset()
         if listing := self._listing.value:
             now = {worker.address.key: worker for worker in listing.workers}
             self._absences = Counter(
@@ -84,13 +134,27 @@ class RouterWatch:
                 self._plan = make_plan(
                     signals.SIGNALS, self._ledger.known, Role.UNIFIED, survey(())
                 )
+            before = self._totals.points
             self._totals.add(self._plan.counted, grown)
+            if _grew(before, self._totals.points, signals.REQUESTS):
+                self._asked_at = self._clock()
+                if _grew(before, self._totals.points, signals.RESPONSES, "503"):
+                    self._refused_at = self._clock()
 
     def describe(self, names: dict[str, str]) -> tuple[Group, RouterStatus]:
+        view = self.view(names, self._clock())
+        return view.group, view.status
+
+    def view(self, names: dict[str, str], now: float) -> RouterView:
         """`names` gives the `worker` label of each watched address."""
+        problem, busy = self._listing.problem, now - self._asked_at < self._config.fresh
+        mute_for = now - (self._mute_since or now)
+        state = router_state(problem, mute_for, self._has_listed, busy, self._config.limits)
         address, listing = self.router.api.address, self._listing.value
-        points = self._totals.points | self._opinions(names)
+        on_page = self._opinions(names)
+        points = self._totals.points | self._with_list(on_page, names)
         points |= {(signals.ERRORS, labels): float(n) for labels, n in self._errors.items()}
+        points |= {(signals.STATE, (each,)): float(each is state) for each in ROUTER_STATES}
         facts = []
         for endpoint, slot in (("workers", self._listing), ("metrics", self._page)):
             if slot.at is not None:
@@ -116,9 +180,20 @@ class RouterWatch:
             address.name,
             listing is not None,
             "; ".join(facts),
-            self._listing.problem.reason if self._listing.problem else None,
+            problem.reason if problem else None,
+            state,
         )
-        return Group(labels, points), status
+        # A breaker opens at once but closes only on a request, so it counts only with refusals.
+        refusing = (
+            now - self._refused_at < self._config.fresh and self._refused_at >= self._asked_at
+        )
+        members = (
+            tuple(_member(w, names, on_page, refusing) for w in listing.workers)
+            if listing
+            else None
+        )
+        mute = problem.detail if problem and not self.answers else ""
+        return RouterView(status, Group(labels, points), members, self._readiness.value, mute)
 
     def _opinions(self, names: dict[str, str]) -> Points:
         """Per server, where the router has one for each DP rank: the worst counts."""
@@ -129,6 +204,9 @@ class RouterWatch:
             if address and value in worst[metric]:
                 key = (metric, (names.get(address.key, address.name),))
                 points[key] = min(value, points.get(key, value), key=worst[metric].index)
+        return points
+
+    def _with_list(self, points: Points, names: dict[str, str]) -> Points:
         if listing := self._listing.value:
             current = {names.get(w.address.key, w.address.name): w.healthy for w in listing.workers}
             points = {key: value for key, value in points.items() if key[1][0] in current}
@@ -138,3 +216,16 @@ class RouterWatch:
                 if healthy is not None
             }
         return points
+
+
+def _grew(before: Points, after: Points, metric: Metric, *labels: str) -> bool:
+    return (number(after, metric, *labels) or 0) > (number(before, metric, *labels) or 0)
+
+
+def _member(worker: Listed, names: dict[str, str], opinions: Points, refusing: bool) -> Member:
+    name = names.get(worker.address.key, worker.address.name)
+    broken = refusing and number(opinions, signals.BREAKER, name) == 1
+    refused = "has cut off" if broken else ""
+    if worker.healthy is False or number(opinions, signals.HEALTHY, name) == 0:
+        refused = "does not trust"
+    return Member(worker.address.key, name, worker.role, refused)

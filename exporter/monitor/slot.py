@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from aiohttp import ClientSession
 
-from exporter.model import Problem, ReadError, Reason
+from exporter.model import Answer, Problem, ReadError, Reason
 from exporter.monitor.complaints import Complaints, log
 from exporter.words import printable
 
@@ -36,7 +36,10 @@ class Slot(Generic[T]):
         unlogged: Container[str] = (),
         long_wait: float = inf,
     ) -> None:
-        """`then` runs after each call, read or not. `long_wait` is explained at `unanswered`."""
+        """`then` runs after each call, read or not.
+
+        A call that fails after `long_wait` was cut off, and does not end the wait for an answer.
+        """
         self.value: T | None = None  # of the last call, if it succeeded
         self.problem: Problem | None = None
         self.at: float | None = None  # when the last call ended
@@ -52,9 +55,11 @@ class Slot(Generic[T]):
         """For how long a call has been open."""
         return now - self._opened_at if self._task else None
 
-    def unanswered(self, now: float) -> float | None:
-        """As `pending`, but a wait goes on when we or a proxy cut a call off after a long wait."""
-        return self.pending(now) if self.cut_off_since is None else now - self.cut_off_since
+    @property
+    def answer(self) -> Answer[T]:
+        open_since = self._opened_at if self._task else None
+        since = open_since if self.cut_off_since is None else self.cut_off_since
+        return Answer(self.value, self.problem, self.at, self.took, since)
 
     def start(self, call: Callable[[], Awaitable[T]]) -> bool:
         """Does nothing, and says so, while the last call is open."""

@@ -26,7 +26,8 @@ _LABELS = {
     "method": "GET|POST",
     **dict.fromkeys(
         ("endpoint", "path", "route"),
-        rf"{GENERATING}|/(metrics/?|health|health_generate|ready|readiness|workers|v1/loads)",
+        rf"{GENERATING}|/(metrics/?|health|health_generate|ready|readiness|workers|v1/loads"
+        r"|(pause|continue)_generation|update_weights_from_(disk|tensor|distributed|ipc))",
     ),
 }
 _SAMPLE = re.compile(r"((?:sglang[:_]|smg_|sgl_router_)\w+)(?:\{(.*)\})? +([-+\w.]+)(?: +\d+)?")

@@ -4,7 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from exporter.signals import gpu, health, kv, pulse, queues, ranks, router, survey, traffic
+from exporter.signals import (
+    availability,
+    gpu,
+    health,
+    kv,
+    pulse,
+    queues,
+    ranks,
+    router,
+    survey,
+    traffic,
+)
 from exporter.signals.counts import COUNTS
 from exporter.signals.declare import Kind, Metric, Read, Signal, Take
 
@@ -18,6 +29,7 @@ SECTIONS: dict[str, list[Metric]] = {
         if isinstance(metric, Metric)
     ]
     for title, module in {
+        "Availability": availability,
         "Traffic": traffic,
         "Queues": queues,
         "KV cache": kv,
@@ -66,7 +78,7 @@ def _wanted(signals: Iterable[Signal], others: Iterable[Read], names: Iterable[s
 
 WORKER_PAGE = _wanted(
     WORKER_SIGNALS,
-    (pulse.OWN_POLLS, pulse.PROBES, pulse.GENERATING, *COUNTS.values()),
+    (pulse.OWN_POLLS, pulse.PROBES, pulse.GENERATING, *pulse.CONTROLS.values(), *COUNTS.values()),
     (
         *(family for markers in survey.MARKERS.values() for family in markers),
         *survey.ONLY_IN_0_4_10,

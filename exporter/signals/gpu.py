@@ -164,6 +164,9 @@ _THROTTLES = {
     "power_brake": "HwPowerBrakeSlowdown",
 }
 
+# A busy GPU at its power limit is working as designed.
+HARMFUL_THROTTLES = tuple(name for name in _THROTTLES if name != "power_cap")
+
 FIELDS = (
     Field(UTILIZATION, (), "GetUtilizationRates", part="gpu", scale=0.01),
     # Version 1 of this call counts the reserved memory as used; nvidia-smi does not.

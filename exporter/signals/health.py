@@ -17,6 +17,13 @@ INFO = _gauge(
 )
 STATE = _gauge("state", "1 for the worker's state and 0 for each of the others.", "state")
 PROBLEM = _gauge("problem", "1, with the reason, while the worker cannot be read.", "reason")
+SETTING = _gauge(
+    "setting_info",
+    "Always 1, for each launch setting that shapes the worker's speed and is set.",
+    "name",
+    "value",
+    note="They come from `/server_info`, through an allow-list that holds no keys or paths.",
+)
 POLL_DURATION = _gauge("poll_duration_seconds", "How long the last poll took.")
 DATA_AGE = _gauge("data_age_seconds", "Time since the worker was last read.")
 POLL_ERRORS = _counter("poll_errors", "Polls that failed, by reason.", "reason")
@@ -30,7 +37,7 @@ MISSING = _gauge(
     note="`version`: this SGLang lacks it. `not_in_use`: the feature is off, or unused so far. "
     "`not_reported`: SGLang has not written it. `stale`: the scheduler has stopped reporting. "
     "`not_counted`: requests have run, and the front end counted none. `model_unknown`: the page "
-    "names no model. "
+    "names no model. `repeated`: another port of this server gives the same page. "
     "`role_unknown`: say `--prefill` or `--decode`, or give the API key. Any other reason is why "
     "`/v1/loads` could not be read. The signal `heartbeat` means that a hang cannot be seen, "
     "and `live_queues` that the queues are those of the last batch.",

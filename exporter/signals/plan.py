@@ -87,7 +87,8 @@ def make_plan(
     dead = survey.dead(role)
     families: dict[str, list[Series]] = defaultdict(list)
     for series in known:
-        if series.name not in dead:
+        partial = survey.loads_partial and series.name.startswith("loads.")
+        if series.name not in dead and not partial:
             families[series.name].append(series)
     counted: dict[Key, Wires] = {}
     gauges: list[Gauge] = []

@@ -26,6 +26,16 @@ STEADY = frozenset(
 OWN_POLLS = Read("http_requests_total", Ranks.FRONT, {"endpoint": "/metrics/?"})
 PROBES = Read("http_requests_total", Ranks.FRONT, {"endpoint": "/health(_generate)?"})
 GENERATING = Read("http_requests_active", Ranks.FRONT, {"endpoint": "/generate"})
+_OK, _UPDATES = {"status_code": "200"}, {"endpoint": r"/update_weights_from_\w+"}
+# Calls that stop the loop on purpose, and those that end the wait.
+CONTROLS = {
+    "paused": Read("http_responses_total", Ranks.FRONT, {"endpoint": "/pause_generation", **_OK}),
+    "continued": Read(
+        "http_responses_total", Ranks.FRONT, {"endpoint": "/continue_generation", **_OK}
+    ),
+    "updating": Read("http_requests_total", Ranks.FRONT, _UPDATES),
+    "updated": Read("http_responses_total", Ranks.FRONT, _UPDATES),
+}
 WITH_PID = "num_retracted_reqs"
 # Gauges that change with each batch: the only trace of a long request where no counter is live.
 BATCH_TRACES = ("num_used_tokens", "loads.num_used_tokens")
@@ -40,6 +50,9 @@ class Pulse:
     sent: bool  # a KV transfer was completed
     finished: float  # requests since the worker started
     generating: bool  # a call to /generate is open, as the warm-up's is
+    pauses: float = 0.0  # calls that paused it, less those that continued it
+    updates: float = 0.0  # weight updates begun, less those ended
+    never_paused: bool = False  # it counts its calls, and none was a pause
 
 
 class PulseReader:
@@ -58,6 +71,11 @@ class PulseReader:
         self._outputs = named("inter_token_latency_seconds")
         self._transfers = named("kv_transfer_total_mb")
         self._traces = [] if self._tokens else named(*BATCH_TRACES)
+        self._counts_calls = bool(named(OWN_POLLS.family))
+        self._controls = {
+            name: [series for series in named(read.family) if read.matches(series.labels)]
+            for name, read in CONTROLS.items()
+        }
 
     def probes(self, grown: Page) -> float:
         return _added(self._probes, grown)
@@ -85,7 +103,17 @@ class PulseReader:
             or any(_added([s], page) not in (0, _added([s], before or page)) for s in self._traces)
         )
         sent, finished = _added(self._transfers, grown) > 0, _added(self._finished, page)
-        return Pulse(beats, moved, sent, finished, _added(self._open, page) > 0)
+        calls = {name: _added(series, grown) for name, series in self._controls.items()}
+        return Pulse(
+            beats,
+            moved,
+            sent,
+            finished,
+            generating=_added(self._open, page) > 0,
+            pauses=calls["paused"] - calls["continued"],
+            updates=calls["updating"] - calls["updated"],
+            never_paused=self._counts_calls and not self._controls["paused"],
+        )
 
 
 def _decodes(series: Series) -> bool:

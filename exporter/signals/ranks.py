@@ -31,10 +31,11 @@ class Layout:
     leaders: frozenset[Rank]
     grouped: bool = False  # the worker has several DP groups
     whole: bool = True  # this node is known to lead all of them
+    fronted: bool = False  # it counts requests of its own, as each node of a Rust server does
 
     @property
     def follower(self) -> bool:
-        return bool(self.ranks) and min(self.ranks)[:2] != (0, 0)
+        return bool(self.ranks) and min(self.ranks)[:2] != (0, 0) and not self.fronted
 
     def leads(self, group: int) -> bool:
         return not self.ranks or any(leader.dp == group for leader in self.leaders)

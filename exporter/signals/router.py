@@ -10,6 +10,13 @@ UP = Metric(
     ROUTER,
     ("endpoint",),
 )
+STATE = Metric(
+    "sglx_router_state",
+    Kind.GAUGE,
+    "1 for the router's state and 0 for each of the others.",
+    ROUTER,
+    ("state",),
+)
 ERRORS = Metric(
     "sglx_router_poll_errors_total",
     Kind.COUNTER,

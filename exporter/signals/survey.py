@@ -49,6 +49,10 @@ class Survey:
     role: Role | None
     layout: Layout
     families: frozenset[str]
+    # The Rust front end has a port for each DP group. Each has the whole node's page, but only its
+    # own group in /v1/loads.
+    loads_partial: bool = False
+    repeated: bool = False  # the node's first port already gives this page
 
     def dead(self, role: Role) -> frozenset[str]:
         """Gauges that this worker exposes but never fills in."""
@@ -71,10 +75,19 @@ def survey(page: Collection[Series], setup: Setup | None = None) -> Survey:
     if any(series.labels.get("engine_type", "unified") != "unified" for series in page):
         eras.append(Era.V0_5_7)
     era = max([*eras, Era.stated(setup.version) or Era.V0_4_10])
-    layout = layout_of(page)
+    layout = replace(layout_of(page), fronted="num_requests_total" in families)
+    led = {leader.dp for leader in layout.leaders}
     groups = setup.groups or len(listed) or (inf if layout.grouped else 1)
     whole = not layout.follower and (setup.nodes == 1 or groups <= max(len(layout.leaders), 1))
-    return Survey(era, _model(page), _role(page, era), replace(layout, whole=whole), families)
+    return Survey(
+        era,
+        _model(page),
+        _role(page, era),
+        replace(layout, whole=whole),
+        families,
+        loads_partial=bool(listed and led - listed),
+        repeated=bool(listed and led) and min(led) not in listed,
+    )
 
 
 def _model(page: Collection[Series]) -> str | None:

@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, defstruct
 
-from exporter.model import Role, Setup
+from exporter.model import Labels, Role, Setup
 from exporter.sources.answers import NULL, decode, optional
 from exporter.sources.page import MAX_LABEL
+from exporter.words import without_secrets
 
 MODES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "null": Role.UNIFIED}
 # No metric says that a model uses MLA. These are the families of SGLang's own list.
@@ -18,6 +19,18 @@ _MLA_MODELS = re.compile(
 # Only some of their layers use it, and the state of the others is split between the ranks.
 _PARTLY_MLA_MODELS = re.compile(r"KimiLinear|KimiK3|BailingMoeV(2_5|3)")
 _MLA_BACKENDS = re.compile(r"mla|nsa|dsa")
+# The launch settings that are exported and stored. None of them can hold a key or a path.
+SETTINGS = (
+    *("tp_size", "dp_size", "pp_size", "ep_size", "attn_dp_size", "enable_dp_attention", "nnodes"),
+    *("max_running_requests", "max_total_tokens", "max_prefill_tokens", "chunked_prefill_size"),
+    *("mem_fraction_static", "context_length", "page_size", "kv_cache_dtype", "dtype"),
+    *("quantization", "attention_backend", "moe_a2a_backend", "schedule_policy", "stream_interval"),
+    *("speculative_algorithm", "speculative_num_steps", "speculative_num_draft_tokens"),
+    *("disable_radix_cache", "disable_cuda_graph", "disable_overlap_schedule", "cuda_graph_max_bs"),
+    *("enable_mixed_chunk", "enable_torch_compile", "enable_hierarchical_cache", "hicache_size"),
+    "disaggregation_transfer_backend",
+)
+_Settings = defstruct("_Settings", [(name, Raw, NULL) for name in SETTINGS])
 
 
 class _State(Struct):
@@ -51,7 +64,7 @@ def setup_of(body: bytes) -> Setup:
     states = optional(info.internal_states, list[_State]) or [_State()]
     setup = Setup(
         MODES.get(mode or ""),
-        label_of(info.served_model_name),
+        without_secrets(label_of(info.served_model_name) or "") or None,
         label_of(info.version),
         optional(info.skip_server_warmup, bool),
         nodes=_size(info.nnodes),
@@ -59,9 +72,21 @@ def setup_of(body: bytes) -> Setup:
         mixed_chunk=optional(info.enable_mixed_chunk, bool),
         mla=bool(_MLA_BACKENDS.search(label_of(info.attention_backend) or ""))
         or states[0].use_mla_backend,
+        settings=_settings(body),
     )
     tp, dp, pp, attn_dp = map(_size, (info.tp_size, info.dp_size, info.pp_size, info.attn_dp_size))
     return with_sizes(setup, tp, dp, pp, attn_dp, bool(optional(info.enable_dp_attention, bool)))
+
+
+def _settings(body: bytes) -> Labels:
+    """Those that are set. A value is kept only if it is a number or a single word."""
+    given = decode(body, _Settings, "/server_info")
+    texts = ((name, bytes(getattr(given, name)).strip(b'"')) for name in SETTINGS)
+    return tuple(
+        (name, text.decode())
+        for name, text in texts
+        if re.fullmatch(rb"[\w.+-]{1,32}", text) and text not in (b"null", b"false")
+    )
 
 
 def with_sizes(

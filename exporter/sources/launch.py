@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
 
 from exporter.model import Role, Setup
 from exporter.sources.info import MODES, with_sizes
 from exporter.sources.page import MAX_LABEL
+from exporter.words import without_secrets
 
 _DYNAMO = ("dynamo.sglang",)
 _WORKERS = {("sglang.launch_server",), ("sglang", "serve"), ("sglang.cli.main", "serve"), _DYNAMO}
@@ -22,6 +23,7 @@ _FLAGS = (
     *("model-path", "served-model-name", "tp-size", "dp-size", "pp-size"),
     *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", *_SWITCHES),
     *("attn-dp-size", "attention-data-parallel-size", "enable-dp-attention", "nnodes"),
+    *("dist-init-addr", "nccl-init-addr"),
 )
 _SIZES = {"tp": "tensor", "dp": "data", "pp": "pipeline", "attn-dp": "attention-data"}
 
@@ -37,6 +39,9 @@ class Launch:
     tls: bool = False
     encoder: bool = False
     dynamo: bool = False  # it has none of SGLang's HTTP API, and its port is in the environment
+    node: int = 0
+    model_path: str = field(default="", repr=False)
+    rendezvous: str = ""  # where the nodes of one worker meet
 
 
 def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch | None:
@@ -109,7 +114,7 @@ def _worker(flags: dict[str, str]) -> Launch:
     setup = Setup(
         # Without a port, a config file could not be read, and it may hold more.
         role=MODES.get(flags.get("disaggregation-mode", ""), Role.UNIFIED if port else None),
-        model=model[:MAX_LABEL] if model else None,
+        model=without_secrets(model)[:MAX_LABEL] if model else None,
         skips_warmup="skip-server-warmup" in flags if port else None,
         nodes=whole_number(flags.get("nnodes", "1")) if port else None,
     )
@@ -122,6 +127,9 @@ def _worker(flags: dict[str, str]) -> Launch:
         grpc="grpc-mode" in flags or "smg-grpc-mode" in flags,
         tls="ssl-certfile" in flags,
         encoder="encoder-only" in flags,
+        node=whole_number(flags.get("node-rank", "")) or 0,
+        model_path=flags.get("model-path", ""),
+        rendezvous=flags.get("dist-init-addr") or flags.get("nccl-init-addr", ""),
     )
 
 

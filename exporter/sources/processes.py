@@ -4,17 +4,20 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from zlib import crc32
 
 import psutil
 import yaml
 
 from exporter.model import Host, Server
 from exporter.sources.launch import Launch, recognise, whole_number
+from exporter.sources.locks import Locks
 from exporter.sources.memory import host_memory
 from exporter.sources.procfs import TICKS, Process, Procfs
-from exporter.sources.usage import measure
+from exporter.sources.usage import SCHEDULER_TITLE, measure
 
 # A router gives its own workers ports from here up; lower ones are for the KV handshake.
 FIRST_SPAWNED_PORT = 31000
@@ -34,6 +37,8 @@ class Scanner:
         self._bystanders: dict[int, Process] = {}
         self._ports: dict[tuple[int, int], Listening] = {}
         self._scans = 0
+        self._schedulers: set[tuple[int, int]] = set()
+        self._locks = Locks(self._proc)
 
     def scan(self) -> Host:
         self._scans += 1
@@ -41,6 +46,7 @@ class Scanner:
             self._launches |= {(p.pid, p.started, p.name): None for p in self._bystanders.values()}
             self._bystanders, self._ports = {}, {}
         processes = self._proc.processes(self._bystanders)
+        self._schedulers &= {(p.pid, p.started) for p in processes.values() if p.state != "Z"}
         known, self._launches = self._launches, {}
         launches: dict[int, Launch] = {}
         children: dict[int, list[Process]] = defaultdict(list)
@@ -52,8 +58,8 @@ class Scanner:
             key = (process.pid, process.started, process.name)
             # Python can exec Python, and keep its name.
             settled = key in known and (known[key] or not process.name.startswith("python"))
-            launch = self._launches[key] = known[key] if settled else self._launch(process.pid)
-            if launch:
+            launch = self._launches[key] = known[key] if settled else self._launch(process)
+            if launch and process.state != "Z":
                 launches[process.pid] = launch
         servers = [
             server
@@ -62,6 +68,9 @@ class Scanner:
             and (server := self._server(processes[pid], launch, children))
         ]
         involved = {pid for server in servers if server.tree for pid in server.tree.pids}
+        servers = self._with_holders(servers, launches)
+        schedulers = {pid for pid, _ in self._schedulers}
+        strays = [pid for pid in schedulers - involved if processes[pid].parent not in schedulers]
         self._bystanders = {
             pid: process
             for pid, process in processes.items()
@@ -71,10 +80,23 @@ class Scanner:
                 and not (pid in involved or pid in launches or _MAY_EXEC.fullmatch(process.name))
             )
         }
-        return Host(tuple(sorted(servers, key=lambda s: s.identity[::-1])), host_memory())
+        servers.sort(key=lambda server: server.identity[::-1])
+        return Host(tuple(servers), host_memory(), tuple(sorted(strays)))
 
-    def _launch(self, pid: int) -> Launch | None:
-        return recognise(self._proc.argv(pid), partial(self._config, pid))
+    def _launch(self, process: Process) -> Launch | None:
+        argv = self._proc.argv(process.pid)
+        if argv[0].startswith(SCHEDULER_TITLE):
+            self._schedulers.add((process.pid, process.started))
+        return recognise(argv, partial(self._config, process.pid))
+
+    def _with_holders(self, servers: list[Server], launches: dict[int, Launch]) -> list[Server]:
+        locks = self._locks.read() if servers else []
+        return [
+            replace(s, holders=self._locks.holders(locks, s.tree.pids, launches[s.pid].model_path))
+            if s.tree and locks
+            else s
+            for s in servers
+        ]
 
     def _config(self, pid: int, path: str) -> Any:
         """A launcher's --config file, as seen from its own folder and mount namespace."""
@@ -116,6 +138,9 @@ class Scanner:
             tree=tree,
             encoder=launch.encoder,
             dynamo=launch.dynamo,
+            node=launch.node,
+            weights=_checksum(launch.model_path),
+            rendezvous=_checksum(launch.rendezvous),
         )
 
     def _listening(self, top: Process, launch: Launch) -> Listening:
@@ -125,6 +150,10 @@ class Scanner:
         if len(found) > 1 if launch.is_router else has_api and not launch.dynamo:
             self._ports[top.pid, top.started] = found
         return found
+
+
+def _checksum(text: str) -> int | None:
+    return crc32(os.fsencode(text)) if text else None
 
 
 def _is_fork(launch: Launch, parent: Launch | None) -> bool:

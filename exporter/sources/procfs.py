@@ -67,8 +67,9 @@ class Procfs:
     def _process(self, pid: int, inode: int) -> Process | None:
         head, _, tail = self.read(pid, "stat").rpartition(") ")
         f = tail.split(" ", 20)
-        if not head or f[0] in "ZX":
+        name = head.partition("(")[2]
+        # A dead process is of interest only if it was one of SGLang's own.
+        if not head or f[0] == "X" or (f[0] == "Z" and not name.startswith("sglang::")):
             return None
         own, reaped = int(f[11]) + int(f[12]), int(f[13]) + int(f[14])
-        name = head.partition("(")[2]
         return Process(pid, int(f[1]), name, f[0], int(f[19]), own / TICKS, reaped / TICKS, inode)

@@ -12,7 +12,7 @@ from exporter.signals.catalog import ROUTER_PAGE
 from exporter.sources.answers import NULL, decode_list, optional
 from exporter.sources.http import fetch_either
 from exporter.sources.page import PageParser
-from exporter.sources.worker import read_page
+from exporter.sources.worker import read_flag, read_page
 
 MAX_WORKERS = 4096
 _ROLES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "regular": Role.UNIFIED}
@@ -88,3 +88,7 @@ def listed_address(url: str, router: Address) -> Address | None:
 
 async def read_metrics(session: ClientSession, target: Target, timeout: float) -> Page:
     return await read_page(session, target, _PARSER, timeout)
+
+
+async def read_readiness(session: ClientSession, target: Target, timeout: float) -> bool:
+    return await read_flag(session, target, "/readiness", timeout)

@@ -134,8 +134,12 @@ async def read_setup(session: ClientSession, target: Target) -> Setup:
 
 async def read_ready(session: ClientSession, target: Target, timeout: float) -> bool:
     """Raises where the worker has no such flag, as before 0.5.20."""
+    return await read_flag(session, target, "/ready", timeout)
+
+
+async def read_flag(session: ClientSession, target: Target, path: str, timeout: float) -> bool:
     try:
-        await fetch(session, target, "/ready", timeout)
+        await fetch(session, target, path, timeout)
     except ReadError as error:
         if error.problem.reason != Reason.HTTP_ERROR:
             raise

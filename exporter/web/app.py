@@ -1,6 +1,7 @@
 """The routes."""
 
 import gzip
+import re
 from functools import partial
 from typing import Protocol
 
@@ -8,7 +9,7 @@ import msgspec
 from aiohttp import web
 
 from exporter.config.web import WebConfig
-from exporter.snapshot import Snapshot
+from exporter.snapshot import Event, Snapshot
 from exporter.threads import in_thread
 from exporter.web import exposition
 
@@ -20,10 +21,18 @@ class Publisher(Protocol):
 
     async def scrape(self) -> Snapshot: ...
 
+    def events(self, after: int = 0) -> list[Event]: ...
+
+
+def _live(snapshot: Snapshot) -> Snapshot:
+    if not snapshot.live:
+        raise web.HTTPServiceUnavailable(text=f"{snapshot.status.banner}\n")
+    return snapshot
+
 
 def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
-        body = exposition.render((await publisher.scrape()).groups)
+        body = exposition.render(_live(await publisher.scrape()).groups)
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
         if "gzip" in request.headers.get("Accept-Encoding", ""):
             body = await in_thread(partial(gzip.compress, body, 1))
@@ -31,7 +40,13 @@ def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
         return web.Response(body=body, headers=headers)
 
     async def status(_: web.Request) -> web.Response:
-        body = msgspec.json.encode(publisher.snapshot().status)
+        body = msgspec.json.encode(_live(publisher.snapshot()).status)
+        return web.Response(body=body, content_type="application/json")
+
+    async def events(request: web.Request) -> web.Response:
+        if not re.fullmatch("[0-9]{1,18}", after := request.query.get("after", "0")):
+            raise web.HTTPBadRequest(text="`after` must be the id of an event\n")
+        body = msgspec.json.encode({"events": publisher.events(int(after))})
         return web.Response(body=body, content_type="application/json")
 
     async def page(_: web.Request) -> web.Response:
@@ -40,10 +55,11 @@ def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
         return web.Response(text=render(publisher.snapshot().status), content_type="text/html")
 
     async def healthy(_: web.Request) -> web.Response:
+        _live(publisher.snapshot())
         return web.Response(text="Healthy\n")
 
     async def ready(_: web.Request) -> web.Response:
-        if publisher.ready:
+        if publisher.ready and _live(publisher.snapshot()):
             return web.Response(text="Ready\n")
         return web.Response(status=503, text="The first poll has not ended\n")
 
@@ -61,6 +77,7 @@ def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
             web.get("/", page),
             web.get("/metrics", metrics),
             web.get("/api/status", status),
+            web.get("/api/events", events),
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
         ]

@@ -7,6 +7,26 @@ spec:
   groups:
   - name: sglang-workers
     rules:
+    - alert: SGLangUnavailable
+      expr: (max by (deployment) (min by (deployment, host, address) ((sglx_available{kind="router"} or
+        (sglx_available{kind="worker"} unless on (deployment) sglx_available{kind="router"})))) == 0)
+        and on (deployment) max_over_time(sglx_available[1d]) == 1 unless on (deployment) sglx_unavailable_reason_info{reason=~".*paused"}
+      for: 1m
+      labels:
+        severity: critical
+      annotations:
+        summary: Clients of {{ $labels.deployment }} cannot be served.
+        description: '`sglang-exporter status` on the router''s host gives the reason.'
+        runbook: docs/runbook.md#sglangunavailable
+    - alert: SGLangRouterDown
+      expr: max by (deployment, host, router) (sglx_router_state{state=~"down|hung"} == 1)
+      for: 2m
+      labels:
+        severity: warning
+      annotations:
+        summary: Router {{ $labels.router }} on {{ $labels.host }} does not answer.
+        description: Read the end of its log, then start it again.
+        runbook: docs/runbook.md#sglangrouterdown
     - alert: SGLangWorkerHung
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"hung"}
         == 1)
@@ -27,6 +47,16 @@ spec:
         summary: Worker {{ $labels.worker }} on {{ $labels.host }} has work waiting and moves no token.
         description: '`sglang-exporter status` says what its requests wait for. Check the other role first.'
         runbook: docs/runbook.md#sglangworkerstalled
+    - alert: SGLangWorkerWaiting
+      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"paused|silent|starting"}
+        == 1) and on (deployment, host, worker) sglx_worker_progress_age_seconds > 1800
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} has made no progress for a long time.
+        description: '`sglang-exporter status` says what it waits for. Continue it, or restart it.'
+        runbook: docs/runbook.md#sglangworkerwaiting
     - alert: SGLangWorkerDown
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
         == 1) and on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) ==
@@ -254,7 +284,8 @@ spec:
         description: Check airflow and fans before it slows every GPU of its worker.
         runbook: docs/runbook.md#sglanggpuhot
     - alert: SGLangGPUThrottled
-      expr: max by (host, gpu, uuid) (avg_over_time(sglx_gpu_throttled{reason!~"power_cap"}[10m])) > 0.5
+      expr: max by (host, gpu, uuid) (avg_over_time(sglx_gpu_throttled{reason=~"hardware_slowdown|software_thermal|hardware_thermal|power_brake"}[10m]))
+        > 0.5
       for: 5m
       labels:
         severity: warning

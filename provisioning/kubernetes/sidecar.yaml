@@ -9,10 +9,15 @@ spec:
         sglang-exporter: enabled
     spec:
       shareProcessNamespace: true # the exporter finds the server by its processes
+      volumes:
+        - name: sglx-state # outlasts a restart of the exporter's container
+          emptyDir: {}
       containers:
         - name: sglang-exporter
           image: sglang-exporter
-          args: ["--web.listen-address=:10930"]
+          args: ["--web.listen-address=:10930", "--storage.path=/state"]
+          volumeMounts:
+            - { name: sglx-state, mountPath: /state }
           ports:
             - name: sglx-metrics
               containerPort: 10930

@@ -5,57 +5,9 @@ import pytest
 from exporter.analysis.waiting import Outcome, Waiting
 from tests.support.pages import Server, loads
 from tests.support.stub import HANG
+from tests.support.workers import Worker, first, states
 
 LEAD = Server.rank()
-
-
-class Worker:
-    """A worker past its warm-up, whose loop beats at each poll unless it is frozen."""
-
-    def __init__(self, role, version="1.0.1"):
-        self.page, self.beats = Server(role, version), version == "1.0.1"
-        self.page.add("num_requests_total", 5)
-        self.page.tokens("decode" if role == "decode" else "prefill_compute", 5)
-        self.mode, self.queues = "null" if role == "unified" else role, {}
-        self.routes = {"/metrics": self._metrics, "/v1/loads": self._loads}
-        self.frozen_for = 0
-
-    def _metrics(self, _):
-        if self.beats and not self.frozen_for:
-            self.page.add("scheduler_iterations_total", **LEAD)
-        return self.page()
-
-    def _loads(self, _):
-        return loads(self.mode, self.frozen_for if self.beats else None, **self.queues)
-
-    def probe(self, tokens=1):
-        self.page.add("http_requests_total", endpoint="/health")
-        self.page.tokens("prefill_compute", tokens)
-
-
-@pytest.fixture
-def deploy(rig, stub):
-    async def make(*workers):
-        for worker in workers:
-            worker.stub = await stub(worker.routes)
-        watching = rig(*(word for w in workers for word in ("--worker", w.stub.address)))
-        await watching.poll()
-        return watching
-
-    return make
-
-
-async def states(watching, worker, seconds, each_poll=lambda elapsed: None):
-    seen = {}
-    for elapsed in range(5, seconds + 1, 5):
-        each_poll(elapsed)
-        await watching.poll()
-        seen[elapsed] = watching.worker(worker.stub.address).state
-    return seen
-
-
-def first(seen, state):
-    return next((elapsed for elapsed, each in seen.items() if each == state), None)
 
 
 @pytest.mark.parametrize(("version", "page_size"), [("1.0.1", 1), ("0.5.12", 64)])

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -107,3 +108,35 @@ def test_a_server_in_another_network_namespace_gets_a_hint_and_is_never_hung(lau
         )
     assert (found["state"], found["problem"]) == ("unreadable", "other_network")
     assert "--worker" in found["reason"]
+
+
+def test_a_killed_scheduler_and_the_schedulers_of_a_killed_launcher_are_named(launch, tmp_path):
+    server = launch("orphaning")
+    with exporter(tmp_path, *QUICK, "--worker", server.address) as watching:
+        becomes(watching, server, "idle")
+        first, second = psutil.Process(server.process.pid).children()
+        try:
+            second.kill()
+            assert "a scheduler ended" in becomes(watching, server, "down")["reason"]
+            assert command("wait", server.address, *QUICK).returncode == 4
+            server.process.kill()
+            until(lambda: any(f"PID {first.pid})" in note for note in watching.status()["notes"]))
+        finally:
+            first.kill()
+
+
+def test_a_start_waits_for_a_download_under_a_real_lock(launch, tmp_path):
+    download = """if 1:
+        import fcntl, os, sys, time
+        fcntl.flock(lock := open(sys.argv[1], "w"), fcntl.LOCK_EX)
+        for _ in range(1200):
+            os.write(os.open(os.devnull, os.O_WRONLY), bytes(2**21))
+            time.sleep(0.05)
+    """
+    with exporter(tmp_path, *QUICK) as watching:
+        with running([sys.executable, "-c", download, tmp_path / "1f2-org-Big-7B.lock"]) as other:
+            server = launch("spinning", "--model-path", "org/Big-7B")
+            until(
+                lambda: f"process {other.pid}," in watching.worker(server.address).get("reason", "")
+            )
+        becomes(watching, server, "hung")

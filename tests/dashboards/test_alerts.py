@@ -73,9 +73,16 @@ def merged(parts):
 
 LEADER = worker("serving", host="b")
 FAILING = series("kv_transfer_failures_total", rising(1), stage="transfer")
+LOST = "1+0x9 0+0x110"
 DIES = (("serving", 4), "down")
 # The alerts that fire, and what differs from a healthy deployment.
 FAULTS = [
+    ("Unavailable", series("available", LOST)),
+    ("Unavailable", series("available", LOST, kind="worker")),
+    ("Unavailable", series("available", LOST) | series("available", 1, kind="worker", address="w")),
+    ("RouterDown", series("router_state", 1, state="down")),
+    ("WorkerWaiting", worker("paused") | series("worker_progress_age_seconds", rising(30))),
+    ("WorkerWaiting", worker("starting") | series("worker_progress_age_seconds", rising(30))),
     ("WorkerHung", worker(("serving", 4), "hung")),
     ("WorkerHung", worker(("starting", 20), "hung", kind="follower", host="b")),
     ("WorkerStalled", worker("stalled")),
@@ -118,6 +125,14 @@ FAULTS = [
 ]
 # The alert that must stay silent, and what resembles its fault. Nothing else may fire either.
 LOOKALIKES = [
+    ("Unavailable", series("available", "0+0x60 1+0x60")),  # a first start
+    ("Unavailable", series("available", LOST) | series("available", 1, address="another")),
+    (
+        "Unavailable",
+        series("available", LOST) | series("unavailable_reason_info", 1, reason="paused"),
+    ),
+    ("RouterDown", series("router_state", "0+0x9 1 1 0+0x99", state="down")),
+    ("WorkerWaiting", worker("idle") | series("worker_progress_age_seconds", rising(30))),
     ("WorkerHung", worker(("starting", 70), "idle")),
     ("WorkerStalled", worker(("serving", 4), ("stalled", 2), "serving")),
     ("WorkerDown", worker(("serving", 4), ("down", 3), ("starting", 60), "serving")),
@@ -192,7 +207,10 @@ def test_a_summary_names_the_thing_and_the_figure(tmp_path):
 @pytest.mark.parametrize(
     ("scene", "conditions"),
     [
-        ("life", "WorkerHung WorkerDown RouterTrustsDeadWorker ErrorRate TransferFailures"),
+        (
+            "life",
+            "Unavailable WorkerHung WorkerDown RouterTrustsDeadWorker ErrorRate TransferFailures",
+        ),
         ("split", ""),
         ("unified", ""),
         ("old", ""),

@@ -15,6 +15,8 @@ USUAL = {
     "model": "m",
     "role": "decode",
     "router": "127.0.0.1:9",
+    "address": "127.0.0.1:9",
+    "kind": "router",
     "gpu": "0",
     "uuid": "GPU-0",
 }

@@ -56,7 +56,7 @@ class Lab:
 
     def kill(self, role):
         os.killpg(self.pid(role), signal.SIGKILL)
-        self.faults.append(("outage", ADDRESSES[role], time.time()))
+        self.faults.append(("outage", ADDRESSES.get(role), time.time()))
 
     @contextmanager
     def frozen(self, role):

@@ -60,9 +60,10 @@ def test_mla_from_two_ranks_to_dp_attention_with_evictions(lab):
 def test_dp_attention_on_both_roles_with_evictions(lab):
     lab.watch()
     store = lab.store()
-    groups = "--tp 2 --attn-dp-size 2 --max-total-tokens 8192"
-    lab.up("prefill", LAB_PACE=PACE, LAB_PREFILL=groups)
-    lab.up("decode", LAB_PACE=PACE, LAB_DECODE=groups)
+    # SGLang derives its inner ports from --port, and those of these two workers would overlap.
+    groups = "--tp 2 --attn-dp-size 2 --max-total-tokens 8192 --dist-init-addr 127.0.0.1"
+    lab.up("prefill", LAB_PACE=PACE, LAB_PREFILL=f"{groups}:21000")
+    lab.up("decode", LAB_PACE=PACE, LAB_DECODE=f"{groups}:22000")
     lab.up("router")
     until(lambda: get(f"http://{FRONT}/readiness"), 900)
     compare(lab, store, kv_copies=1)

@@ -124,7 +124,11 @@ async def test_the_key_goes_to_listed_workers_only_when_shared(
     await rig(*router.flags, "--api-key-env", "KEY", "--share-api-key", share).poll()
     assert {headers.get("Authorization") for _, headers in worker.headers} == {sent}
     by_path = {path: headers.get("Authorization") for path, headers in router.headers}
-    assert by_path == {"/workers": "Bearer hunter2", "/metrics": None}
+    assert by_path == {
+        "/workers": "Bearer hunter2",
+        "/readiness": "Bearer hunter2",
+        "/metrics": None,
+    }
 
 
 def test_a_remote_routers_loopback_is_its_own_host():

@@ -114,3 +114,19 @@ async def test_cache_series_count_their_ranks_within_each_group(watch, first_ran
     assert out.sum("kv_cache_evicted_tokens_total") == 200
     assert out.sum("hicache_moved_tokens_total") == 60
     assert out.sum("follower_up" if first_rank else "worker_up") == 1
+
+
+async def test_the_rust_front_ends_ports_repeat_one_page_which_counts_once(rig, stub):
+    server = Server(ranks=REPLICAS[::2])
+    for group in (0, 1):
+        server.set("num_running_reqs", 4, **server.rank(dp=group))
+    ports = [
+        await stub({"/metrics": server, "/v1/loads": loads(groups=[group], running=4)})
+        for group in (0, 1)
+    ]
+    watching = rig(*(f"--worker={port.address}" for port in ports))
+    await watching.poll()
+    server.add("generation_tokens_total", 70)
+    out = await watching.poll()
+    assert (out.sum("generated_tokens_total"), out.sum("requests_running")) == (70, 8)
+    assert "first port" in watching.worker(ports[1].address).hints[0]

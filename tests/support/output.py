@@ -7,7 +7,7 @@ class Output:
     def __init__(self, text):
         self.text = text
 
-    def samples(self, name=None, **labels):
+    def samples(self, name=None, /, **labels):
         lines = self.text.splitlines()
         wanted = [line for line in lines if line.startswith(f"sglx_{name}{{" if name else "sglx_")]
         return [
@@ -17,12 +17,12 @@ class Output:
             if labels.items() <= sample.labels.items()
         ]
 
-    def sum(self, name, **labels):
+    def sum(self, name, /, **labels):
         """None where there is no such series: absent is not 0."""
         found = self.samples(name, **labels)
         return sum(sample.value for sample in found) if found else None
 
-    def by(self, label, name, **labels):
+    def by(self, label, name, /, **labels):
         totals = {}
         for sample in self.samples(name, **labels):
             key = sample.labels.get(label)

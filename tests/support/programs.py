@@ -75,6 +75,10 @@ class Exporter:
     def status(self):
         return json.loads(get(f"{self.url}/api/status"))
 
+    def events(self, kind, since=0):
+        events = json.loads(get(f"{self.url}/api/events"))["events"]
+        return [event for event in events if event["kind"] == kind and event["time"] > since]
+
     def worker(self, address):
         return next((w for w in self.status()["workers"] if w["worker"] == address), {})
 

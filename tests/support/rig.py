@@ -18,8 +18,8 @@ def configure(*flags):
 
 
 class Rig:
-    def __init__(self, session, *flags, scan=None, sweep=None):
-        self.session, self.now = session, 1000.0
+    def __init__(self, session, *flags, scan=None, sweep=None, memory=None, now=1000.0):
+        self.session, self.flags, self.now = session, flags, now
         self.host, self.gpus = Host(), ()
         self.monitor = Monitor(
             configure(*flags),
@@ -27,6 +27,7 @@ class Rig:
             lambda: self.now,
             scan or (lambda: self.host),
             sweep or (lambda: self.gpus),
+            memory,
         )
         self.patience = 10.0  # real seconds; lower it where a call is meant to hang
 

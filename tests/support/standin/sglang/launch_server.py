@@ -1,6 +1,7 @@
 """Has the processes and endpoints of an SGLang server, and does what the file $PHASE says.
 
 loading: the scheduler fills memory.  spinning: it is stuck.  serving: the port opens.
+orphaning: the same, and the schedulers outlive their launcher.
 """
 
 import multiprocessing
@@ -29,7 +30,7 @@ def scheduler(rank, beats, parent):
 
     setproctitle(f"sglang::scheduler_TP{rank}")
     held = []
-    while os.getppid() == parent:
+    while os.getppid() == parent or (phase() == "orphaning" and time.monotonic() < LIFETIME):
         if phase() == "spinning":
             stuck_in_a_collective(parent)
         elif phase() == "loading" and len(held) < 500:
@@ -57,7 +58,7 @@ if __name__ == "__main__":
     BEATS = context.RawValue("q")
     for rank in range(2):
         context.Process(target=scheduler, args=(rank, BEATS, os.getpid()), daemon=True).start()
-    while phase() != "serving" and time.monotonic() < LIFETIME:
+    while phase() not in ("serving", "orphaning") and time.monotonic() < LIFETIME:
         time.sleep(0.02)
     server = ThreadingHTTPServer(
         ("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Handler

@@ -1,13 +1,16 @@
 """What a worker's figures lack, and how far they can be trusted: as series, and as hints."""
 
+from exporter.analysis.liveness import Liveness
+from exporter.analysis.tracker import Tracker
 from exporter.model import Reason
-from exporter.monitor.worker import WorkerWatch
 from exporter.signals import health, kv, queues, traffic
 from exporter.signals.declare import Points
 
 _GIVE_KEY = "give its API key (--api-key-file; with a router, also --share-api-key true)"
 _UNKNOWN_ROLE, _UNKNOWN_MODEL = ("traffic", "role_unknown"), ("traffic", "model_unknown")
+_REPEATED = ("traffic", "repeated")
 _HINTS = {
+    _REPEATED: "it repeats the page of this server's first port: watch that port for the traffic",
     ("heartbeat", Reason.UNAUTHORIZED): f"a hang or a stall cannot be seen: {_GIVE_KEY}",
     ("live_queues", Reason.UNAUTHORIZED): f"a stall may go unseen: {_GIVE_KEY}",
     ("heartbeat", "version"): "a silent scheduler cannot be seen on this SGLang version",
@@ -25,15 +28,15 @@ _HINTS = {
 _OTHER_NODES = "it spans several nodes: watch each one, for the queues and KV figures of its ranks"
 
 
-def caveats_of(watch: WorkerWatch, given: Points, now: float) -> tuple[Points, tuple[str, ...]]:
+def caveats_of(worker: Tracker, loop: Liveness, given: Points) -> tuple[Points, tuple[str, ...]]:
     """`given` are the worker's traffic series."""
-    if watch.page.value is None:
+    if worker.answers.page.value is None:
         return {}, ()
-    missing, inexact = _missing(watch, given, now), watch.traffic.inexact(given)
+    missing, inexact = _missing(worker, loop, given), worker.traffic.inexact(given)
     points: Points = {(health.MISSING, pair): 1.0 for pair in missing}
     points |= {(health.INEXACT, (metric.name, *why)): 1.0 for metric, why in inexact.items()}
     hints = []
-    for figure, audit in watch.traffic.audits.items():
+    for figure, audit in worker.traffic.audits.items():
         points[health.MISMATCH, (figure,)] = float(bool(audit.mismatch))
         if gap := audit.mismatch:
             hints.append(
@@ -42,22 +45,25 @@ def caveats_of(watch: WorkerWatch, given: Points, now: float) -> tuple[Points, t
             )
     doubts = [(metric.name, reason) for metric, (_, reason) in inexact.items()]
     hints += [_HINTS[pair] for pair in (*missing, *doubts) if pair in _HINTS]
-    if watch.setup.groups and not (watch.follower or watch.traffic.survey.layout.whole):
+    if worker.setup.groups and not (worker.follower or worker.traffic.survey.layout.whole):
         hints.append(_OTHER_NODES)
     return points, tuple(hints)
 
 
-def _missing(watch: WorkerWatch, given: Points, now: float) -> list[tuple[str, str]]:
-    if watch.follower:
+def _missing(worker: Tracker, loop: Liveness, given: Points) -> list[tuple[str, str]]:
+    if worker.follower:
         return []
-    if watch.traffic.identity is None:
-        return [_UNKNOWN_MODEL if watch.role else _UNKNOWN_ROLE]
-    problem = watch.loads.problem.reason if watch.loads.problem else None
-    reasons = watch.traffic.missing(given, watch.is_stale(now) or watch.is_held_up(now), problem)
+    if worker.traffic.survey.repeated:
+        return [_REPEATED]
+    if worker.traffic.identity is None:
+        return [_UNKNOWN_MODEL if worker.role else _UNKNOWN_ROLE]
+    loads = worker.answers.loads
+    problem = loads.problem.reason if loads.problem else None
+    reasons = worker.traffic.missing(given, loop.stale or loop.held_up, problem)
     missing = [(metric.name, reason) for metric, reason in reasons.items()]
     why = "version" if problem in (None, Reason.NOT_FOUND) else problem
-    if watch.silence(now) is None:
+    if loop.silence is None:
         missing.append(("heartbeat", why))
-    elif problem and watch.loads.cut_off_since is None:
+    elif problem and loads.took < worker.timing.fresh:
         missing.append(("live_queues", why))
     return missing

@@ -1,0 +1,168 @@
+"""Decides whether clients can be served: at each address, and by each deployment as a whole."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from exporter.analysis.judgement import Judged
+from exporter.analysis.routing import Member, RouterView
+from exporter.model import Limits, Role, State
+from exporter.signals.availability import Level
+from exporter.snapshot import Availability
+from exporter.words import plural
+
+_UNABLE = (State.DOWN, State.HUNG, State.STARTING, State.PAUSED)
+MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Door:
+    """An address that clients call."""
+
+    deployment: str
+    host: str
+    address: str
+    kind: str  # "router" or "worker"
+    level: Level
+    sentence: str
+    cause: str = ""  # one of a few phrases, while it is unavailable
+
+
+class _Loss(NamedTuple):
+    role: Role | None
+    words: str
+    stalled: bool = False
+    paused: bool = False
+
+
+def worker_door(worker: Judged, limits: Limits) -> Door | None:
+    status = worker.status
+    if status.role is not Role.UNIFIED or status.follower:
+        return None
+    place = (status.deployment, status.host, status.worker, "worker")
+    sentence = f"worker {status.worker} is {status.state}"
+    if _is_unable(worker, limits) or status.state is State.STALLED:
+        return Door(*place, Level.UNAVAILABLE, sentence, f"worker {status.state}")
+    return Door(*place, Level.UNKNOWN if status.problem else Level.AVAILABLE, sentence)
+
+
+def _is_unable(worker: Judged, limits: Limits) -> bool:
+    silence = worker.seen.evidence.silence or 0.0
+    long_silent = worker.status.state is State.SILENT and silence >= limits.hung_after
+    return worker.status.state in _UNABLE or long_silent
+
+
+def router_door(router: RouterView, workers: Mapping[str, Judged], limits: Limits) -> Door:
+    """`workers` are those that we watch. The router's word is taken for the others."""
+    status, name = router.status, f"router {router.status.router}"
+
+    def door(level: Level, sentence: str, cause: str = "") -> Door:
+        return Door(status.deployment, status.host, status.router, "router", level, sentence, cause)
+
+    if router.mute:
+        cause = f"router {status.state}" if status.state in _UNABLE else "router not answering"
+        return door(Level.UNAVAILABLE, f"{name} does not answer: {router.mute}", cause)
+    if router.members == ():
+        return door(Level.UNAVAILABLE, f"{name} lists no worker", "no worker")
+    members = router.members or ()
+    losses = [loss for each in members if (loss := _loss(each, workers.get(each.key), limits))]
+    if lacking := _lacking(members, losses):
+        cause, gone = lacking
+        cause = "paused" if all(loss.paused for loss in gone) else cause
+        return door(Level.UNAVAILABLE, f"{name} cannot serve: {_named(gone)}", cause)
+    if router.ready is False:
+        return door(Level.UNAVAILABLE, f"{name} says that it is not ready", "router not ready")
+    if router.members is None:
+        level = Level.AVAILABLE if router.ready else Level.UNKNOWN
+        return door(level, f"the workers of {name} are not known: {status.reason}")
+    if losses:
+        able = f"{len(members) - len(losses)} of its {len(members)} workers"
+        return door(Level.DEGRADED, f"{name} has {able}: {_named(losses)}")
+    return door(Level.AVAILABLE, f"{name} has {plural(len(members), 'healthy worker')}")
+
+
+def _loss(member: Member, worker: Judged | None, limits: Limits) -> _Loss | None:
+    role = f"{member.role} " if member.role in (Role.PREFILL, Role.DECODE) else ""
+    name = f"{role}worker {worker.status.worker if worker else member.name}"
+    if worker and _is_unable(worker, limits):
+        state = worker.status.state
+        return _Loss(member.role, f"{name} is {state}", paused=state is State.PAUSED)
+    if member.refused:
+        return _Loss(member.role, f"the router {member.refused} {name}")
+    if worker and worker.status.state is State.STALLED:
+        return _Loss(member.role, f"{name} is stalled", stalled=True)
+    return None
+
+
+def _lacking(members: Sequence[Member], losses: Sequence[_Loss]) -> tuple[str, list[_Loss]] | None:
+    """The cause and the losses behind it, unless some set of workers can serve a whole request."""
+
+    def left(role: Role | None) -> int:
+        lost = sum(loss.role == role and not loss.stalled for loss in losses)
+        return sum(member.role == role for member in members) - lost
+
+    # One stalled role may only be waiting its turn behind the other.
+    if members and len(losses) == len(members) and any(loss.stalled for loss in losses):
+        return "workers stalled", list(losses)
+    if not members or left(Role.UNIFIED) or left(None):
+        return None
+    if not any(member.role in (Role.PREFILL, Role.DECODE) for member in members):
+        return "no worker", list(losses)
+    for role in (Role.DECODE, Role.PREFILL):
+        if not left(role):
+            gone = [loss for loss in losses if loss.role == role]
+            return f"no {role} worker", gone or [_Loss(role, f"it lists no {role} worker")]
+    return None
+
+
+def _named(losses: Sequence[_Loss]) -> str:
+    return _first_few([loss.words for loss in losses])
+
+
+def _first_few(sentences: Sequence[str]) -> str:
+    more = len(sentences) - MOST_NAMED
+    return "; ".join(sentences[:MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
+
+
+def of_deployment(name: str, doors: Sequence[Door]) -> Availability:
+    """Where a deployment has routers, they speak for it."""
+    routers = [door for door in doors if door.kind == "router"]
+    known = [door for door in routers or doors if door.level is not Level.UNKNOWN]
+    if not known:
+        nothing = "no router or unified worker of it is watched here"
+        reason = _first_few([door.sentence for door in routers or doors]) or nothing
+        return Availability(name, Level.UNKNOWN, reason)
+    unwell = [door for door in known if door.level is not Level.AVAILABLE]
+    if not unwell:
+        whole = f"{plural(len(known), known[0].kind)} can serve"
+        return Availability(name, Level.AVAILABLE, known[0].sentence if len(known) == 1 else whole)
+    closed = all(door.level is Level.UNAVAILABLE for door in known)
+    level = Level.UNAVAILABLE if closed else Level.DEGRADED
+    return Availability(name, level, _first_few([door.sentence for door in unwell]))
+
+
+class Downtime:
+    """Counts the seconds for which each address has been unavailable."""
+
+    def __init__(self, longest_gap: float) -> None:
+        self.seconds: dict[str, float] = {}
+        self.closed_at: dict[str, float] = {}  # when each was last seen to be unavailable
+        self._longest_gap = longest_gap
+
+    def add(self, doors: Sequence[Door], now: float) -> None:
+        """A gap in our own polls counts only if the address was unavailable on both sides of it."""
+        for door in doors:
+            key, closed = self.key(door), door.level is Level.UNAVAILABLE
+            elapsed = now - self.closed_at.pop(key, now)
+            counts = closed or elapsed <= self._longest_gap
+            self.seconds[key] = self.seconds.pop(key, 0.0) + elapsed * counts
+            if closed:
+                self.closed_at[key] = now
+        # Addresses come and go, and the one seen last is at the end.
+        for key in list(self.seconds)[: -2 * len(doors) - 64]:
+            del self.seconds[key]
+            self.closed_at.pop(key, None)
+
+    @staticmethod
+    def key(door: Door) -> str:
+        return f"{door.deployment} {door.host} {door.address}"

@@ -1,0 +1,90 @@
+"""Judges the workers of a poll together, because one role can be waiting for the other."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import inf
+
+from exporter.analysis.observation import Observation
+from exporter.analysis.state import Evidence, judge
+from exporter.model import Limits, Role, State, Verdict
+from exporter.signals import health
+from exporter.signals.declare import Group, Points
+from exporter.snapshot import WorkerStatus
+
+
+@dataclass(frozen=True)
+class Judged:
+    seen: Observation
+    status: WorkerStatus
+    groups: list[Group]
+
+
+@dataclass
+class _Side:
+    """What the workers of one role, model and deployment say about those who wait for them."""
+
+    worked_ago: float = inf
+    hung: bool = False  # the requests that wait may be with that one
+    excuse: str = ""
+
+
+def judge_workers(observations: Sequence[Observation], limits: Limits) -> list[Judged]:
+    alone = [judge(each.evidence, limits) for each in observations]
+    sides: dict[tuple[str, str | None, str | None], _Side] = defaultdict(_Side)
+    for seen, verdict in zip(observations, alone, strict=True):
+        _add(sides[seen.status.deployment, seen.status.role, seen.status.model], seen, verdict)
+    judged = []
+    for seen, verdict in zip(observations, alone, strict=True):
+        if role := _awaited_role(seen):
+            keys = {(seen.status.deployment, role, model) for model in (seen.status.model, None)}
+            others = [sides[key] for key in keys if key in sides]
+            verdict = judge(_excused(seen.evidence, others), limits)
+        judged.append(_with_verdict(seen, verdict))
+    return judged
+
+
+def _add(side: _Side, seen: Observation, verdict: Verdict) -> None:
+    role, evidence = seen.status.role, seen.evidence
+    side.hung |= verdict.state is State.HUNG
+    # A decode worker that generates holds prefill up only while it has no room for more.
+    if role is Role.PREFILL or evidence.queues.get("prealloc"):
+        side.worked_ago = min(side.worked_ago, seen.computed_ago)
+    if verdict.state in (State.PAUSED, State.SILENT):
+        side.worked_ago = 0.0
+        side.excuse = f"{role} worker {seen.status.worker} is {verdict.state}"
+
+
+def _awaited_role(seen: Observation) -> Role | None:
+    queues = seen.evidence.queues
+    if seen.evidence.awaits_prefill:
+        return Role.PREFILL
+    waits = seen.status.role is Role.PREFILL and (queues.get("bootstrap") or queues.get("inflight"))
+    return Role.DECODE if waits else None
+
+
+def _excused(evidence: Evidence, others: Sequence[_Side]) -> Evidence:
+    if not others or any(side.hung for side in others):
+        return replace(evidence, sees_prefill=bool(others))
+    return replace(
+        evidence,
+        stuck_for=min(evidence.stuck_for, *(side.worked_ago for side in others)),
+        excuse=max(side.excuse for side in others),
+    )
+
+
+def _with_verdict(seen: Observation, verdict: Verdict) -> Judged:
+    status = replace(seen.status, state=verdict.state, reason=verdict.sentence)
+    up, info, state = (
+        health.FOLLOWER[metric] if status.follower else metric
+        for metric in (health.UP, health.INFO, health.STATE)
+    )
+    facts = (status.role or "", status.model or "", status.version or "", seen.parallelism)
+    points: Points = {(up, ()): float(status.problem is None), (info, facts): 1.0}
+    points |= {(state, (each,)): float(each is verdict.state) for each in State}
+    labels = (("deployment", status.deployment), ("host", status.host), ("worker", status.worker))
+    groups = [Group(labels, points | seen.health)]
+    if seen.identity:
+        model, role = seen.identity
+        groups.append(Group((*labels, ("model", model), ("role", role)), seen.traffic))
+    return Judged(seen, status, groups)

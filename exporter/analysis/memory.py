@@ -1,0 +1,122 @@
+"""What a restart of the exporter needs. These records are stored, so they are a format.
+
+A new field needs a default. Any other change needs a new `FORMAT` and a migration. That also holds
+for the records that these contain.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from exporter.analysis.life import Life
+from exporter.analysis.settlement import Total
+from exporter.analysis.startup import Mark
+from exporter.model import Distribution, Page, Role, Series, Server, Setup, Value
+from exporter.signals.catalog import METRICS
+from exporter.signals.declare import Points
+
+FORMAT = 1
+Levels = list[tuple[str, dict[str, str], Value]]  # family, labels and value
+Values = list[tuple[str, tuple[str, ...], Value]]  # the same, of our own metrics
+Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
+
+
+@dataclass(frozen=True)
+class Counts:
+    page: Levels
+    loads: Levels
+    totals: Values
+    settled: dict[str, Total] = field(default_factory=dict)
+    identity: tuple[str, Role] | None = None
+
+    def from_zero(self) -> "Counts":
+        shifted = {
+            name: replace(total, value=0.0, finished=total.finished - total.value)
+            for name, total in self.settled.items()
+        }
+        return replace(self, totals=[], settled=shifted)
+
+
+@dataclass(frozen=True)
+class Processes:
+    server: Server
+    seen_at: float
+    progress_at: float
+    activity: str
+    mark: Mark | None
+    peak: float
+    most: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Clocks:
+    """On the monotonic clock, so they hold only until the host reboots."""
+
+    life: Life
+    unanswered_since: tuple[float | None, float | None]  # of /v1/loads and /server_info
+    processes: Processes | None
+    startup_took: float | None
+
+
+@dataclass(frozen=True)
+class WorkerMemory:
+    deployment: str
+    key: str
+    counts: Counts
+    setup: Setup
+    restarts: int
+    clocks: Clocks | None
+    found_at: Place | None = None  # if it was discovered
+
+
+@dataclass(frozen=True)
+class RouterMemory:
+    deployment: str
+    key: str
+    counts: Counts
+    listed: list[tuple[Place, Role | None, bool]]  # the last says that it speaks gRPC
+    api: Place
+    metrics: Place | None = None  # if it was discovered
+
+
+@dataclass(frozen=True)
+class Memory:
+    workers: list[WorkerMemory] = field(default_factory=list)
+    routers: list[RouterMemory] = field(default_factory=list)
+    unavailable: dict[str, float] = field(default_factory=dict)  # seconds, by address
+    unavailable_at: dict[str, float] = field(default_factory=dict)  # while it lasts
+    told: dict[str, str] = field(default_factory=dict)  # what the last event said of each subject
+
+    def from_zero(self) -> "Memory":
+        """For when later values may have been scraped. Prometheus would take a slightly lower one
+        for a reset, and count all of it again."""
+        return replace(
+            self,
+            workers=[replace(each, counts=each.counts.from_zero()) for each in self.workers],
+            routers=[replace(each, counts=each.counts.from_zero()) for each in self.routers],
+            unavailable={},
+        )
+
+    def after_reboot(self) -> "Memory":
+        workers = [replace(each, clocks=None) for each in self.workers]
+        return replace(self, workers=workers, unavailable_at={})
+
+
+def pack_page(page: Page) -> Levels:
+    return [(series.name, dict(series.labels), value) for series, value in page.items()]
+
+
+def unpack_page(levels: Levels) -> Page:
+    return {Series.of(name, labels): value for name, labels, value in levels}
+
+
+def pack_points(points: Points) -> Values:
+    return [(metric.name, labels, value) for (metric, labels), value in points.items()]
+
+
+def unpack_points(values: Values) -> Points:
+    """A metric that has gone, or whose bounds have changed, starts again."""
+    return {
+        (METRICS[name], labels): value
+        for name, labels, value in values
+        if name in METRICS
+        and (not isinstance(value, Distribution) or value.bounds == METRICS[name].bounds)
+    }

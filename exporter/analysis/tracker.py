@@ -1,0 +1,204 @@
+"""Keeps what is known of one worker up to date, with each answer and each look at its processes."""
+
+from collections import Counter
+from dataclasses import replace
+from math import inf
+
+from exporter.analysis.copies import Peers
+from exporter.analysis.flight import Held
+from exporter.analysis.footprint import Footprint
+from exporter.analysis.life import Life
+from exporter.analysis.liveness import Liveness, liveness
+from exporter.analysis.neighbours import Awaited
+from exporter.analysis.startup import GpuUse
+from exporter.analysis.state import CLOSED, UNANSWERED
+from exporter.analysis.traffic import Identity, Traffic
+from exporter.model import Answers, Reason, Role, Server, Setup, Timing
+from exporter.signals import queues
+from exporter.signals.declare import Points
+from exporter.words import without_secrets
+
+# A pause that leaves no other sign is looked for this often, in seconds.
+ASK_READY_EVERY = 60.0
+
+
+class Tracker:
+    """`answers` must be current before any method is called."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.timing, self.answers = timing, Answers()
+        self.traffic = Traffic(timing.window, timing.fresh)
+        self.footprint, self.life = Footprint(), Life()
+        self.setup, self.peers, self.awaited = Setup(), Peers(), Awaited()
+        self.given_role: Role | None = None
+        self.polls = self.skipped = self.page_restarts = 0
+        self.errors: Counter[str] = Counter()
+        self.read_at: float | None = None
+        self.startup_took: float | None = None
+        self._loads_role: Role | None = None
+        self._launched_at = 0.0  # on our own clock, which nobody can step
+
+    def took_page(self, now: float) -> bool:
+        """Returns whether the worker has begun a new run."""
+        self.polls += 1
+        page, life = self.answers.page, self.life
+        if page.problem:
+            self.errors[page.problem.reason] += 1
+            if page.problem.reason not in UNANSWERED:
+                life.answered(now)
+            elif page.problem.reason in CLOSED:
+                life.seen_closed = True
+                life.has_process = self.footprint.server is not None
+            life.seen_starting |= not life.ready
+            return False
+        assert page.value is not None
+        restarted = self.traffic.take_page(page.value)
+        self.page_restarts += restarted
+        if renewed := restarted and life.read_at > -inf:
+            self._begin_life()
+        self.read_at = now
+        self._tell_traffic()
+        self.life.observe(self.traffic.count(self._identity(), self.loop(now).loads, now), now)
+        self._weigh(now)
+        return renewed
+
+    def took_loads(self, now: float) -> None:
+        if loads := self.answers.loads.value:
+            self._loads_role = loads.role
+            self._tell_traffic()
+            self.traffic.take_loads(loads)
+        self._weigh(now)
+
+    def took_info(self, now: float) -> None:
+        if setup := self.answers.info.value:
+            self.setup, self.life.replied_at = setup, now
+            self._tell_traffic()
+        if self.traffic.identity is None and self.answers.page.value is not None:
+            self.traffic.identify(self._identity(), self.read_at or now)
+        self._end_start(now)
+
+    def took_ready(self, now: float) -> None:
+        self._end_start(now)
+        life, loop, flag = self.life, self.loop(now), self.answers.ready.value
+        if flag:
+            life.pause(False, True, now)
+        # A frozen loop fails its health probes, and that also makes /ready answer 503.
+        alive = (loop.silence or 0.0) < self.timing.interval or life.beat_at == -inf
+        if flag is False and life.ready and alive and life.moved_at < life.read_at:
+            frozen = self.answers.loads.value is not None and loop.loads is None
+            has_work = life.waiting_since is not None
+            if (frozen and life.replied_at > -inf) or has_work or not life.pulse.never_paused:
+                life.pause(True, frozen or not has_work, now)
+
+    def saw_process(self, server: Server | None, gpus: GpuUse, now: float, time: float) -> bool:
+        """Returns whether the worker has begun a new run. `time` is `now` as Unix time."""
+        known, page = self.footprint.last is not None, self.answers.page
+        is_new = self.footprint.observe(server, gpus, self.life.opened_at is not None, now)
+        if renewed := is_new and (known or (page.value is None and self.life.read_at == -inf)):
+            self._begin_life()
+            self.life.seen_closed = page.failed(*CLOSED)
+        if server:
+            self.life.has_process = True
+        if server and (is_new or not self._launched_at):
+            self._launched_at = now - (time - server.started)
+        if server and is_new:
+            self.setup = self.answers.info.value or server.setup
+        return renewed
+
+    def wants_ready(self, now: float) -> bool:
+        """Whether to ask for /ready, which tells of the end of a start, and of a pause."""
+        life = self.life
+        if not life.ready or life.paused:
+            return True
+        waits = life.waiting_since is not None or self.loop(now).loads is None
+        due = waits or now - (self.answers.ready.at or -inf) >= ASK_READY_EVERY
+        return due and life.moved_at < life.read_at
+
+    def _begin_life(self) -> None:
+        self.life, self._loads_role, self.answers = Life(), None, Answers(self.answers.page)
+        self.setup = self.footprint.server.setup if self.footprint.server else Setup()
+
+    def _tell_traffic(self) -> None:
+        self.traffic.learn(replace(self.setup, version=self.version), self.peers)
+
+    def _weigh(self, now: float) -> None:
+        """After the page and after /v1/loads, as either may be the later of a poll."""
+        if self.answers.page.value is None:
+            return
+        self._end_start(now)
+        if self.answers.loads.at is None and not self.follower:
+            return  # the page's own queues may be frozen, so /v1/loads is heard first
+        loop = self.loop(now)
+        gauges = self.gauges(loop)
+        requests = Held.of(gauges).requests
+        work = (loop.held_up or None) if requests is None else requests > 0
+        self.life.note_work(work, bool(gauges.get((queues.QUEUED, ("inflight",)))), now)
+
+    def _end_start(self, now: float) -> None:
+        life, (page, _, info, ready) = self.life, self.answers
+        if life.ready or page.value is None or life.opened_at is None:
+            return
+        groups = max(len(self.traffic.survey.layout.leaders), 1)
+        asking = ready.at is None and ready.unanswered_since is not None
+        flag = False if asking else ready.value
+        skips = self.setup.skips_warmup
+        if skips is None and info.unanswered_since is not None:
+            skips = False  # the scheduler is too busy to say
+        life.ready = self.follower or life.is_warm(groups, flag, skips, self.timing.fresh)
+        if life.ready and life.seen_starting:
+            life.moved_at = -inf  # that was the warm-up
+            self.startup_took = self.age(now)
+        life.seen_starting |= not (life.ready or asking)
+
+    def _identity(self) -> Identity | None:
+        survey = self.traffic.survey
+        if survey.repeated or (self.follower and not survey.layout.ranks):
+            return None  # nothing on its page is its own to count
+        return (self.model, self.role) if self.model and self.role else None
+
+    def loop(self, now: float) -> Liveness:
+        return liveness(self.life, self.answers, self.version, self.follower, self.timing, now)
+
+    def gauges(self, loop: Liveness) -> Points:
+        if self.answers.page.value is None or loop.stale or loop.held_up:
+            return {}
+        return self.traffic.gauges(loop.loads)
+
+    @property
+    def role(self) -> Role | None:
+        role = self.traffic.survey.role or self._loads_role or self.setup.role or self.given_role
+        earlier = self.traffic.identity[1] if self.traffic.identity else None
+        has_no_info = self.answers.info.failed(Reason.NOT_FOUND)
+        return role or earlier or (Role.UNIFIED if has_no_info else None)
+
+    @property
+    def model(self) -> str | None:
+        name = self.traffic.survey.model or self.setup.model
+        return name and without_secrets(name)
+
+    @property
+    def version(self) -> str | None:
+        loads = self.answers.loads.value
+        return self.setup.version or (loads.version if loads else None)
+
+    @property
+    def follower(self) -> bool:
+        server = self.footprint.last
+        return bool(server and server.follower) or self.traffic.survey.layout.follower
+
+    @property
+    def started(self) -> float | None:
+        source = self.footprint.server or self.answers.loads.value
+        return source.started if source else None
+
+    @property
+    def restarts(self) -> int:
+        # Both notice most restarts; only the processes show one that never opened its port.
+        return max(self.page_restarts, self.footprint.restarts)
+
+    def age(self, now: float) -> float | None:
+        if self.footprint.server:
+            return max(0.0, now - self._launched_at)
+        loads = self.answers.loads
+        age = loads.value and loads.value.age
+        return age + now - (loads.at or now) if age else None

@@ -16,6 +16,7 @@ CRITICAL, WARNING = "critical", "warning"
 _WORKER = "Worker {{ $labels.worker }} on {{ $labels.host }}"
 _GPU = "GPU {{ $labels.gpu }} on {{ $labels.host }}"
 _MODEL = "{{ $labels.model }}"
+_ROUTER = "deployment, host, router"
 _SHARE = "{{ $value | humanizePercentage }}"
 _CARD = f"{fleet.CARD}, uuid"
 
@@ -69,10 +70,12 @@ def _workers(t: Thresholds) -> Iterator[Alert]:
         "Clients of {{ $labels.deployment }} cannot be served.",
         "`sglang-exporter status` on the router's host gives the reason.",
     )
+    mute = f"{s.now(router.STATE, state='~down|hung')} == 1"
+    was_up = f"{s.over('1d').during('min_over_time', router.STATE, state=State.DOWN)} == 0"
     yield Alert(
         "RouterDown",
         WARNING,
-        highest(f"{s.now(router.STATE, state='~down|hung')} == 1", "deployment, host, router"),
+        f"{highest(mute, _ROUTER)} and on ({_ROUTER}) {was_up}",
         t.down_seconds,
         "Router {{ $labels.router }} on {{ $labels.host }} does not answer.",
         "Read the end of its log, then start it again.",

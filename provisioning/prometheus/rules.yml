@@ -14,7 +14,8 @@ groups:
       description: '`sglang-exporter status` on the router''s host gives the reason.'
       runbook: docs/runbook.md#sglangunavailable
   - alert: SGLangRouterDown
-    expr: max by (deployment, host, router) (sglx_router_state{state=~"down|hung"} == 1)
+    expr: max by (deployment, host, router) (sglx_router_state{state=~"down|hung"} == 1) and on (deployment,
+      host, router) min_over_time(sglx_router_state{state="down"}[1d]) == 0
     for: 2m
     labels:
       severity: warning

@@ -80,7 +80,7 @@ FAULTS = [
     ("Unavailable", series("available", LOST)),
     ("Unavailable", series("available", LOST, kind="worker")),
     ("Unavailable", series("available", LOST) | series("available", 1, kind="worker", address="w")),
-    ("RouterDown", series("router_state", 1, state="down")),
+    ("RouterDown", series("router_state", "0+0x9 1+0x110", state="down")),
     ("WorkerWaiting", worker("paused") | series("worker_progress_age_seconds", rising(30))),
     ("WorkerWaiting", worker("starting") | series("worker_progress_age_seconds", rising(30))),
     ("WorkerHung", worker(("serving", 4), "hung")),
@@ -214,7 +214,7 @@ def test_a_summary_names_the_thing_and_the_figure(tmp_path):
         ("split", ""),
         ("unified", ""),
         ("old", ""),
-        ("faulty", "GPULost GPUXid GPUMemoryErrors GPUThrottled TransferFailures"),
+        ("faulty", "GPULost GPUXid GPUMemoryErrors GPUHot GPUThrottled TransferFailures"),
         ("gone", "ExporterGone"),
     ],
 )

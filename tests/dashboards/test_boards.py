@@ -204,3 +204,16 @@ def test_forty_workers_share_tiles_but_a_lost_one_keeps_its_own(history, scenes)
     assert len(shown(history, "wall", "GPUs busy", before)) == 10
     workers = shown(history, "wall", "Workers", scenes.crowd.end)
     assert (workers["decode (16)"], workers["decode gpu-5:30002"]) == ("Serving", "No data")
+
+
+@pytest.mark.parametrize(
+    ("t", "tile"),
+    [
+        (160, {"default ": "Available"}),
+        (295, {"default no decode worker": "Unavailable"}),
+        (500, {"default no decode worker": "Unavailable"}),  # back, and not yet trusted
+        (580, {"default ": "Available"}),
+    ],
+)
+def test_the_wall_says_first_whether_clients_can_be_served(history, scenes, t, tile):
+    assert shown(history, "wall", "Can clients be served?", scenes.life.at(t)) == tile

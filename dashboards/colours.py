@@ -1,12 +1,12 @@
-"""What each colour means. Green, yellow, orange and red judge; the others only identify."""
+"""The boards' colours: the exporter's palette, by series name and by state code."""
 
 from dashboards.fleet import LOST, STATE_CODES
-from exporter.model import State
+from exporter import palette
 
-GOOD, WAIT, WARN, BAD = "#2E8B47", "#C9A400", "#F2780C", "#E02F44"
-UNKNOWN, MUTED, BRIGHT, PLAIN = "#6E7687", "#9AA3B5", "#F4F5F7", "text"
-PREFILL, DECODE, UNIFIED, TRANSFER = "#4C8DF6", "#B06FDB", "#22B0BF", "#D98CB3"
-PALE_PREFILL, PALE_DECODE = "#A9C8FB", "#DDBFF0"
+GOOD, WAIT, WARN, BAD = palette.GOOD, palette.WAIT, palette.WARN, palette.BAD
+UNKNOWN, MUTED, BRIGHT, PLAIN = palette.UNKNOWN, palette.MUTED, palette.BRIGHT, "text"
+PREFILL, DECODE, UNIFIED = palette.PREFILL, palette.DECODE, palette.UNIFIED
+TRANSFER, PALE_PREFILL, PALE_DECODE = palette.TRANSFER, palette.PALE_PREFILL, palette.PALE_DECODE
 
 # Patterns of series names. A role's colour goes to every series whose name begins with it.
 ROLES = {
@@ -18,17 +18,6 @@ ROLES = {
 }
 PERCENTILES = {".*p50": UNKNOWN, ".*p90": MUTED, ".*p99": BRIGHT}
 
-_STATES = {
-    State.STARTING: WAIT,
-    State.SERVING: GOOD,
-    State.IDLE: "#35594A",
-    State.STALLED: WARN,
-    State.HUNG: BAD,
-    State.DOWN: "#AD0317",
-    State.UNREADABLE: "#A8551B",
-    State.PAUSED: "#5470A0",
-    State.SILENT: WAIT,
-}
 STATES = {LOST: ("No data", UNKNOWN)} | {
-    STATE_CODES[state]: (state.capitalize(), colour) for state, colour in _STATES.items()
+    STATE_CODES[state]: (state.capitalize(), colour) for state, colour in palette.STATES.items()
 }

@@ -27,6 +27,8 @@ class WorkerStatus:
     kv_cache_usage: float | None = None
     gpus: tuple[int, ...] = ()
     hints: tuple[str, ...] = ()
+    limited_by: str | None = None  # the `cause` of sglx_worker_limited_requests
+    waiting_on_it: float = 0.0  # and its value
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class Status:
     notes: tuple[str, ...]
     banner: str | None = None
     availability: tuple[Availability, ...] = ()
+    limited_by: str | None = None  # over all the workers that this exporter watches
 
 
 class Severity(StrEnum):

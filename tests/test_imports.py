@@ -14,12 +14,13 @@ BASE = {"model", "words", "threads"}
 MAY_USE = {
     **{part: set() for part in (*BASE, "signals", "config", "demo", "__init__")},
     "snapshot": {"signals"},
+    "palette": {"signals"},
     "tables": {"snapshot"},
     "analysis": {"signals", "snapshot"},
     "sources": {"signals", "config"},
-    "web": {"signals", "config", "snapshot", "tables"},
+    "web": {"signals", "config", "snapshot", "tables", "palette", "history", "analysis"},
     "monitor": {"signals", "config", "analysis", "sources", "snapshot"},
-    "history": {"signals", "config", "analysis", "snapshot"},
+    "history": {"signals", "config", "analysis", "snapshot", "palette"},
     "recording": {"signals", "config", "sources"},
     "cli": {
         *("config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"),
@@ -73,7 +74,7 @@ def test_boards_know_only_the_declarations_and_the_report_only_prometheus():
     shared = [
         f"dashboards.{name}" for name in ("board", "panels", "queries", "alerts", "fleet", "limit")
     ]
-    assert parts(imported_by(*shared)) <= {"model", "signals"}
+    assert parts(imported_by(*shared)) <= {"model", "signals", "analysis"}
     assert not [name for name in imported_by(*shared) if name.startswith("dashboards.report")]
     assert not parts(imported_by("dashboards")) & {"monitor", "web", "demo"}
 

@@ -1,12 +1,12 @@
 """What several boards say in the same way."""
 
-from dashboards import colours
 from dashboards.fleet import with_port
-from dashboards.limit import Limit
 from dashboards.panels import Queries, Words
 from dashboards.queries import WORKER, Scope
+from exporter import palette
 from exporter.signals import traffic
 from exporter.signals.declare import Metric
+from exporter.signals.limit import WORDS, Limit
 
 BY_WORKER = f"{WORKER}, role"
 EACH_WORKER = "{{role}} {{host}}:{{port}}"
@@ -21,19 +21,7 @@ STAND_IN = (
     "a token and so a longer tail, stands in for it under the name ITL."
 )
 
-LIMITS: Words = {
-    Limit.NOTHING: ("Nothing", colours.GOOD),
-    Limit.PREFILL: ("Prefill", colours.PREFILL),
-    Limit.KV_TRANSFER: ("KV transfer", colours.TRANSFER),
-    Limit.DECODE: ("Decode", colours.DECODE),
-    Limit.KV_MEMORY: ("KV memory", colours.WARN),
-    Limit.UNCLEAR: ("Unclear", colours.WAIT),
-    Limit.STARTING: ("Start-up", colours.WAIT),
-    Limit.ROLE_MISSING: ("Missing role", colours.WARN),
-    Limit.STALLED: ("Stalled worker", colours.BAD),
-    Limit.HUNG: ("Hung worker", colours.BAD),
-    Limit.DOWN: ("Worker down", colours.BAD),
-}
+LIMITS: Words = {limit: (WORDS[limit], palette.LIMITS[limit]) for limit in Limit}
 LIMIT_ABOUT = (
     "What holds requests up, from where they waited over the last minute. Prefill: prompts wait to "
     "be computed. KV transfer: computed prompts wait to be sent. Decode: every running slot is "

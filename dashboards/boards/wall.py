@@ -10,9 +10,9 @@ from dashboards.boards.common import percentiles, tpot_percentiles
 from dashboards.panels import Panel, Queries, graph, stat, tiles
 from dashboards.queries import WORKER, first, highest, labelled, total
 from dashboards.thresholds import Thresholds
+from exporter import palette
 from exporter.model import Role, State
 from exporter.signals import gpu, health, kv, queues, traffic
-from exporter.signals.availability import Level
 from exporter.signals.declare import Metric
 
 s = PICKED.over("1m")
@@ -36,7 +36,7 @@ def build(t: Thresholds) -> Dashboard:
 
 
 def _available() -> Panel:
-    colours = {Level.UNAVAILABLE: c.BAD, Level.DEGRADED: c.WARN, Level.AVAILABLE: c.GOOD}
+    colours = palette.LEVELS
     return tiles(
         "Can clients be served?",
         "Available: a router answers, is ready, and has a worker of each role that can serve. "

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
+from exporter.analysis.limit import Charge
 from exporter.analysis.observation import Observation
 from exporter.analysis.state import Evidence, judge
 from exporter.model import Limits, Role, State, Verdict
 from exporter.signals import health
 from exporter.signals.declare import Group, Points
+from exporter.signals.limit import LIMITED, NOT_KNOWN
 from exporter.snapshot import WorkerStatus
 
 
@@ -82,6 +84,14 @@ def _with_verdict(seen: Observation, verdict: Verdict) -> Judged:
     facts = (status.role or "", status.model or "", status.version or "", seen.parallelism)
     points: Points = {(up, ()): float(status.problem is None), (info, facts): 1.0}
     points |= {(state, (each,)): float(each is verdict.state) for each in State}
+    charge: Charge | None = seen.charge
+    if verdict.state in (State.DOWN, State.HUNG, State.STALLED, State.STARTING):
+        charge = Charge(verdict.state)
+    elif status.follower and seen.charge.cause == NOT_KNOWN:
+        charge = None  # most followers have no queues of their own
+    if charge:
+        points[LIMITED, (status.model or "", charge.cause)] = charge.requests
+        status = replace(status, limited_by=charge.cause, waiting_on_it=charge.requests)
     labels = (("deployment", status.deployment), ("host", status.host), ("worker", status.worker))
     groups = [Group(labels, points | seen.health)]
     if seen.identity:

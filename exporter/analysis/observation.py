@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from exporter.analysis.caveats import caveats_of
+from exporter.analysis.limit import Charge
 from exporter.analysis.liveness import Liveness
 from exporter.analysis.state import Evidence
 from exporter.analysis.tracker import Tracker
@@ -11,6 +12,7 @@ from exporter.analysis.traffic import Identity
 from exporter.model import Labels, Role, State
 from exporter.signals import health, kv, queues
 from exporter.signals.declare import Points, number
+from exporter.signals.limit import NOT_KNOWN
 from exporter.snapshot import WorkerStatus
 
 
@@ -25,6 +27,7 @@ class Observation:
     settings: Labels
     restarts: int
     computed_ago: float  # since it last moved tokens that did not get stuck
+    charge: Charge
 
 
 def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) -> Observation:
@@ -62,6 +65,7 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         settings=worker.setup.settings,
         restarts=worker.restarts,
         computed_ago=max(0.0, worker.life.read_at - worker.life.computed_at),
+        charge=worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN),
     )
 
 

@@ -8,6 +8,7 @@ from exporter.analysis.copies import Peers
 from exporter.analysis.flight import Held
 from exporter.analysis.footprint import Footprint
 from exporter.analysis.life import Life
+from exporter.analysis.limit import Backlog
 from exporter.analysis.liveness import Liveness, liveness
 from exporter.analysis.neighbours import Awaited
 from exporter.analysis.startup import GpuUse
@@ -29,6 +30,7 @@ class Tracker:
         self.timing, self.answers = timing, Answers()
         self.traffic = Traffic(timing.window, timing.fresh)
         self.footprint, self.life = Footprint(), Life()
+        self.backlog = Backlog()
         self.setup, self.peers, self.awaited = Setup(), Peers(), Awaited()
         self.given_role: Role | None = None
         self.polls = self.skipped = self.page_restarts = 0
@@ -130,6 +132,7 @@ class Tracker:
             return  # the page's own queues may be frozen, so /v1/loads is heard first
         loop = self.loop(now)
         gauges = self.gauges(loop)
+        self.backlog.add(gauges, self.traffic.totals, self.life.read_at)
         requests = Held.of(gauges).requests
         work = (loop.held_up or None) if requests is None else requests > 0
         self.life.note_work(work, bool(gauges.get((queues.QUEUED, ("inflight",)))), now)

@@ -14,6 +14,7 @@ from exporter.analysis.availability import Door, Downtime, of_deployment, router
 from exporter.analysis.events import Changes, findings
 from exporter.analysis.gpus import GpuFaults
 from exporter.analysis.judgement import judge_workers
+from exporter.analysis.limit import limited_by
 from exporter.analysis.window import Window, ready_made
 from exporter.config.target import Config
 from exporter.model import Host
@@ -83,6 +84,7 @@ def publish(
             of_deployment(name, [door for door in doors if door.deployment == name])
             for name in sorted(deployments)
         ),
+        limited_by=limited_by(worker.status for worker in workers),
     )
     unread = {watch.name for watch in fleet.workers.values() if not watch.is_known}
     unread |= {w.router.api.address.name for w in fleet.routers.values() if not w.is_known}

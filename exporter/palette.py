@@ -1,0 +1,41 @@
+"""What each colour means. Green, yellow, orange and red judge; the others only identify."""
+
+from exporter.model import State
+from exporter.signals.availability import Level
+from exporter.signals.limit import Limit
+
+GOOD, WAIT, WARN, BAD = "#2E8B47", "#C9A400", "#F2780C", "#E02F44"
+UNKNOWN, MUTED, BRIGHT = "#6E7687", "#9AA3B5", "#F4F5F7"
+PREFILL, DECODE, UNIFIED, TRANSFER = "#4C8DF6", "#B06FDB", "#22B0BF", "#D98CB3"
+PALE_PREFILL, PALE_DECODE = "#A9C8FB", "#DDBFF0"
+
+STATES = {
+    State.STARTING: WAIT,
+    State.SERVING: GOOD,
+    State.IDLE: "#35594A",
+    State.STALLED: WARN,
+    State.HUNG: BAD,
+    State.DOWN: "#AD0317",
+    State.UNREADABLE: "#A8551B",
+    State.PAUSED: "#5470A0",
+    State.SILENT: WAIT,
+}
+LEVELS = {
+    Level.AVAILABLE: GOOD,
+    Level.DEGRADED: WARN,
+    Level.UNAVAILABLE: BAD,
+    Level.UNKNOWN: UNKNOWN,
+}
+LIMITS = {
+    Limit.NOTHING: GOOD,
+    Limit.PREFILL: PREFILL,
+    Limit.KV_TRANSFER: TRANSFER,
+    Limit.DECODE: DECODE,
+    Limit.KV_MEMORY: WARN,
+    Limit.UNCLEAR: WAIT,
+    Limit.STARTING: WAIT,
+    Limit.ROLE_MISSING: WARN,
+    Limit.STALLED: BAD,
+    Limit.HUNG: BAD,
+    Limit.DOWN: BAD,
+}

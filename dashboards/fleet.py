@@ -173,7 +173,11 @@ def _while_read(s: Scope, expr: str, by: str) -> str:
 
 
 def _refused(s: Scope, by: str) -> str:
-    """A router's 503s in the window, less those that only answered readiness probes.
+    return _while_read(s, highest(refusals(s), _ROUTER), by)
+
+
+def refusals(s: Scope) -> str:
+    """Each router's 503s in the window, less those that only answered readiness probes.
 
     Most routers do not say which path was asked, and a slow start earns a 503 for every probe. A
     request is refused at once, so a scrape can bring no more refusals than requests just arrived.
@@ -181,9 +185,11 @@ def _refused(s: Scope, by: str) -> str:
 
     def grown(metric: Metric, since: str, **where: str) -> str:
         count = s.only("deployment").now(metric, **where)
-        return highest(f"clamp_min({count} - {count} offset {since}, 0)", _ROUTER)
+        return highest(
+            f"clamp_min({count} - {count} offset {since}, 0)", f"job, instance, {_ROUTER}"
+        )
 
     refused, arrived = grown(router.RESPONSES, "5s", code="503"), grown(router.REQUESTS, "10s")
     # The offset keeps Prometheus 2, whose ranges include both ends, from adding one step more.
     steps = f"({arrived} < {refused} or {refused})[{s.window}:5s] offset 1ms"
-    return _while_read(s, f"sum_over_time({steps})", by)
+    return f"sum_over_time({steps})"

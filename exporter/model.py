@@ -182,6 +182,7 @@ class Tree:
     scheduler_read: float = 0.0  # bytes; unlike in `io`, our own polls add nothing to it
     parts: tuple[str, ...] = ()  # SGLang's other processes, such as "detokenizer"
     ended: int = 0  # of SGLang's processes, those that have ended and are not yet reaped
+    stopped: bool = False  # the launcher is, by a signal or a debugger
 
 
 class Holder(NamedTuple):
@@ -222,7 +223,7 @@ class Server:
 class Host:
     servers: tuple[Server, ...] = ()
     memory: Mapping[str, float] = field(default_factory=dict)
-    strays: tuple[int, ...] = ()  # the PIDs of schedulers that belong to none of the servers
+    strays: tuple[int, ...] = ()  # the PIDs of schedulers and front ends that belong to no server
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class WorkerStatus:
     hints: tuple[str, ...] = ()
     limited_by: str | None = None  # the `cause` of sglx_worker_limited_requests
     waiting_on_it: float = 0.0  # and its value
+    parallelism: str = ""
+    settings: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -121,14 +123,7 @@ class Event:
     after: str
     evidence: str
     severity: Severity
-
-    @property
-    def sentence(self) -> str:
-        name = {"router": "router ", "availability": "deployment "}.get(self.kind, "")
-        verb = {"restart": " has restarted", "settings": " has new settings"}.get(self.kind)
-        state = f": {self.after}" if self.kind == "gpu" else f" is {self.after}"
-        evidence = f"{'; ' if self.kind == 'gpu' else ': '}{self.evidence}" if self.evidence else ""
-        return f"{name}{self.subject}{verb or state}{evidence}"
+    sentence: str = ""  # all of it in words
 
 
 @dataclass(frozen=True)

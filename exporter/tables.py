@@ -107,8 +107,12 @@ def _model(model: ModelStatus, several: bool) -> Row:
     return Row(cells, remark=stand_in if model.tpot_basis == "token" else "")
 
 
+def gpu_state(gpu: GpuStatus) -> str:
+    return "faulty" if gpu.up and gpu.faults else _up(gpu.up)
+
+
 def _gpu(gpu: GpuStatus) -> Row:
-    state = "faulty" if gpu.up and gpu.faults else _up(gpu.up)
+    state = gpu_state(gpu)
     cells = (
         state,
         f"{gpu.index} {gpu.name}",

@@ -1,6 +1,7 @@
 """Figures and names as people read them."""
 
 import re
+from collections.abc import Sequence
 
 
 def duration(seconds: float) -> str:
@@ -12,7 +13,13 @@ def duration(seconds: float) -> str:
 
 
 def latency(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms" if seconds < 0.9995 else f"{seconds:.3g} s"
+    return (
+        f"{seconds * 1000:.3g} ms"
+        if seconds < 0.9995
+        else f"{seconds:.3g} s"
+        if seconds < 100
+        else f"{seconds:,.0f} s"
+    )
 
 
 def size(count: float) -> str:
@@ -36,3 +43,7 @@ def without_secrets(name: str) -> str:
 def printable(text: str) -> str:
     """Keeps a name from outside from steering a terminal or forging a log line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def listed(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))

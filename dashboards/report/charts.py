@@ -1,8 +1,7 @@
 """The main signals over time, with the incidents marked."""
 
-import asyncio
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import tzinfo
 from math import nan
 from typing import NamedTuple
@@ -11,137 +10,103 @@ from matplotlib import dates, rc_context, ticker
 from matplotlib.figure import Figure
 
 from dashboards import colours
-from dashboards.queries import Scope, total
-from dashboards.report.figures import coarse
+from dashboards.queries import Scope
 from dashboards.report.gather import Account
+from dashboards.report.growth import Growth
+from dashboards.report.lines import chart_lines
 from dashboards.report.period import local
 from dashboards.report.prometheus import Prometheus, Samples
 from dashboards.report.timeline import KINDS, runs
-from exporter.signals import kv, queues, traffic
+from exporter.history import charts as declared
 from exporter.words import latency, size
 
-_SHADES = {
-    "start": colours.WAIT,
-    "hang": colours.BAD,
-    "outage": "#3A0008",
-    "gap": colours.MUTED,
-}
+_SHADES = {"unavailable": colours.BAD, "gap": colours.MUTED}
 _STRIPS = {
+    "outage": "#3A0008",
+    "router": colours.DECODE,
+    "hang": colours.BAD,
     "stall": colours.WARN,
-    "gpu": colours.BAD,
+    "gpu": colours.TRANSFER,
     "transfer": colours.UNIFIED,
     "unreadable": colours.UNKNOWN,
+    "pause": colours.PREFILL,
+    "start": colours.WAIT,
 }
-_MEDIAN, _TAIL = colours.UNKNOWN, "#14171F"
+_ON_PAPER = {declared.MEDIAN: colours.UNKNOWN, declared.TAIL: "#14171F"}
+_SHOWN = ("prefill", "decode", "ttft", "tpot", "transfer", "queues")
+_STYLES: dict[str, Callable[[float], str]] = {
+    "count": "{:,.6g}".format,
+    "seconds": latency,
+    "bytes/s": lambda value: f"{size(value)}/s",
+}
+# In inches. A phone shows the narrow one at about its own size, so that its text can be read.
+WIDE, NARROW = (9, 2.6), (3.9, 3.1)
 
 
 class Chart(NamedTuple):
     name: str
     title: str
     svg: str
+    narrow: str = ""
 
 
-class _Plan(NamedTuple):
-    title: str
-    style: Callable[[float], str]
-    lines: dict[str, tuple[str, str]]  # by legend: a query and a colour
-
-
-def _plans(s: Scope, h: Scope) -> dict[str, _Plan]:
-    """`h` is the scope for histograms."""
-    count, prompt = "{:,.6g}".format, traffic.PREFILL_TOKENS
-
-    def waiting(role: str, queue: str) -> str:
-        return total(s.now(queues.QUEUED, role=role, queue=queue))
-
-    return {
-        "prefill": _Plan(
-            "Prompt tokens a second",
-            count,
-            {
-                "computed": (s.per_second(prompt, source="computed"), colours.PREFILL),
-                "cached": (s.per_second(prompt, source="cached"), colours.PALE_PREFILL),
-            },
-        ),
-        "decode": _Plan(
-            "Output tokens a second",
-            count,
-            {"generated": (s.per_second(traffic.GENERATED_TOKENS), colours.DECODE)},
-        ),
-        "ttft": _Plan(
-            "Time to first token",
-            latency,
-            {
-                "p50": (h.quantile(0.5, traffic.TTFT), _MEDIAN),
-                "p99": (h.quantile(0.99, traffic.TTFT), _TAIL),
-            },
-        ),
-        "tpot": _Plan(
-            "Time per output token",
-            latency,
-            {
-                "p50": (h.quantile(0.5, traffic.TPOT), _MEDIAN),
-                "p99": (h.quantile(0.99, traffic.TPOT), _TAIL),
-                "inter-token p50": (
-                    h.quantile(0.5, traffic.ITL, unless=traffic.TPOT),
-                    colours.PALE_DECODE,
-                ),
-                "inter-token p99": (
-                    h.quantile(0.99, traffic.ITL, unless=traffic.TPOT),
-                    colours.DECODE,
-                ),
-            },
-        ),
-        "transfer": _Plan(
-            "KV bytes sent a second",
-            size,
-            {"sent": (s.per_second(kv.TRANSFER_BYTES), colours.TRANSFER)},
-        ),
-        "queues": _Plan(
-            "Requests waiting",
-            count,
-            {
-                "for prefill": (waiting("!decode", "waiting"), colours.PREFILL),
-                "for transfer": (waiting("prefill", "inflight"), colours.TRANSFER),
-                "for decode": (waiting("decode", "!transfer"), colours.DECODE),
-            },
-        ),
-    }
+def drawn(
+    lines: Mapping[str, Samples],
+    step: float,
+    account: Account,
+    zone: tzinfo | None,
+    narrow_too: bool,
+) -> list[Chart]:
+    found = []
+    for name in _SHOWN:
+        chart = declared.CHARTS[name]
+        if some := {line: lines[line.series] for line in chart.lines if lines.get(line.series)}:
+            shapes = (WIDE, NARROW)[: 1 + narrow_too]
+            svgs = [
+                _draw(_STYLES[chart.unit], some, step, shape, account, zone) for shape in shapes
+            ]
+            found.append(Chart(name, chart.title, *svgs))
+    return found
 
 
 async def charts(
     source: Prometheus, s: Scope, account: Account, zone: tzinfo | None
 ) -> list[Chart]:
-    period, step = account.watched, account.watched.chart_step
-    window = max(60, step)
-
-    async def chart(name: str, plan: _Plan) -> Chart | None:
-        found = await asyncio.gather(
-            *(source.lines(expr, period, step) for expr, _ in plan.lines.values())
-        )
-        lines = {
-            legend: some[0].samples for legend, some in zip(plan.lines, found, strict=True) if some
-        }
-        return Chart(name, plan.title, _draw(plan, lines, account, zone)) if lines else None
-
-    plans = _plans(s.over(f"{window}s"), coarse(s, period, window + step * period.is_long))
-    return [each for each in await asyncio.gather(*map(chart, plans, plans.values())) if each]
+    """A released way to draw them from Prometheus."""
+    period = account.watched
+    lines = await chart_lines(source, s, period, Growth(source, s, period, 15))
+    return drawn(lines, period.chart_step, account, zone, narrow_too=False)
 
 
-def _draw(plan: _Plan, lines: dict[str, Samples], account: Account, zone: tzinfo | None) -> str:
+def _draw(
+    style: Callable[[float], str],
+    lines: Mapping[declared.Line, Samples],
+    step: float,
+    shape: tuple[float, float],
+    account: Account,
+    zone: tzinfo | None,
+) -> str:
     period = account.watched
     shown_zone = zone or local(period.end, None).tzinfo
 
     def day(at: float) -> float:
         return at / 86400  # matplotlib counts days from 1970
 
-    figure = Figure(figsize=(9, 2.6), layout="constrained")
+    figure = Figure(figsize=shape, layout="constrained")
     axes = figure.subplots()
-    for legend, samples in lines.items():
-        broken = [point for run in runs(samples, period.chart_step) for point in (*run, (nan, nan))]
+    for line, samples in lines.items():
+        broken = [point for run in runs(samples, 1.6 * step) for point in (*run, (nan, nan))]
         times, values = [day(at) for at, _ in broken], [value for _, value in broken]
-        axes.plot(times, values, ".-", color=plan.lines[legend][1], label=legend, lw=1.4, ms=1.5)
-    for kind in KINDS:
+        axes.plot(
+            times,
+            values,
+            ".-",
+            color=_ON_PAPER.get(line.colour, line.colour),
+            label=line.label,
+            lw=1.4,
+            ms=1.5,
+        )
+    for kind in _SHADES | _STRIPS:
         spans = [
             (day(i.start), day(max(i.end - i.start, period.seconds / 400)))
             for i in account.incidents
@@ -157,25 +122,27 @@ def _draw(plan: _Plan, lines: dict[str, Samples], account: Account, zone: tzinfo
                 alpha=0.22 if kind in _SHADES else 0.9,
                 lw=0,
             )
-    locator = dates.AutoDateLocator(tz=shown_zone)
+    locator = dates.AutoDateLocator(shown_zone, minticks=2, maxticks=round(1.2 * shape[0]))
     axes.xaxis.set(
         major_locator=locator,
         major_formatter=dates.ConciseDateFormatter(locator, shown_zone, show_offset=False),
     )
     values = [value for samples in lines.values() for _, value in samples]
     # One stall would flatten all the rest of a latency's chart.
-    if plan.style is latency and max(values) > 50 * min(values) > 0:
+    if style is latency and max(values) > 50 * min(values) > 0:
         axes.set(yscale="log", ylabel="log scale")
     else:
         axes.set(ylim=(0, None))
         axes.yaxis.set_major_locator(ticker.MaxNLocator(4))
-    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: plan.style(value)))
+    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: style(value)))
     axes.set(
         xlim=(day(period.start), day(period.end)), xlabel=f"Time ({local(period.end, zone):%Z})"
     )
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
-    figure.legend(loc="outside upper right", ncols=8, frameon=False, fontsize="small")
+    figure.legend(
+        loc="outside upper right", ncols=6 if shape is WIDE else 2, frameon=False, fontsize="small"
+    )
     text = io.StringIO()
     with rc_context({"svg.hashsalt": "report", "svg.fonttype": "none"}):
         figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})

@@ -1,31 +1,25 @@
-"""The totals, rates and percentiles of a period, in the boards' own vocabulary."""
+"""The totals, rates and percentiles of a period, whichever source measured it."""
 
-import asyncio
-from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import floor
 
-from dashboards import fleet, limit
-from dashboards.queries import Scope, highest, total
+from dashboards.queries import Scope
+from dashboards.report.growth import Growth
+from dashboards.report.growth import coarse as coarse
+from dashboards.report.measuring import VERDICTS as VERDICTS
+from dashboards.report.measuring import Measuring
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus
-from dashboards.report.timeline import Incident, unseen
+from dashboards.report.timeline import Incident
 from dashboards.thresholds import Thresholds
 from exporter.analysis.window import quantile
-from exporter.signals import gpu, health, kv, traffic
-from exporter.signals.declare import Metric
+from exporter.history.answer import Totals
+from exporter.signals.figures import FLOWS, SPREADS
+from exporter.signals.figures import STAGES as STAGES
+from exporter.signals.limit import NOT_KNOWN as NOT_KNOWN
 
-NOT_KNOWN = "not_known"
-VERDICTS = 240  # moments at which the wall's verdict is asked for
-# Along a request's path. Decode's own stages run beside these, so they are not added.
-STAGES = {
-    "request_process": "Intake",
-    "prefill_bootstrap": "Waiting for decode to reserve room",
-    "queue": "Waiting for prefill",
-    "prefill_forward": "Prefill compute",
-    "prefill_transfer_kv_cache": "KV transfer",
-    "decode_waiting": "Waiting for a decode slot",
-}
+FEW_REQUESTS = 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ class Spread:
     p90: float
     p99: float
     objective: float | None = None
-    within: float | None = None
+    within: float | None = None  # of all requests: one that failed is a miss
 
 
 @dataclass(frozen=True)
@@ -71,127 +65,115 @@ class Figures:
     tokens_per_joule: float | None
     stages: dict[str, float]  # mean time in each
     limited_by: dict[str, float]  # share of the time with data
+    unavailable_seconds: float = 0.0
+    # The 5xx answers, or the requests that usually come in the time without service if those are
+    # more: a dead router counts nothing.
+    failed: float = 0.0
+    concurrency: float | None = None  # the mean number of requests in flight
 
 
-def coarse(s: Scope, period: Period, seconds: int) -> Scope:
-    """Histograms have hundreds of series, so over weeks they are read at intervals."""
-    return s.over(f"{seconds}s:{period.chart_step // 2}s" if period.is_long else f"{seconds}s")
+def figures_of(
+    totals: Totals, covered: float, spans: Sequence[Incident], objectives: Thresholds
+) -> Figures:
+    sums = totals.sums
+
+    def ratio(part: str, whole: str) -> float | None:
+        return sums.get(part, 0.0) / sums[whole] if sums.get(whole) else None
+
+    def larger(*names: str) -> float | None:
+        return max((sums[name] for name in names if name in sums), default=None)
+
+    def counted(name: str, wherever: str = "requests") -> float | None:
+        return sums.get(name, 0.0 if wherever in sums else None)
+
+    flows = {name: _flow(totals, name, covered) for name in FLOWS}
+    errors, served = larger("worker_errors", "router_errors"), sums.get("requests", 0.0)
+    closed = _seconds(span for span in spans if span.kind == "unavailable")
+    failed = max(errors or 0.0, served * closed / max(covered - closed, 1.0))
+    success = served / (served + failed) if failed else 1.0
+    goals = {
+        "ttft": objectives.ttft_seconds,
+        "tpot": objectives.tpot_seconds,
+        "itl": objectives.tpot_seconds,
+    }
+    spreads = {
+        name: _spread(name, totals.counts.get(name), goals.get(name), success) for name in SPREADS
+    }
+    prompt = sums.get("computed", 0.0) + sums.get("cached", 0.0)
+    limits = {name[6:]: value for name, value in sums.items() if name.startswith("limit.")}
+    stages = {stage: ratio(f"{stage}_sum", f"{stage}_count") for stage in STAGES}
+    return Figures(
+        requests=flows["requests"],
+        computed=flows["computed"],
+        cached=flows["cached"],
+        generated=flows["generated"],
+        kv_bytes=flows["kv_bytes"],
+        ttft=spreads["ttft"],
+        tpot=spreads["tpot"],
+        itl=spreads["itl"],
+        kv_duration=spreads["kv_duration"],
+        kv_speed=spreads["kv_speed"],
+        cache_hit_ratio=sums.get("cached", 0.0) / prompt if prompt else None,
+        prompt_length=ratio("prompt_sum", "prompt_count"),
+        output_length=ratio("output_sum", "output_count"),
+        server_errors=errors,
+        aborted=counted("aborted"),
+        retracted=counted("retracted"),
+        transfer_failures=larger("prefill_failures", "decode_failures") or counted("", "kv_bytes"),
+        restarts=sums.get("restarts", 0.0),
+        energy=sums.get("energy"),
+        tokens_per_joule=ratio("generated", "energy") if "generated" in sums else None,
+        stages={stage: mean for stage, mean in stages.items() if mean is not None},
+        limited_by={
+            cause: limits[cause] / sum(limits.values())
+            for cause in sorted(limits, key=limits.__getitem__, reverse=True)
+        },
+        unavailable_seconds=closed,
+        failed=failed,
+        concurrency=sums["duration_sum"] / covered if "duration_sum" in sums else None,
+    )
+
+
+def _seconds(spans: Iterable[Incident]) -> float:
+    """Time that several spans share counts once."""
+    seconds = reached = 0.0
+    for span in sorted(spans, key=lambda span: span.start):
+        seconds += max(span.end - max(span.start, reached), 0.0)
+        reached = max(reached, span.end)
+    return seconds
+
+
+def _flow(totals: Totals, name: str, covered: float) -> Flow | None:
+    if name not in totals.sums:
+        return None
+    mean = max(totals.sums[name] - totals.late.get(name, 0.0), 0.0) / covered
+    # Some minute was at least as busy as the mean, whichever minutes were looked at.
+    return Flow(totals.sums[name], mean, max(totals.peaks.get(name, 0.0), mean))
+
+
+def _spread(
+    name: str, counts: list[float] | None, objective: float | None, success: float
+) -> Spread | None:
+    if not counts or counts[-1] <= 0:
+        return None
+    bounds = SPREADS[name].metric.bounds
+    p50, p90, p99 = (quantile(share, bounds, counts) for share in (0.5, 0.9, 0.99))
+    within = None
+    if objective in bounds:  # rounded down, so that a miss never reads as the objective itself
+        within = floor(1000 * success * counts[bounds.index(objective)] / counts[-1] + 1e-6) / 1000
+    return Spread(counts[-1], p50, p90, p99, objective, within)
 
 
 class Reader:
+    """A released way to get the figures from Prometheus."""
+
     def __init__(
         self, source: Prometheus, s: Scope, period: Period, covered: float, gaps: list[Incident]
     ) -> None:
-        self._gaps = gaps
-        self._source, self._period, self._covered = source, period, covered
-        self._s = s.over(f"{period.seconds}s")
+        self._growth, self._covered, self._gaps = Growth(source, s, period, 15), covered, gaps
+        self._measuring = Measuring(source, s, period, self._growth)
 
     async def figures(self, objectives: Thresholds) -> Figures:
-        s = self._s
-        flows = asyncio.gather(
-            self._flow(traffic.FINISHED),
-            self._flow(traffic.PREFILL_TOKENS, source="computed"),
-            self._flow(traffic.PREFILL_TOKENS, source="cached"),
-            self._flow(traffic.GENERATED_TOKENS),
-            self._flow(kv.TRANSFER_BYTES),
-        )
-        spreads = asyncio.gather(
-            self._spread(traffic.TTFT, objectives.ttft_seconds),
-            self._spread(traffic.TPOT, objectives.tpot_seconds),
-            self._spread(traffic.ITL, objectives.tpot_seconds, unless=traffic.TPOT),
-            self._spread(kv.TRANSFER_DURATION),
-            self._spread(kv.TRANSFER_SPEED),
-        )
-        in_use = s.during("last_over_time", gpu.WORKER_INFO)
-        singles = {
-            "prompt_length": s.mean(traffic.PROMPT_LENGTH),
-            "output_length": s.mean(traffic.OUTPUT_LENGTH),
-            "server_errors": f"sum_over_time(({fleet.server_errors(s.over('1m'))})[{s.window}:1m])",
-            "aborted": self._grown(traffic.ABORTED),
-            "retracted": self._grown(traffic.RETRACTED),
-            "transfer_failures": highest(total(s.during("increase", kv.TRANSFER_FAILURES), "role")),
-            "restarts": self._grown(health.RESTARTS),
-            "energy": total(f"{s.during('increase', gpu.ENERGY)} and on ({fleet.CARD}) {in_use}"),
-        }
-        values = asyncio.gather(*map(self._value, singles.values()))
-        await asyncio.gather(flows, spreads, values)
-        requests, computed, cached, generated, kv_bytes = flows.result()
-        ttft, tpot, itl, kv_duration, kv_speed = spreads.result()
-        known = dict(zip(singles, values.result(), strict=True))
-        prompt = computed.total + cached.total if computed and cached else 0
-        return Figures(
-            requests,
-            computed,
-            cached,
-            generated,
-            kv_bytes,
-            ttft,
-            tpot,
-            itl,
-            kv_duration,
-            kv_speed,
-            cache_hit_ratio=cached.total / prompt if cached and prompt else None,
-            tokens_per_joule=generated.total / known["energy"]
-            if generated and known["energy"]
-            else None,
-            stages=await self._stages(),
-            limited_by=await self._limits(),
-            **known,
-        )
-
-    async def _value(self, expr: str) -> float | None:
-        return await self._source.value(expr, self._period.end)
-
-    def _grown(self, metric: Metric, part: str = "", /, **where: str) -> str:
-        return total(self._s.during("increase", metric, part, **where))
-
-    async def _flow(self, metric: Metric, **where: str) -> Flow | None:
-        minutely = total(self._s.over("1m").rate(metric, **where))
-        every = 60 if self._period.is_long else 5
-        grown, peak = await asyncio.gather(
-            self._value(self._grown(metric, **where)),
-            self._value(f"max_over_time({minutely}[{self._period.seconds}s:{every}s])"),
-        )
-        return None if grown is None else Flow(grown, grown / self._covered, peak)
-
-    async def _spread(
-        self, metric: Metric, objective: float | None = None, unless: Metric | None = None
-    ) -> Spread | None:
-        period = self._period
-        buckets = coarse(self._s, period, period.seconds).buckets(metric, unless=unless)
-        rows = await self._source.rows(buckets, period.end)
-        rates = dict(sorted((float(row.labels["le"]), row.value) for row in rows))
-        bounds, cumulative = list(rates)[:-1], list(rates.values())
-        if not rates or not cumulative[-1]:
-            return None
-        p50, p90, p99 = (quantile(share, bounds, cumulative) for share in (0.5, 0.9, 0.99))
-        # Rounded down, so that a miss never reads as the objective itself.
-        within = (
-            floor(1000 * rates[objective] / cumulative[-1] + 1e-6) / 1000
-            if objective in rates
-            else None
-        )
-        return Spread(cumulative[-1] * period.seconds, p50, p90, p99, objective, within)
-
-    async def _stages(self) -> dict[str, float]:
-        rows = await self._source.rows(self._s.mean(traffic.STAGE, "stage"), self._period.end)
-        means = {row.labels["stage"]: row.value for row in rows}
-        if (
-            queue := await self._value(self._s.mean(traffic.QUEUE_TIME, role="!decode"))
-        ) is not None:
-            means["queue"] = queue
-        return {stage: means[stage] for stage in STAGES if stage in means}
-
-    async def _limits(self) -> dict[str, float]:
-        # A verdict looks back a minute, which must lie inside the period.
-        span = Period(self._period.start + 60, self._period.end)
-        step = max(span.seconds // VERDICTS, 5)
-        lines = await self._source.lines(limit.verdict(self._s.over("1m")), span, step)
-        said = {
-            at: limit.Limit(int(code)).name.lower() for line in lines for at, code in line.samples
-        }
-        moments = (
-            at for at in range(span.end, span.start - 1, -step) if not unseen(at, "", self._gaps)
-        )
-        seen = Counter(said.get(at, NOT_KNOWN) for at in moments)
-        return {cause: count / seen.total() for cause, count in seen.most_common()}
+        await self._growth.prepare()
+        totals = await self._measuring.totals(self._gaps, self._growth.scrape)
+        return figures_of(totals, self._covered, self._gaps, objectives)

@@ -4,16 +4,27 @@ import asyncio
 import json
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from dashboards.queries import Scope
-from dashboards.report.figures import Figures, Reader
-from dashboards.report.inventory import Inventory, inventory
+from dashboards.report.figures import Figures, figures_of
+from dashboards.report.growth import Growth
+from dashboards.report.inventory import Inventory, inventory_of, read_cards, read_spells
+from dashboards.report.measuring import Measuring
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus
-from dashboards.report.timeline import Incident, coverage, incidents, watched
+from dashboards.report.timeline import Incident, incidents, scraping, watched
 from dashboards.thresholds import Thresholds
+from exporter.history.answer import Summary
 
 _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
+
+
+class Reading(NamedTuple):
+    """What a source gives."""
+
+    summary: Summary
+    spans: list[Incident]  # with the gaps in the data
 
 
 @dataclass(frozen=True)
@@ -26,22 +37,46 @@ class Account:
     incidents: list[Incident]
 
 
+def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:
+    summary, ours = reading.summary, {"", *(spell.deployment for spell in reading.summary.spells)}
+    spans = [span for span in reading.spans if span.deployment in ours]
+    gaps = [span for span in spans if span.kind == "gap"]
+    covered = period.seconds - sum(gap.end - gap.start for gap in gaps if not gap.host)
+    span = watched(period, gaps)
+    figures = figures_of(summary.totals, max(covered, 1), spans, objectives)
+    running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
+    return Account(period, span, covered, running, figures, spans)
+
+
 def scope_of(**names: str | None) -> Scope:
     """Each name stays text: it is escaped as a pattern, and that as a PromQL string."""
     patterns = {label: _SPECIAL.sub(r"\\\g<0>", name) for label, name in names.items() if name}
     return Scope("1m", {k: json.dumps(v, ensure_ascii=False)[1:-1] for k, v in patterns.items()})
 
 
+async def read_prometheus(
+    source: Prometheus, s: Scope, period: Period
+) -> tuple[Reading, Growth] | None:
+    """None if no worker was watched in the period."""
+    scrape, gaps = await scraping(source, s, period)
+    span = watched(period, gaps)
+    spells = await read_spells(source, s, span) if scrape else []
+    if not spells:
+        return None
+    growth = Growth(source, s, span, scrape)
+    await growth.prepare()
+    spells = [spell for spell in spells if not growth.is_double(spell.host, spell.worker)]
+    totals, cards, spans = await asyncio.gather(
+        Measuring(source, s, span, growth).totals(gaps, scrape),
+        read_cards(source, s, span, spells),
+        incidents(source, s, span, gaps),
+    )
+    spans = [each for each in spans if not growth.is_double(each.host, each.subject)]
+    return Reading(Summary(totals, spells, cards), spans), growth
+
+
 async def gather(
     source: Prometheus, s: Scope, period: Period, objectives: Thresholds
 ) -> Account | None:
-    """None if no worker was watched in the period."""
-    covered, gaps = await coverage(source, s, period)
-    span = watched(period, gaps)
-    running = await inventory(source, s, span) if covered else None
-    if not running or not running.workers:
-        return None
-    figures, events = await asyncio.gather(
-        Reader(source, s, span, covered, gaps).figures(objectives), incidents(source, s, span, gaps)
-    )
-    return Account(period, span, covered, running, figures, events)
+    found = await read_prometheus(source, s, period)
+    return account_of(found[0], period, objectives) if found else None

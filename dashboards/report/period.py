@@ -30,7 +30,7 @@ class Period:
 
     @property
     def chart_step(self) -> int:
-        return 5 * ceil(self.seconds / CHART_POINTS / 5)
+        return 5 * ceil(max(self.seconds, 1) / CHART_POINTS / 5)
 
     @property
     def fine_step(self) -> int:
@@ -42,10 +42,8 @@ class Period:
 
 
 def make_period(start: float, end: float) -> Period:
-    if end - start < SHORTEST:
-        raise ValueError(
-            "the range must end at least a minute after it begins, and not begin in the future"
-        )
+    if round(end) <= round(start):
+        raise ValueError("the range must end after it begins, and not begin in the future")
     if end - start > LONGEST_DAYS * DAY or start < EARLIEST:
         raise ValueError(f"the range must be of at most {LONGEST_DAYS} days, and after 2000")
     return Period(round(start), round(end))

@@ -63,6 +63,14 @@ class Prometheus:
     async def value(self, expr: str, at: float) -> float | None:
         return next((row.value for row in await self.rows(expr, at)), None)
 
+    async def samples(self, series: str, start: float, end: float) -> list[Line]:
+        """As they were scraped."""
+        found = await self._ask("query", query=f"{series}[{round(end - start)}s]", time=str(end))
+        lines = (
+            Line(each.metric, [(at, float(text)) for at, text in each.values]) for each in found
+        )
+        return [line for line in lines if line.samples]
+
     async def lines(self, expr: str, period: Period, step: int, clue: str = "") -> list[Line]:
         """Over a long period, `expr` is asked only where `clue` finds something in a STRETCH."""
         first = period.end - period.seconds // step * step  # the last point is the period's end

@@ -3,7 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -17,7 +17,7 @@ from exporter.cli.access import add_access_flags, target_of
 from exporter.cli.common import Parser
 from exporter.config.address import Address, parse_address
 from exporter.config.settings import ConfigError, parse_duration
-from exporter.config.target import Target
+from exporter.config.target import Config, Target
 
 PROGRAM = "sglang-report"
 FORMATS = ("md", "html", "json")
@@ -33,10 +33,23 @@ class Request:
     zone: tzinfo | None
     form: str
     path: Path
+    exporter: Target | None = None  # read instead of Prometheus
+    fallback: Target | None = None  # the exporter to read if there is no Prometheus
+    names: dict[str, str] = field(default_factory=dict)  # the deployment and the model
+    command: Sequence[str] = ()  # the period is then the time for which it runs
+    compares_previous: bool = False
+    ends_now: bool = False
 
 
 def read_request(argv: Sequence[str], now: float) -> Request:
-    args = _parser().read(argv)
+    words, command = (
+        (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, ())
+    )
+    args = _parser().read(words)
+    if args.prometheus and args.exporter:
+        raise ConfigError("--prometheus and --exporter are both given: keep one")
+    if "--" in argv and (not command or args.since or args.start or args.to != "now"):
+        raise ConfigError("give a command after --, and no --since, --from or --to beside it")
     try:
         zone = _zone(args.timezone) if args.timezone else None
         period, earlier = _periods(args, zone, now)
@@ -47,33 +60,45 @@ def read_request(argv: Sequence[str], now: float) -> Request:
     ending = next((each for each in FORMATS if args.out.endswith(f".{each}")), "md")
     form = (args.format or ending).replace("markdown", "md")
     name = f"sglang-report-{local(now, zone):%Y%m%d-%H%M%S}.{form}"
+    names = {"deployment": args.deployment, "model": args.model}
+    host, port = Config().listen
+    given = args.exporter and _address("exporter", args.exporter, port)
+    prometheus = given or _address("prometheus", args.prometheus or "127.0.0.1", 9090)
     return Request(
-        target_of(_address(args.prometheus), args),
-        scope_of(deployment=args.deployment, model=args.model),
+        target_of(prometheus, args),
+        scope_of(**names),
         period,
         earlier,
         thresholds.load(args.thresholds),
         zone,
         form,
         Path(args.out, name if os.path.isdir(args.out) or args.out.endswith("/") else ""),
+        exporter=target_of(given, args) if given else None,
+        fallback=None if given or args.prometheus else Target(Address(host, port)),
+        names={name: value for name, value in names.items() if value},
+        command=command,
+        compares_previous=args.compare == "previous",
+        ends_now=args.to == "now",
     )
 
 
-def _address(text: str) -> Address:
+def _address(flag: str, text: str, port: int) -> Address:
     try:
-        return parse_address(text, 9090)
+        return parse_address(text, port)
     except ValueError as error:
-        raise ConfigError(f"--prometheus {error}") from None
+        raise ConfigError(f"--{flag} {error}") from None
 
 
 def _parser() -> Parser:
     parser = Parser(
         PROGRAM,
-        "Writes a report on an SGLang deployment, from a Prometheus that scrapes sglang-exporter.",
-        "A TIME is 2026-03-01T14:00 with or without a zone, now-2h, or Unix seconds.",
+        "Writes a report on an SGLang deployment, from Prometheus or from the exporter's history.",
+        "A TIME is 2026-03-01T14:00 with or without a zone, now-2h, or Unix seconds.\n"
+        "After --, give a command: the report then covers the time for which it runs.",
     )
     add = parser.add_argument
-    add("--prometheus", default="127.0.0.1:9090", metavar="URL", help="default: %(default)s")
+    add("--prometheus", metavar="URL", help="default: 127.0.0.1:9090, or else the local exporter")
+    add("--exporter", metavar="URL", help="read this exporter's history instead")
     add("--since", metavar="DURATION", help="how far back from --to (default: 24h)")
     add("--from", dest="start", metavar="TIME")
     add("--to", default="now", metavar="TIME", help="default: now")

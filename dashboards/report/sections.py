@@ -7,10 +7,10 @@ from datetime import tzinfo
 from dashboards.boards.common import LIMITS
 from dashboards.limit import Limit
 from dashboards.report.charts import Chart
+from dashboards.report.comparing import compared
 from dashboards.report.figures import NOT_KNOWN, STAGES, Figures, Flow, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted, stamp
-from dashboards.report.story import unlike
 from dashboards.report.timeline import KINDS, Incident
 from exporter.tables import UNKNOWN
 from exporter.words import latency, size
@@ -69,6 +69,8 @@ def _singles(f: Figures) -> dict[str, tuple[float | None, Style]]:
         "Cache hit rate": (f.cache_hit_ratio, _percent),
         "Mean prompt length, tokens": (f.prompt_length, _whole),
         "Mean output length, tokens": (f.output_length, _whole),
+        "Mean requests in flight": (f.concurrency, _number),
+        "Seconds without service": (f.unavailable_seconds, _whole),
         "5xx answers": (f.server_errors, _whole),
         "Aborted requests": (f.aborted, _whole),
         "Retractions": (f.retracted, _whole),
@@ -201,7 +203,7 @@ def _timeline(incidents: Sequence[Incident], zone: tzinfo | None) -> Section:
         )
         for each in sorted(longest, key=lambda each: each.start)
     ]
-    text = "A hang is dated from when the scheduler fell silent, a stall from when it was declared."
+    text = "A hang is dated from when the scheduler fell silent. An outage includes the restart."
     if len(incidents) > MOST_INCIDENTS:
         text += f" These are the gravest of {len(incidents):,}; the JSON format has all."
     return Section(
@@ -233,9 +235,8 @@ def _comparison(before: Account, after: Account, zone: tzinfo | None) -> Section
             rows.append((name, _show(old, style), _show(new, style), change))
     span = f"{stamp(before.period.start, zone)} to {stamp(before.period.end, zone)}"
     text = f"Before is {span}, with {lasted(before.covered_seconds)} of data."
-    alike = "The two loads were alike in request rate, lengths and cache hits."
     return Section(
         "Before and after",
-        [unlike(before.figures, after.figures) or alike, text],
+        [*compared(before, after), text],
         _table(("", "Before", "After", "Change"), rows),
     )

@@ -1,16 +1,28 @@
 """The opening sentences. Each comes from a rule, and rests on a figure in the tables."""
 
-from dashboards.report.figures import Figures, Spread
+from dashboards.report.comparing import UNLIKE_FACTOR as UNLIKE_FACTOR
+from dashboards.report.comparing import UNLIKE_HIT_RATIO as UNLIKE_HIT_RATIO
+from dashboards.report.comparing import unlike as unlike
+from dashboards.report.figures import FEW_REQUESTS as FEW_REQUESTS
+from dashboards.report.figures import STAGES, Figures, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted
 from dashboards.report.timeline import KINDS
-from exporter.words import latency, plural
+from exporter.analysis.spans import HARMLESS
+from exporter.words import latency, listed, plural
 
 # Less of the time than this is not worth a change of deployment.
 NOTABLE_SHARE = 0.05
-FEW_REQUESTS, FEW_SAMPLES = 20, 100
-# Beyond these, a difference may come from the load and not from the change under test.
-UNLIKE_FACTOR, UNLIKE_HIT_RATIO = 1.25, 0.1
+FEW_SAMPLES = 100
+# A hang, a stall and a backlog each take a minute to tell, so fewer seconds prove nothing.
+LONG_ENOUGH = 120
+# Where requests wait when each cause holds them up. A unified worker has only the one queue.
+_STAGES_OF = {
+    "prefill": ("queue", "prefill_forward"),
+    "kv_transfer": ("prefill_transfer_kv_cache",),
+    "decode": ("prefill_bootstrap", "decode_waiting"),
+    "kv_memory": ("prefill_bootstrap", "decode_waiting"),
+}
 
 _REMEDIES = {
     "prefill": ("prefill", "another {} worker, or more prefix cache"),
@@ -32,14 +44,10 @@ def summary(account: Account, objective_ratio: float) -> list[str]:
         " ".join(filter(None, sentences))
         for sentences in (
             (_served(account), _speed(figures, objective_ratio)),
-            (_trouble(account), _failures(figures), _blind(account)),
+            (_service(account), _trouble(account), _failures(figures), _blind(account)),
             (_limit(account),),
         )
     ]
-
-
-def _list(parts: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 
 def _served(account: Account) -> str:
@@ -63,7 +71,8 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     def met(spread: Spread) -> str:
         if spread.within is None or spread.objective is None:
             return ""
-        within = f"{spread.within:.1%} were within {latency(spread.objective)}"
+        misses = ", counting failed requests as misses" if f.failed >= 0.5 else ""
+        within = f"{spread.within:.1%} were within {latency(spread.objective)}{misses}"
         if spread.samples < FEW_REQUESTS:
             return f"; {within}"
         verdict = "meeting" if spread.within >= objective_ratio else "missing"
@@ -85,18 +94,31 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     return " ".join(sentences)
 
 
+def _service(account: Account) -> str:
+    seconds = account.figures.unavailable_seconds
+    if not seconds:
+        return ""
+    share = min(seconds / max(account.covered_seconds, 1), 1)
+    return f"Clients could not be served for {lasted(seconds)}, which is {share:.1%} of the time."
+
+
 def _trouble(account: Account) -> str:
-    faults = [each for each in account.incidents if each.kind not in ("start", "gap")]
+    faults = [each for each in account.incidents if each.kind not in (*HARMLESS, "unavailable")]
     parts = []
     for kind, noun in KINDS.items():
         if lengths := [each.end - each.start for each in faults if each.kind == kind]:
-            # A stall is declared late, and the other kinds are events more than spells.
+            # The other kinds are events more than spells.
             longest = f" ({'the longest ' * (len(lengths) > 1)}{lasted(max(lengths))})"
-            parts.append(plural(len(lengths), noun) + longest * (kind in ("outage", "hang")))
+            parts.append(
+                plural(len(lengths), noun) + longest * (kind in ("outage", "hang", "router"))
+            )
     calm = "No outage, hang or stall was seen" + ", nor a GPU fault" * bool(account.running.gpus)
-    sentences = [f"What went wrong: {_list(parts)}." if parts else f"{calm}."]
+    if account.covered_seconds < LONG_ENOUGH:
+        calm = "No worker died, but the range is too short to rule out a hang or a stall"
+    sentences = [f"What went wrong: {listed(parts)}."] if parts else []
+    sentences += [] if parts or account.figures.unavailable_seconds else [f"{calm}."]
     if unresolved := [KINDS[each.kind] for each in faults if each.ongoing]:
-        sentences.append(f"Not over when the data ends: {_list(sorted(set(unresolved)))}.")
+        sentences.append(f"Not over when the data ends: {listed(sorted(set(unresolved)))}.")
     starts = [each for each in account.incidents if each.kind == "start"]
     if done := [each.end - each.start for each in starts if not each.ongoing]:
         took = f"{'the longest ' * (len(done) > 1)}taking {lasted(max(done))}"
@@ -113,7 +135,7 @@ def _failures(f: Figures) -> str:
         "retraction": f.retracted,
     }
     parts = [plural(round(count), noun) for noun, count in counts.items() if count and count >= 0.5]
-    return f"Also counted: {_list(parts)}." if parts else ""
+    return f"Also counted: {listed(parts)}." if parts else ""
 
 
 def _blind(account: Account) -> str:
@@ -128,12 +150,13 @@ def _limit(account: Account) -> str:
     shares, requests = account.figures.limited_by, account.figures.requests
     if requests is None or requests.total < FEW_REQUESTS:
         return "There were too few requests to say what limits the deployment."
+    if account.covered_seconds < LONG_ENOUGH:
+        return "The range is too short to say what limits the deployment."
     causes = [cause for cause in shares if cause in _REMEDIES and shares[cause] >= NOTABLE_SHARE]
     if causes:
-        held = _list([f"{_REMEDIES[c][0]} {shares[c]:.0%} of the time" for c in causes])
+        held = listed([f"{_REMEDIES[c][0]} {shares[c]:.0%} of the time" for c in causes])
         split = any(worker.role == "prefill" for worker in account.running.workers)
-        remedy = _REMEDIES[causes[0]][1].format(causes[0] if split else "unified")
-        return f"The bottleneck was {held}. For more capacity, try {remedy}."
+        return f"The bottleneck was {held}. {_advice(causes, account.figures.stages, split)}"
     if shares.get("unclear", 0) >= NOTABLE_SHARE:
         return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
     if (clear := shares.get("nothing", 0)) >= 0.5:
@@ -144,28 +167,13 @@ def _limit(account: Account) -> str:
     )
 
 
-def unlike(before: Figures, after: Figures) -> str | None:
-    """A warning, if the two loads differ too much for the rest to be compared."""
-    if any(f.requests is None or f.requests.total < FEW_REQUESTS for f in (before, after)):
-        return "The two loads are too unlike to judge a change by: one had almost no requests."
-    pairs = {
-        "request rate": (
-            before.requests and before.requests.mean,
-            after.requests and after.requests.mean,
-        ),
-        "prompt length": (before.prompt_length, after.prompt_length),
-        "output length": (before.output_length, after.output_length),
-    }
-    parts = [
-        name
-        for name, (old, new) in pairs.items()
-        if max(old or 0, new or 0) > UNLIKE_FACTOR * min(old or 0, new or 0)
-    ]
-    hits = before.cache_hit_ratio, after.cache_hit_ratio
-    if hits[0] is not None and hits[1] is not None and abs(hits[0] - hits[1]) > UNLIKE_HIT_RATIO:
-        parts.append("cache hit rate")
-    return (
-        f"The two loads are too unlike to judge a change by: they differ in {_list(parts)}."
-        if parts
-        else None
-    )
+def _advice(causes: list[str], stages: dict[str, float], split: bool) -> str:
+    """Only for a cause whose own stage is where requests spent the most time."""
+    longest = max(stages, key=stages.__getitem__, default=None)
+    for cause in causes:
+        if longest is None or longest in (
+            _STAGES_OF[cause] if split else ("queue", *_STAGES_OF[cause])
+        ):
+            remedy = _REMEDIES[cause][1].format(cause if split else "unified")
+            return f"For more capacity, try {remedy}."
+    return f'But the longest stage was "{STAGES[longest or ""]}", so no one remedy stands out.'

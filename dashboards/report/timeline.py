@@ -1,44 +1,26 @@
 """What went wrong and when, and when nothing is known."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
-from dashboards import fleet
-from dashboards.queries import WORKER, Scope, first, highest, total
+from dashboards import availability, fleet
+from dashboards.queries import WORKER, Scope, first, highest, labels_of, total
 from dashboards.report.period import SHORTEST, Period
 from dashboards.report.prometheus import STRETCH, Prometheus, Samples
+from exporter.analysis.spans import KINDS as KINDS
+from exporter.analysis.spans import Span, tidy
 from exporter.model import State
-from exporter.signals import gpu, health, kv
+from exporter.signals import availability as served
+from exporter.signals import gpu, health, kv, router
 from exporter.signals.declare import Metric
 from exporter.words import plural
 
-
-@dataclass(frozen=True)
-class Incident:
-    start: float
-    end: float
-    kind: str  # a key of KINDS
-    host: str
-    subject: str  # a worker, a GPU, or nothing for the whole host
-    detail: str = ""
-    ongoing: bool = False  # when the data ends
-    deployment: str = ""
-
-
+Incident = Span
 ONE_EPISODE = 60  # seconds; faults closer together than this are one incident
-KINDS = {  # the gravest first
-    "outage": "outage",
-    "hang": "hang",
-    "stall": "stall",
-    "gpu": "GPU fault",
-    "transfer": "KV transfer fault",
-    "unreadable": "unreadable worker",
-    "start": "start",
-    "gap": "gap in the data",
-}
+OF_WORKERS = ("outage", "hang", "stall", "unreadable", "pause", "start")
 
 
 def runs(samples: Samples, longest_pause: float) -> Iterator[Samples]:
@@ -53,23 +35,35 @@ def runs(samples: Samples, longest_pause: float) -> Iterator[Samples]:
 
 async def coverage(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Incident]]:
     """For how many seconds any exporter was scraped, and when each one was not."""
+    scrape, gaps = await scraping(source, s, period)
+    blank = sum(gap.end - gap.start for gap in gaps if not gap.host)
+    return period.seconds - blank if scrape else 0.0, gaps
+
+
+async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Incident]]:
+    """The usual time between scrapes, or 0 without any, and when each exporter was not scraped."""
     step = 60 if period.is_long else period.fine_step
     # A sample is served for five minutes after its scrape, so its own time is asked for.
-    lines = await source.lines(highest(f"timestamp({s.now(health.POLLS)})", "host"), period, step)
+    lines = await source.lines(
+        highest(f"timestamp({s.now(health.POLLS)})", "host"),
+        Period(period.start - 120, period.end),
+        step,
+    )
     scrapes = {line.labels["host"]: sorted({at for _, at in line.samples}) for line in lines}
     every = sorted({at for times in scrapes.values() for at in times if at > period.start})
-    if not every:
+    usual = max([step, *(_usual_pause(times) for times in scrapes.values())])
+    pause = 3 * usual
+    if not any(times[-1] > period.start - usual for times in scrapes.values()):
         return 0.0, []
-    pause = 3 * max([step, *(_usual_pause(times) for times in scrapes.values())])
     blank = _holes(every, period, pause)
     gaps = [Incident(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
     for host, times in scrapes.items():
-        inner = _holes(times, Period(int(times[0]), int(times[-1])), pause)
+        inner = _holes(times, Period(int(max(times[0], period.start)), int(times[-1])), pause)
         own = (
             h for h in inner if not any(h[0] >= a - pause and h[1] <= b + pause for a, b in blank)
         )
         gaps += [Incident(*hole, "gap", host, "", "its exporter was not scraped") for hole in own]
-    return period.seconds - sum(end - start for start, end in blank), gaps
+    return usual, gaps
 
 
 def _usual_pause(times: list[float]) -> float:
@@ -102,7 +96,9 @@ async def incidents(
                 end=min(run[-1][0] + step, period.end),
                 kind=kind,
                 host=labels.get("host", ""),
-                subject=labels.get("worker") or (f"GPU {labels['gpu']}" if "gpu" in labels else ""),
+                subject=labels.get("worker")
+                or labels.get("router")
+                or (f"GPU {labels['gpu']}" if "gpu" in labels else ""),
                 detail=detail(labels, run),
                 ongoing=run[-1][0] == period.end,
                 deployment=labels.get("deployment", ""),
@@ -129,7 +125,7 @@ async def incidents(
         now = s.now(metric, **where)
         return spans(
             kind,
-            total(f"{now} - {now} offset {step}s > 0", by),
+            total(highest(f"{now} - {now} offset {step}s > 0", ", ".join(labels_of(metric))), by),
             f"{wide.during('changes', metric, **where)} > 0",
             lambda _, run: plural(sum(value for _, value in run), noun),
             ONE_EPISODE,
@@ -141,7 +137,26 @@ async def incidents(
         clue = f"{wide.during(extreme, metric, **where)} == {value}"
         return spans("gpu", expr, clue, lambda *_: detail, ONE_EPISODE)
 
+    closed = availability.unavailable(s)
+    has_served = f"{s.only('deployment').over('1d').during('max_over_time', served.AVAILABLE)} == 1"
+    was_closed = f"{wide.only('deployment').during('min_over_time', served.AVAILABLE)} == 0"
+    mute = {"state": "~down|hung"}
     found = await asyncio.gather(
+        spans(
+            "unavailable",
+            availability.with_reason(s, f"{closed} and on (deployment) {has_served}"),
+            was_closed,
+            lambda labels, _: labels.get("reason", ""),
+        ),
+        spans("opening", f"{closed} unless on (deployment) {has_served}", was_closed),
+        spans(
+            "router",
+            highest(
+                f"{s.only('deployment').now(router.STATE, **mute)} == 1", "deployment, host, router"
+            ),
+            f"{wide.only('deployment').during('max_over_time', router.STATE, **mute)} == 1",
+        ),
+        state("pause", State.PAUSED),
         state("start", State.STARTING, f"time() - {s.now(health.START_TIME)}"),
         state("hang", State.HUNG, s.now(health.LOOP_SILENCE)),
         state("stall", State.STALLED),
@@ -160,16 +175,28 @@ async def incidents(
             backdated=True,
         ),
     )
-    # A start that hangs and moves again is backdated to one launch twice: the later part stays.
-    merged: dict[tuple[object, ...], Incident] = {}
-    for each in (_trimmed(each, gaps, slack) for some in found for each in some):
-        merged[
-            each.kind, each.deployment, each.host, each.subject, each.detail, round(each.start)
-        ] = each
-    return sorted([*merged.values(), *gaps], key=lambda each: each.start)
+    trimmed = (_trimmed(each, gaps, slack) for some in found for each in some)
+    return sorted([*tidy(trimmed, period.start, period.end), *gaps], key=lambda each: each.start)
 
 
-def unseen(at: float, host: str, gaps: list[Incident], slack: float = 0) -> bool:
+def failed_transfers(rates: Samples, step: float) -> list[Incident]:
+    """From the history's line of them."""
+    failing = [(at, rate * step) for at, rate in rates if rate]
+    return [
+        Incident(
+            run[0][0] - step,
+            run[-1][0],
+            "transfer",
+            "",
+            "",
+            plural(sum(n for _, n in run), "failed request"),
+        )
+        for run in runs(failing, max(ONE_EPISODE, step))
+        if run
+    ]
+
+
+def unseen(at: float, host: str, gaps: Sequence[Incident], slack: float = 0) -> bool:
     """Prometheus repeats its last sample for five minutes after it stops scraping."""
     return any(gap.host in ("", host) and gap.start + slack < at < gap.end - slack for gap in gaps)
 
@@ -190,4 +217,4 @@ def watched(period: Period, gaps: list[Incident]) -> Period:
     for gap in (gap for gap in gaps if not gap.host):
         start = max(start, int(gap.end) - 2 * SHORTEST) if gap.start == period.start else start
         end = int(gap.start) + 1 if gap.end == period.end else end
-    return Period(min(start, end - SHORTEST), end)
+    return Period(min(start, end - min(SHORTEST, period.seconds)), end)

@@ -40,10 +40,15 @@ def worker_door(worker: Judged, limits: Limits) -> Door | None:
     if status.role is not Role.UNIFIED or status.follower:
         return None
     place = (status.deployment, status.host, status.worker, "worker")
-    sentence = f"worker {status.worker} is {status.state}"
+    sentence = f"worker {status.worker} is {_state(worker)}"
     if _is_unable(worker, limits) or status.state is State.STALLED:
         return Door(*place, Level.UNAVAILABLE, sentence, f"worker {status.state}")
     return Door(*place, Level.UNKNOWN if status.problem else Level.AVAILABLE, sentence)
+
+
+def _state(worker: Judged) -> str:
+    status = worker.status
+    return f"silent ({status.reason})" if status.state is State.SILENT else status.state
 
 
 def _is_unable(worker: Judged, limits: Limits) -> bool:
@@ -64,8 +69,11 @@ def router_door(router: RouterView, workers: Mapping[str, Judged], limits: Limit
         return door(Level.UNAVAILABLE, f"{name} does not answer: {router.mute}", cause)
     if router.members == ():
         return door(Level.UNAVAILABLE, f"{name} lists no worker", "no worker")
-    members = router.members or ()
+    members = [_with_role(each, workers.get(each.key)) for each in router.members or ()]
     losses = [loss for each in members if (loss := _loss(each, workers.get(each.key), limits))]
+    # A role that we see stalled may be waiting its turn behind a worker that we do not watch.
+    if all(each.key in workers for each in members):
+        losses = [loss._replace(stalled=False) for loss in losses]
     if lacking := _lacking(members, losses):
         cause, gone = lacking
         cause = "paused" if all(loss.paused for loss in gone) else cause
@@ -73,7 +81,9 @@ def router_door(router: RouterView, workers: Mapping[str, Judged], limits: Limit
     if router.ready is False:
         return door(Level.UNAVAILABLE, f"{name} says that it is not ready", "router not ready")
     if router.members is None:
-        level = Level.AVAILABLE if router.ready else Level.UNKNOWN
+        ours = (w for w in workers.values() if w.status.deployment == status.deployment)
+        sure = router.ready and not any(_is_unable(worker, limits) for worker in ours)
+        level = Level.AVAILABLE if sure else Level.UNKNOWN
         return door(level, f"the workers of {name} are not known: {status.reason}")
     if losses:
         able = f"{len(members) - len(losses)} of its {len(members)} workers"
@@ -81,12 +91,18 @@ def router_door(router: RouterView, workers: Mapping[str, Judged], limits: Limit
     return door(Level.AVAILABLE, f"{name} has {plural(len(members), 'healthy worker')}")
 
 
+def _with_role(member: Member, worker: Judged | None) -> Member:
+    """Old routers do not give it."""
+    role = member.role or (worker and worker.status.role)
+    return member._replace(role=Role(role) if isinstance(role, str) else None)
+
+
 def _loss(member: Member, worker: Judged | None, limits: Limits) -> _Loss | None:
     role = f"{member.role} " if member.role in (Role.PREFILL, Role.DECODE) else ""
     name = f"{role}worker {worker.status.worker if worker else member.name}"
     if worker and _is_unable(worker, limits):
-        state = worker.status.state
-        return _Loss(member.role, f"{name} is {state}", paused=state is State.PAUSED)
+        paused = worker.status.state is State.PAUSED
+        return _Loss(member.role, f"{name} is {_state(worker)}", paused=paused)
     if member.refused:
         return _Loss(member.role, f"the router {member.refused} {name}")
     if worker and worker.status.state is State.STALLED:
@@ -101,9 +117,6 @@ def _lacking(members: Sequence[Member], losses: Sequence[_Loss]) -> tuple[str, l
         lost = sum(loss.role == role and not loss.stalled for loss in losses)
         return sum(member.role == role for member in members) - lost
 
-    # One stalled role may only be waiting its turn behind the other.
-    if members and len(losses) == len(members) and any(loss.stalled for loss in losses):
-        return "workers stalled", list(losses)
     if not members or left(Role.UNIFIED) or left(None):
         return None
     if not any(member.role in (Role.PREFILL, Role.DECODE) for member in members):
@@ -124,8 +137,10 @@ def _first_few(sentences: Sequence[str]) -> str:
     return "; ".join(sentences[:MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
 
-def of_deployment(name: str, doors: Sequence[Door]) -> Availability:
-    """Where a deployment has routers, they speak for it."""
+def of_deployment(name: str, doors: Sequence[Door], unread: bool = False) -> Availability:
+    """Where a deployment has routers, they speak for it. One of them may be `unread` so far."""
+    if unread:
+        return Availability(name, Level.UNKNOWN, "the first call to its router has not ended")
     routers = [door for door in doors if door.kind == "router"]
     known = [door for door in routers or doors if door.level is not Level.UNKNOWN]
     if not known:

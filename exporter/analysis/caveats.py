@@ -1,6 +1,7 @@
 """What a worker's figures lack, and how far they can be trusted: as series, and as hints."""
 
 from exporter.analysis.liveness import Liveness
+from exporter.analysis.state import CLOSED
 from exporter.analysis.tracker import Tracker
 from exporter.model import Reason
 from exporter.signals import health, kv, queues, traffic
@@ -25,13 +26,17 @@ _HINTS = {
         "KV bytes are too high if the model uses MLA: if it does, give --mla-decode-tp"
     ),
 }
+_NEVER_ANSWERED = (
+    "it has never answered: check the address, and that SGLang listens on it (--host and --port)"
+)
 _OTHER_NODES = "it spans several nodes: watch each one, for the queues and KV figures of its ranks"
 
 
 def caveats_of(worker: Tracker, loop: Liveness, given: Points) -> tuple[Points, tuple[str, ...]]:
     """`given` are the worker's traffic series."""
     if worker.answers.page.value is None:
-        return {}, ()
+        never = worker.life.opened_at is None and worker.footprint.last is None
+        return {}, (_NEVER_ANSWERED,) if never and worker.answers.page.failed(*CLOSED) else ()
     missing, inexact = _missing(worker, loop, given), worker.traffic.inexact(given)
     points: Points = {(health.MISSING, pair): 1.0 for pair in missing}
     points |= {(health.INEXACT, (metric.name, *why)): 1.0 for metric, why in inexact.items()}

@@ -42,10 +42,14 @@ def findings(status: Status, workers: Iterable[Judged], driver: str | None) -> I
         each, seen = worker.status, worker.seen.evidence
         where = each.deployment, each.host, each.worker
         quiet = min(seen.silence or 0.0, seen.busy_ago) if seen.ready else seen.quiet_for
-        lasted = {State.HUNG: quiet, State.STALLED: seen.stuck_for}.get(each.state, 0.0)
-        settings = dict(worker.seen.settings, version=each.version, model=each.model)
+        lasted = {
+            State.HUNG: quiet,
+            State.STALLED: seen.stuck_for,
+            State.STARTING: seen.age or 0.0,
+        }.get(each.state, 0.0)
+        settings = dict(each.settings, version=each.version, model=each.model)
         yield Finding("restart", *where, str(worker.seen.restarts))
-        yield Finding("settings", *where, json.dumps(settings) if worker.seen.settings else None)
+        yield Finding("settings", *where, json.dumps(settings) if each.settings else None)
         yield Finding("worker", *where, each.state, each.reason, lasted)
     for router in status.routers:
         where = router.deployment, router.host, router.router
@@ -87,8 +91,21 @@ class Changes:
         elif finding.kind == "restart":
             evidence, old, new = "a new process has taken its place", None, "restarted"
         where = finding.deployment, finding.host, finding.subject
-        began = time - finding.lasted
-        return Event(self._last_id, time, began, finding.kind, *where, old, new, evidence, severity)
+        # A start that moves again after a hang does not date from its launch.
+        began = time - (0.0 if (old, new) == (State.HUNG, State.STARTING) else finding.lasted)
+        words = _sentence(finding, new, evidence)
+        return Event(
+            self._last_id, time, began, finding.kind, *where, old, new, evidence, severity, words
+        )
+
+
+def _sentence(finding: Finding, new: str, evidence: str) -> str:
+    subject, kind = finding.subject, finding.kind
+    if kind == "gpu":
+        return "; ".join(filter(None, (f"{subject}: {new}", evidence)))
+    name = {"router": "router ", "availability": "deployment "}.get(kind, "")
+    verb = {"restart": "has restarted", "settings": "has new settings"}.get(kind, f"is {new}")
+    return f"{name}{subject} {verb}: {evidence}"
 
 
 def _severity(kind: str, old: str | None, new: str) -> Severity:

@@ -41,7 +41,9 @@ class Flight:
         running = max(self.running + grown.get("started", 0) - left, held.running or 0.0)
         self.running = 0.0 if at_rest else running
         if grown.keys() & {"finished", "prompt", "generated", "first_tokens"}:
-            self.uncounted, self._busy_since = False, None
+            # The oldest releases count the tokens of a request that ends, but not the request.
+            ended = self.uncounted or bool(grown.get("generated"))
+            self.uncounted, self._busy_since = ended and "finished" not in grown, None
             return
         busy = max(held.running or 0, grown.get("decoded", 0)) > grown.get("probes", 0)
         if self._busy_since is not None:

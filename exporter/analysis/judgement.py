@@ -81,7 +81,7 @@ def _with_verdict(seen: Observation, verdict: Verdict) -> Judged:
         health.FOLLOWER[metric] if status.follower else metric
         for metric in (health.UP, health.INFO, health.STATE)
     )
-    facts = (status.role or "", status.model or "", status.version or "", seen.parallelism)
+    facts = (status.role or "", status.model or "", status.version or "", status.parallelism)
     points: Points = {(up, ()): float(status.problem is None), (info, facts): 1.0}
     points |= {(state, (each,)): float(each is verdict.state) for each in State}
     charge: Charge | None = seen.charge

@@ -29,6 +29,7 @@ class Ledger:
         """`steady` names the counters that only a restart lowers."""
         self.known: Page = {}
         self.edition = 0  # changes whenever the set of known series does
+        self.replaced = False  # the next page is known to be a new process's
         self._steady, self._own_polls, self._with_pid = steady, own_polls, with_pid
         self._low: Page = {}
         self._displaced: Page = {}  # what was known before the last restart
@@ -51,8 +52,9 @@ class Ledger:
                 self.edition += 1
             self._displaced = {}
         changed = {s: value for s, value in page.items() if self.known.get(s) != value}
-        restarted = self._pages > 1 and self._restarted(page, changed)
+        restarted = self._pages > 1 and (self.replaced or self._restarted(page, changed))
         is_another = self._is_another(polls, restarted)
+        self.replaced = False
         self._last_polls = polls if polls or restarted else self._last_polls
         if self._pages == 1 or is_another:
             self.known, self._low = dict(page), {}

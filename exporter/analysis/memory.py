@@ -44,6 +44,7 @@ class Processes:
     mark: Mark | None
     peak: float
     most: dict[str, int]
+    lost_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class RouterMemory:
     listed: list[tuple[Place, Role | None, bool]]  # the last says that it speaks gRPC
     api: Place
     metrics: Place | None = None  # if it was discovered
+    seen_at: float | None = None  # its process. This and the next are on the monotonic clock
+    mute_since: float | None = None
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,8 @@ class Memory:
 
     def after_reboot(self) -> "Memory":
         workers = [replace(each, clocks=None) for each in self.workers]
-        return replace(self, workers=workers, unavailable_at={})
+        routers = [replace(each, seen_at=None, mute_since=None) for each in self.routers]
+        return replace(self, workers=workers, routers=routers, unavailable_at={})
 
 
 def pack_page(page: Page) -> Levels:

@@ -9,7 +9,7 @@ from exporter.analysis.liveness import Liveness
 from exporter.analysis.state import Evidence
 from exporter.analysis.tracker import Tracker
 from exporter.analysis.traffic import Identity
-from exporter.model import Labels, Role, State
+from exporter.model import Role, State
 from exporter.signals import health, kv, queues
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import NOT_KNOWN
@@ -23,8 +23,6 @@ class Observation:
     health: Points
     traffic: Points
     identity: Identity | None
-    parallelism: str
-    settings: Labels
     restarts: int
     computed_ago: float  # since it last moved tokens that did not get stuck
     charge: Charge
@@ -47,13 +45,15 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         version=worker.version,
         follower=worker.follower,
         problem=page.problem.reason if page.problem else None,
-        responsive=loop.responsive,
+        responsive=loop.responsive and not (footprint.lost_at and worker.life.has_process),
         pid=footprint.server.pid if footprint.server else None,
         running=number(gauges, queues.RUNNING),
         queued=sum(evidence.queues.values()) if evidence.queues else None,
         kv_cache_usage=number(gauges, kv.USAGE),
         gpus=tuple(card.index for card in footprint.gpus.cards),
         hints=hints,
+        parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
+        settings=worker.setup.settings,
     )
     return Observation(
         status=status,
@@ -61,8 +61,6 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         health=_health(worker, loop, now) | caveats,
         traffic=traffic,
         identity=worker.traffic.identity,
-        parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
-        settings=worker.setup.settings,
         restarts=worker.restarts,
         computed_ago=max(0.0, worker.life.read_at - worker.life.computed_at),
         charge=worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN),

@@ -12,7 +12,9 @@ def remember(deployment: str, key: str, worker: Tracker) -> WorkerMemory:
     processes = None
     if footprint.last:
         progress = start.progress_at, start.activity, start.mark, start.peak
-        processes = Processes(footprint.last, footprint.seen_at, *progress, dict(footprint.most))
+        processes = Processes(
+            footprint.last, footprint.seen_at, *progress, dict(footprint.most), footprint.lost_at
+        )
     waits = worker.answers.loads.unanswered_since, worker.answers.info.unanswered_since
     clocks = Clocks(copy(worker.life), waits, processes, worker.startup_took)
     counts = worker.traffic.remember()
@@ -28,6 +30,6 @@ def recall(worker: Tracker, memory: WorkerMemory) -> None:
         worker.life, worker.startup_took = clocks.life, clocks.startup_took
     if clocks and (seen := clocks.processes):
         footprint.last, footprint.seen_at = seen.server, seen.seen_at
-        footprint.most = Counter(seen.most)
+        footprint.most, footprint.lost_at = Counter(seen.most), seen.lost_at
         start.progress_at, start.activity = seen.progress_at, seen.activity
         start.mark, start.peak = seen.mark, seen.peak

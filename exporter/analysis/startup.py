@@ -119,6 +119,6 @@ def side_work(old: Tree, new: Tree, gpus: GpuUse, seconds: float) -> str | None:
     if compilers and new.helper_cpu_seconds > old.helper_cpu_seconds:
         return f"compiling a kernel ({', '.join(compilers)})"
     read = max(new.scheduler_read - old.scheduler_read, new.mapped - old.mapped)
-    if seconds > 0 and read / seconds >= MIB:
+    if seconds > 0 and read / seconds >= ENOUGH_BYTES:
         return f"reading weights ({size(read / seconds)}/s)"
     return "copying to the GPUs" if gpus.bus >= BUSY_BUS else None

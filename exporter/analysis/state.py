@@ -115,6 +115,8 @@ def _silent(seen: Evidence, silence: float, limits: Limits) -> Verdict:
 def _unread(seen: Evidence, problem: Problem) -> Verdict:
     if seen.gone_for is not None and problem.reason in NOT_YET:
         return Verdict(State.DOWN, f"its process ended; last seen {duration(seen.gone_for)} ago")
+    if problem.reason == Reason.TIMEOUT and seen.tree and seen.tree.stopped:
+        return Verdict(State.HUNG, f"{problem.detail}: it is stopped by a signal or a debugger")
     if problem.reason not in CLOSED:
         return Verdict(State.UNREADABLE, problem.detail)
     if seen.tree:

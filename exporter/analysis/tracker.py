@@ -94,6 +94,7 @@ class Tracker:
 
     def saw_process(self, server: Server | None, gpus: GpuUse, now: float, time: float) -> bool:
         """Returns whether the worker has begun a new run. `time` is `now` as Unix time."""
+        read_at = self.life.read_at
         known, page = self.footprint.last is not None, self.answers.page
         is_new = self.footprint.observe(server, gpus, self.life.opened_at is not None, now)
         if renewed := is_new and (known or (page.value is None and self.life.read_at == -inf)):
@@ -105,6 +106,8 @@ class Tracker:
             self._launched_at = now - (time - server.started)
         if server and is_new:
             self.setup = self.answers.info.value or server.setup
+            if known and -inf < read_at < self._launched_at:
+                self.traffic.expect_restart()
         return renewed
 
     def wants_ready(self, now: float) -> bool:
@@ -128,7 +131,10 @@ class Tracker:
         if self.answers.page.value is None:
             return
         self._end_start(now)
-        if self.answers.loads.at is None and not self.follower:
+        loads = self.answers.loads
+        just_asked = (waited := loads.waited(now)) is not None and waited < self.timing.interval
+        is_old = loads.at is None or (just_asked and now - loads.at >= self.timing.fresh)
+        if is_old and not self.follower:
             return  # the page's own queues may be frozen, so /v1/loads is heard first
         loop = self.loop(now)
         gauges = self.gauges(loop)

@@ -66,6 +66,10 @@ class Traffic:
             totals.points = unpack_points(counts.totals)
             settlement.totals |= counts.settled
 
+    def expect_restart(self) -> None:
+        """Another process has the port, even if its counts should be above the old ones."""
+        self._pages.replaced = True
+
     def take_page(self, page: Page) -> bool:
         """Returns whether the worker has restarted. `count` must follow."""
         self._page = page
@@ -187,7 +191,9 @@ class Traffic:
         doubts = {
             queues.RUNNING: (lower, "pipeline") if self._is_staged else None,
             kv.TRANSFER_BYTES: self._share.doubt,
-            traffic.GENERATED_TOKENS: (lower, "not_counted") if self._flight.uncounted else None,
+            traffic.GENERATED_TOKENS: (lower, "not_counted")
+            if self._flight.uncounted and "generated" not in self._plan.counts
+            else None,
             traffic.PREFILL_BUSY: ("upper" if era is Era.V0_5_17 else lower, "version")
             if era < Era.V0_5_23
             else None,

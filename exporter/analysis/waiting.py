@@ -45,8 +45,14 @@ class Waiting:
                 return bad
         if not status.workers and not status.routers and not self._expected and overdue:
             return Outcome.DOWN
-        if not self._expects_router and any(r.state is State.DOWN for r in status.routers):
-            return Outcome.DOWN
+        for router in status.routers:
+            name = (router.host, router.router)
+            if router.state is State.HUNG:
+                return Outcome.HUNG
+            if router.state is not State.DOWN:
+                self._lived.add(name)
+            elif name in self._lived or not self._expects_router:
+                return Outcome.DOWN
         # A router that was found, and cannot be read, is not ours to wait for.
         levels = {router.availability for router in status.routers}
         levels -= set() if self._expects_router else {Level.UNKNOWN}

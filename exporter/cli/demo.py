@@ -1,6 +1,7 @@
 """Serves a recording of a real prefill/decode deployment, in a loop. It needs no GPU or network."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from exporter.config.load import add_flags, load_config
 from exporter.config.target import Config, Deployment, Router, Target
 from exporter.demo import recording
 from exporter.demo.player import LOOPBACK, Player
+from exporter.history.keeper import Keeper
 from exporter.model import ReadError
 from exporter.monitor.complaints import log
 from exporter.monitor.loop import Monitor
@@ -22,9 +24,10 @@ from exporter.sources.http import open_session
 
 NOTICE = (
     "This is a recording of SGLang 1.0.1 serving a tiny model on a CPU, played in a loop: mixed "
-    "load, prefill-heavy load, decode-heavy load, a frozen scheduler, a crash and a restart. "
-    "The faults begin after about 4 minutes."
+    "load, prefill-heavy load, decode-heavy load, a frozen scheduler, a crash and a restart."
 )
+# The charts open on this many seconds, which are played at full speed first.
+PAST, MOST_POLLS = 900.0, 180
 
 
 class DemoMonitor(Monitor):
@@ -57,23 +60,54 @@ def watching(player: Player, config: Config) -> Config:
     return replace(config, deployments=(Deployment("recording", router=Router(api, metrics)),))
 
 
+class _Clock:
+    """Runs behind while the charts are being filled."""
+
+    def __init__(self, behind: float) -> None:
+        self._began = time.monotonic()
+        self._unix_began, self._running = time.time() - behind, False
+        self._played = 0.0
+
+    def __call__(self) -> float:
+        return 1 + self._played + (time.monotonic() - self._began) * self._running
+
+    def unix(self) -> float:
+        return time.time() if self._running else self._unix_began + self._played
+
+    def step(self, seconds: float) -> bool:
+        """False once it has caught up, from when it runs by itself."""
+        self._running = self.unix() + seconds >= time.time()
+        self._played += time.time() - self._unix_began - self._played if self._running else seconds
+        self._began = time.monotonic()
+        return not self._running
+
+
 async def _demo(config: Config) -> None:
-    player = Player(recording.load())
+    clock = _Clock(min(PAST, MOST_POLLS * config.interval))
+    player = Player(recording.load(), clock.unix())
     await player.seek(0)
-    playing = asyncio.create_task(_play(player))
+    playing = None
     try:
         async with open_session() as session:
             monitor = DemoMonitor(
-                watching(player, config), session, scan=player.scan, sweep=no_gpus
+                watching(player, config), session, clock, player.scan, no_gpus, wall=clock.unix
             )
-            await serve(monitor, config)
+            history = Keeper(None, config, clock)
+            monitor.subscribe(history.take)
+            logging.disable()
+            while clock.step(config.interval):
+                await player.seek(clock())
+                await monitor.poll()
+            logging.disable(logging.NOTSET)
+            playing = asyncio.create_task(_play(player, clock))
+            await serve(monitor, config, history=history)
     finally:
-        playing.cancel()
+        if playing:
+            playing.cancel()
         await player.close()
 
 
-async def _play(player: Player) -> None:
-    began = time.monotonic()
+async def _play(player: Player, clock: _Clock) -> None:
     while True:
+        await player.seek(clock())
         await asyncio.sleep(0.1)
-        await player.seek(time.monotonic() - began)

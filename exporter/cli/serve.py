@@ -4,10 +4,12 @@ import asyncio
 import gc
 import logging
 import signal
+import time
 from collections.abc import Sequence
 from typing import Protocol
 
 from exporter import __version__
+from exporter.analysis.memory import Memory
 from exporter.cli import COMMANDS
 from exporter.cli.common import Failure, Parser
 from exporter.config import settings
@@ -16,6 +18,7 @@ from exporter.config.target import Config
 from exporter.config.web import read_web_config
 from exporter.history import restart
 from exporter.history.folder import claim
+from exporter.history.keeper import Keeper
 from exporter.monitor.complaints import log
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Snapshot
@@ -60,22 +63,31 @@ def _summary(config: Config) -> str:
 
 
 async def _serve(config: Config) -> None:
-    folder = claim(config)
+    folder = claim(config) if config.storage_size else None
+    memory = restart.load(folder) if folder else Memory()
     async with open_session() as session:
-        monitor = Monitor(config, session, memory=restart.load(folder) if folder else None)
-        keepers = [restart.Saver(folder, monitor.remember)] if folder else []
-        await serve(monitor, config, keepers)
+        monitor = Monitor(config, session, memory=memory)
+        recalled = monitor.counted() if memory.told else None
+        history = Keeper(folder, config, time.monotonic, recalled) if config.storage_size else None
+        savers = [restart.Saver(folder, monitor.remember)] if folder else []
+        await serve(monitor, config, savers, history)
 
 
-class Keeper(Protocol):
+class Subscriber(Protocol):
     def take(self, snapshot: Snapshot) -> None: ...
 
     async def close(self) -> None: ...
 
 
-async def serve(monitor: Monitor, config: Config, keepers: Sequence[Keeper] = ()) -> None:
+async def serve(
+    monitor: Monitor,
+    config: Config,
+    others: Sequence[Subscriber] = (),
+    history: Keeper | None = None,
+) -> None:
     """Until SIGTERM or SIGINT."""
-    listener = Listener(monitor, read_web_config(config.web_file))
+    listener = Listener(monitor, read_web_config(config.web_file), history)
+    keepers = [*others, history] if history else others
     try:
         url = await listener.open(*config.listen)
     except ListenError as error:

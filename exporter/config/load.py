@@ -51,6 +51,8 @@ def load_config(args: Namespace) -> Config:
         ),
         Path(values["web.config.file"]) if "web.config.file" in values else None,
         Path(values["storage.path"]) if "storage.path" in values else None,
+        values.get("storage.retention", config.retention),
+        values.get("storage.size", config.storage_size),
     )
 
 

@@ -45,6 +45,17 @@ def parse_ranks(text: str) -> int:
     return int(text)
 
 
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(?i)([0-9]{1,15}(?:\.[0-9]+)?) *(?:([kmgt])(i?))?b?", text.strip())
+    if not match:
+        raise ValueError(f"{text!r} is not a size: write 512MiB, 2GB, or 0 to store nothing")
+    power = " kmgt".index((match[2] or " ").lower())
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    if 0 < size < 10**6:
+        raise ValueError(f"{text!r} is under 1MB: write a unit, as in 512MiB")
+    return size
+
+
 def parse_switch(text: str) -> bool:
     if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
         raise ValueError("must be true or false")
@@ -104,7 +115,9 @@ STORAGE = (
         "storage.path",
         parse_text,
         "FOLDER",
-        "for what a restart needs (default: $STATE_DIRECTORY, or ~/.local/state/sglang-exporter)",
+        "for the history (default: $STATE_DIRECTORY, or ~/.local/state/sglang-exporter)",
     ),
+    _duration("storage.retention", "for how long the history is kept (default: 90d)"),
+    Setting("storage.size", parse_size, "SIZE", "its limit; 0 stores nothing (default: 512MiB)"),
 )
 EVERY = (*TARGETS, MLA, DEPLOYMENT, *TIMING, *SERVING, *STORAGE)

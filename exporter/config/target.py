@@ -57,6 +57,8 @@ class Config:
     limits: Limits = Limits()
     web_file: Path | None = None
     storage_path: Path | None = None
+    retention: float = 90 * 86400.0
+    storage_size: int = 512 * 2**20
 
     @property
     def timeout(self) -> float:

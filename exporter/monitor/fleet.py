@@ -36,6 +36,7 @@ class _Wanted(NamedTuple):
 class Fleet:
     def __init__(self, config: Config, calls: Calls, memory: Memory | None = None) -> None:
         self._config, self._calls, self._clock = config, calls, calls.clock
+        self.wall = calls.wall
         self.finder = next((each for each in config.deployments if each.discovers), None)
         self.workers: dict[str, WorkerWatch] = {}
         self.routers = {
@@ -60,7 +61,7 @@ class Fleet:
         routers = self.routers.items()
         return (
             [watch.remember(key) for key, watch in self.workers.items() if not watch.blocked],
-            [watch.remember(key, key in self._router_seen_at) for key, watch in routers],
+            [watch.remember(key, self._router_seen_at.get(key)) for key, watch in routers],
         )
 
     def _recall(self, memory: Memory) -> None:
@@ -73,9 +74,10 @@ class Fleet:
                 wanted = _Wanted(finder.name, target.address.name, target)
                 self._found[worker.key] = seen.seen_at, wanted
         for router in memory.routers:
-            if finder and router.metrics:
+            if finder and router.metrics and router.seen_at is not None:
                 api, metrics = Address(*router.api), Address(*router.metrics)
                 self._watch_router(finder, Router(Target(api, finder.access), Target(metrics)))
+                self._router_seen_at[router.key] = router.seen_at
             watch = self.routers.get(router.key)
             if watch and watch.router.api.address.place == router.api:
                 watch.recall(router)

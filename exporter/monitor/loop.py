@@ -9,6 +9,7 @@ from dataclasses import replace
 from aiohttp import ClientSession
 
 from exporter.analysis.availability import Downtime
+from exporter.analysis.judgement import judge_workers
 from exporter.analysis.memory import Memory
 from exporter.config.target import Config, Router, Target
 from exporter.model import Host, Problem, Reason
@@ -19,6 +20,7 @@ from exporter.monitor.fleet import Fleet
 from exporter.monitor.journal import Journal, log_events
 from exporter.monitor.publish import Past, publish
 from exporter.monitor.slot import Calls, Clock, Slot
+from exporter.signals.declare import Group
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import Event, Snapshot, Status
 from exporter.sources.nvml.driver import Driver
@@ -40,12 +42,13 @@ class Monitor:
         scan: Callable[[], Host] | None = None,
         sweep: Callable[[], tuple[Gpu, ...]] | None = None,
         memory: Memory | None = None,
+        wall: Clock | None = None,
     ) -> None:
         """`memory` is what `remember` gave before the exporter restarted."""
         memory = memory or Memory()
         self._config, self._clock = config, clock
         self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
-        self._calls = Calls(session, clock)
+        self._calls = Calls(session, clock, wall)
         self._fleet = Fleet(config, self._calls, memory)
         self._host = Slot[Host]("processes", self._calls, self._took_host)
         self._gpus = Slot[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
@@ -68,7 +71,7 @@ class Monitor:
 
     def subscribe(self, take: Callable[[Snapshot], None]) -> None:
         """`take` gets each new snapshot on the event loop, so it must not block."""
-        self._subscribers[take] = Complaints("the exporter")
+        self._subscribers.setdefault(take, Complaints("the exporter"))
 
     async def run(self) -> None:
         try:
@@ -149,6 +152,15 @@ class Monitor:
     def events(self, after: int = 0) -> list[Event]:
         """The recent ones whose id is above `after`, oldest first."""
         return self._journal.after(after)
+
+    def counted(self) -> list[Group]:
+        """Each worker's and router's totals. Before the first poll, those that were recalled."""
+        now, fleet = self._clock(), self._fleet
+        seen = [watch.observe(now) for watch in fleet.workers.values()]
+        groups = [
+            group for each in judge_workers(seen, self._config.limits) for group in each.groups
+        ]
+        return groups + [watch.view({}, now).group for watch in fleet.routers.values()]
 
     def remember(self) -> Memory:
         downtime = self._past.downtime

@@ -27,7 +27,6 @@ from exporter.signals.availability import Level
 from exporter.signals.declare import Group, Points, number
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import GpuStatus, ModelStatus, Snapshot, Status
-from exporter.words import plural
 
 
 @dataclass
@@ -58,6 +57,7 @@ def publish(
     doors = [*gates, *filter(None, (worker_door(worker, config.limits) for worker in workers))]
     past.downtime.add(doors, now)
     deployments = {each.status.deployment for each in workers} | {d.deployment for d in doors}
+    awaited = {watch.deployment for watch in fleet.routers.values() if not watch.is_known}
     models = _models(watches)
     cards = [_card(machine, card, watches, past.faults.of(card, now)) for card in gpus.value or ()]
     groups = (
@@ -70,7 +70,7 @@ def publish(
     status = Status(
         version=__version__,
         host=machine,
-        time=time.time(),
+        time=fleet.wall(),
         window_seconds=config.window,
         workers=tuple(worker.status for worker in workers),
         routers=tuple(
@@ -81,7 +81,9 @@ def publish(
         gpus=tuple(status for _, status in cards),
         notes=_notes(fleet, host, gpus),
         availability=tuple(
-            of_deployment(name, [door for door in doors if door.deployment == name])
+            of_deployment(
+                name, [door for door in doors if door.deployment == name], name in awaited
+            )
             for name in sorted(deployments)
         ),
         limited_by=limited_by(worker.status for worker in workers),
@@ -90,7 +92,9 @@ def publish(
     unread |= {w.router.api.address.name for w in fleet.routers.values() if not w.is_known}
     unread |= {each.name for each in config.deployments} if unread else set()
     driver = gpus.problem.detail if gpus.problem and gpus.problem.reason != "no_library" else None
-    events = past.changes.of(findings(status, workers, driver), unread, status.time)
+    found = findings(status, workers, driver)
+    found = (f for f in found if not (f.kind == "availability" and f.subject in awaited))
+    events = past.changes.of(found, unread, status.time)
     return Snapshot(groups, status, tuple(events))
 
 
@@ -184,9 +188,9 @@ def _notes(fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> tuple
     ]
     if strays := host.value.strays if host.value else ():
         notes.append(
-            f"{plural(len(strays), 'SGLang scheduler')} on this host (PID "
-            f"{', '.join(map(str, strays))}) belong to no server that can be watched. If their "
-            "launcher has ended, they are leftovers that hold GPU memory: stop them."
+            f"SGLang schedulers or front ends that belong to no server run on this host (PID "
+            f"{', '.join(map(str, strays))}). If their launcher has ended, they are leftovers that "
+            "hold GPU memory or its port: stop them."
         )
     elif found == () and not (fleet.workers or fleet.routers):
         notes.append(discovery.NOTHING_FOUND)

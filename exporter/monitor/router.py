@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from math import inf
 
@@ -19,7 +20,7 @@ from exporter.analysis.state import CLOSED, UNANSWERED
 from exporter.analysis.totals import Totals
 from exporter.config.address import Address
 from exporter.config.target import Config, Router
-from exporter.model import Page, Reason, Role
+from exporter.model import Page, Reason, Role, State
 from exporter.monitor.complaints import Complaints
 from exporter.monitor.slot import Calls, Slot
 from exporter.signals import router as signals
@@ -84,13 +85,17 @@ class RouterWatch:
     def answers(self) -> bool:
         return self._mute_since is None
 
-    def remember(self, key: str, found: bool) -> RouterMemory:
+    def remember(self, key: str, seen_at: float | None) -> RouterMemory:
         counts = Counts(pack_page(self._ledger.known), [], pack_points(self._totals.points))
         listed = [(each.address.place, each.role, each.grpc) for each in self.listed.values()]
         api, metrics = self.router.api.address.place, self.router.metrics.address.place
-        return RouterMemory(self.deployment, key, counts, listed, api, metrics if found else None)
+        found = None if seen_at is None else metrics
+        return RouterMemory(
+            self.deployment, key, counts, listed, api, found, seen_at, self._mute_since
+        )
 
     def recall(self, memory: RouterMemory) -> None:
+        self._mute_since = memory.mute_since
         self._ledger.resume(unpack_page(memory.counts.page))
         self._totals.points = unpack_points(memory.counts.totals)
         listed = (Listed(Address(*place), role, None, grpc) for place, role, grpc in memory.listed)
@@ -166,7 +171,9 @@ class RouterWatch:
                 facts.append(f"{plural(listing.unusable, 'URL')} in its list cannot be used")
         if self._listing.problem:
             facts.append(self._listing.problem.detail)
-        if self._page.problem:
+        if state is State.DOWN and not self.listed:
+            facts.append("check the address, and that the router is running")
+        if self._page.problem and self.answers:
             where = self.router.metrics.address.name
             facts.append(f"metrics at {where}: {self._page.problem.detail} (see --router-metrics)")
         labels = (
@@ -187,10 +194,13 @@ class RouterWatch:
         refusing = (
             now - self._refused_at < self._config.fresh and self._refused_at >= self._asked_at
         )
+        # While its list cannot be read, the last one stands.
+        last = (replace(each, healthy=None) for each in self.listed.values())
+        workers = listing.workers if listing else tuple(last) or None
         members = (
-            tuple(_member(w, names, on_page, refusing) for w in listing.workers)
-            if listing
-            else None
+            None
+            if workers is None
+            else tuple(_member(w, names, on_page, refusing) for w in workers)
         )
         mute = problem.detail if problem and not self.answers else ""
         return RouterView(status, Group(labels, points), members, self._readiness.value, mute)

@@ -1,6 +1,7 @@
 """Timing and failure handling for every source: one call open, and what last came back."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Container
 from math import inf
 from typing import Generic, TypeVar
@@ -18,8 +19,9 @@ T = TypeVar("T")
 class Calls:
     """What all slots share: the connections, the clock, and the calls begun in this round."""
 
-    def __init__(self, session: ClientSession, clock: Clock) -> None:
-        self.session, self.clock = session, clock
+    def __init__(self, session: ClientSession, clock: Clock, wall: Clock | None = None) -> None:
+        """`clock` cannot be set. `wall` gives Unix time."""
+        self.session, self.clock, self.wall = session, clock, wall or (lambda: time.time())
         self.begun: list[asyncio.Task[None]] = []
 
     def begin_round(self) -> list[asyncio.Task[None]]:

@@ -1,6 +1,5 @@
 """Polls one worker, and hands each answer to its `Tracker`."""
 
-import time
 from dataclasses import replace
 
 from exporter.analysis.memory import WorkerMemory
@@ -24,6 +23,7 @@ class WorkerWatch:
     ) -> None:
         self.deployment, self.name, self.target = deployment, name, target
         self.host, self.config, self._clock = target.address.machine, config, calls.clock
+        self._wall = calls.wall
         self.blocked: Problem | None = None  # why it must not be polled
         self._tracker = Tracker(config.timing)
         self._endpoints = Endpoints(
@@ -80,7 +80,7 @@ class WorkerWatch:
             self._said_role = True
 
     def saw_process(self, server: Server | None, gpus: GpuUse) -> None:
-        if self.tracker.saw_process(server, gpus, self._clock(), time.time()):
+        if self.tracker.saw_process(server, gpus, self._clock(), self._wall()):
             self._endpoints.forget_aside()
 
     @property

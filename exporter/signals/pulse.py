@@ -68,6 +68,7 @@ class PulseReader:
         self._open = [s for s in named(GENERATING.family) if GENERATING.matches(s.labels)]
         self._page_size = named("page_size")
         self._finished = named("num_requests_total")
+        self._ended = self._finished or named("generation_tokens_total")
         self._outputs = named("inter_token_latency_seconds")
         self._transfers = named("kv_transfer_total_mb")
         self._traces = [] if self._tokens else named(*BATCH_TRACES)
@@ -93,7 +94,7 @@ class PulseReader:
         real = self._transfers if role is Role.PREFILL else self._outputs
         # A short request looks like a probe but for being counted as ended. So is an abort.
         if role is Role.UNIFIED and (not self._tokens or _added(self._tokens, grown)):
-            real = real + self._finished
+            real = real + self._ended
         moved = (
             _added(real, grown) > 0
             or any(

@@ -16,8 +16,10 @@ _MLA_MODELS = re.compile(
     r"Deepseek(V\d|VL)|Glm4MoeLite|GlmMoeDsa|Glm5|LongcatFlash|HYV4|DotsVLM|Dots3|MistralLarge[34]"
     r"|Kimi(K2|VL)|GigaChat(35|4)|Xing4|MiniCPM3|SarvamMLA"
 )
-# Only some of their layers use it, and the state of the others is split between the ranks.
-_PARTLY_MLA_MODELS = re.compile(r"KimiLinear|KimiK3|BailingMoeV(2_5|3)")
+# A model in neither list may be a new one with MLA, or have it in only some of its layers.
+_OTHER_MODELS = re.compile(
+    r"Llama|Qwen|Mistral|Mixtral|Gemma|GptOss|Phi|Glm4|MiniMax|Granite|Cohere|Olmo|Intern|Nemotron"
+)
 _MLA_BACKENDS = re.compile(r"mla|nsa|dsa")
 # The launch settings that are exported and stored. None of them can hold a key or a path.
 SETTINGS = (
@@ -106,9 +108,7 @@ def with_sizes(
 
 def uses_mla(body: bytes) -> bool | None:
     names = " ".join(decode(body, _Model, "/model_info").architectures or ())
-    return (
-        bool(_MLA_MODELS.search(names)) if names and not _PARTLY_MLA_MODELS.search(names) else None
-    )
+    return True if _MLA_MODELS.search(names) else False if _OTHER_MODELS.search(names) else None
 
 
 def label_of(field: Raw) -> str | None:

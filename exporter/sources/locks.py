@@ -1,6 +1,7 @@
 """Finds the processes whose file locks a server may be waiting for, as during a shared download."""
 
 import os
+import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
@@ -36,8 +37,10 @@ class Locks:
 
     def holders(self, locks: list[Lock], pids: frozenset[int], model: str) -> tuple[Holder, ...]:
         """Most waiters try now and then, and do not show. Their lock is named after the model."""
-        name = model.rstrip("/").rpartition("/")[2]
-        wanted = (lock for lock in locks if lock.waiters & pids or (name and name in lock.path))
+        name = re.escape(model.rstrip("/").rpartition("/")[2])
+        # As in SGLang's 1f2-org-NAME.lock, and the Hub's .locks/models--org--NAME/1f2.lock.
+        own = re.compile(rf"[-/]{name}(/[^/]*)?\.lock$")
+        wanted = (lock for lock in locks if lock.waiters & pids or (name and own.search(lock.path)))
         tables = {pid: self._proc.table(pid, "io") for pid in {lock.pid for lock in wanted} - pids}
         return tuple(
             Holder(pid, io.get("rchar", 0) + io.get("wchar", 0)) for pid, io in tables.items()

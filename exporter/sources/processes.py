@@ -85,7 +85,7 @@ class Scanner:
 
     def _launch(self, process: Process) -> Launch | None:
         argv = self._proc.argv(process.pid)
-        if argv[0].startswith(SCHEDULER_TITLE):
+        if argv[0].startswith((SCHEDULER_TITLE, "sglang::tokenizer_worker")):
             self._schedulers.add((process.pid, process.started))
         return recognise(argv, partial(self._config, process.pid))
 

@@ -47,6 +47,7 @@ def measure(proc: Procfs, family: Sequence[Process]) -> Tree | None:
         cgroup_used=used,
         cgroup_limit=limit,
         scheduler_read=max(scheduler_io.read, scheduler_io.fetched),
+        stopped=family[0].state in "Tt",
         parts=tuple(sorted(parts)),
         ended=sum(p.state == "Z" and p.parent not in pids for p in family),
     )

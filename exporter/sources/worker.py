@@ -50,7 +50,7 @@ async def read_metrics(session: ClientSession, target: Target, timeout: float) -
     except ReadError as error:
         if error.problem.reason != Reason.NOT_FOUND:
             raise
-        hint = "start it with --enable-metrics (or, if it is a router, give it as --router)"
+        hint = "check that it has --enable-metrics (or, if it is a router, give it as --router)"
         raise ReadError(Reason.NOT_FOUND, f"/metrics answers 404: {hint}") from None
     if any(series.name in ENCODER_FAMILIES for series in page):
         raise ReadError(*ENCODER)

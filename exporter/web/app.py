@@ -3,15 +3,17 @@
 import gzip
 import re
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
 from aiohttp import web
 
 from exporter.config.web import WebConfig
+from exporter.history.keeper import Keeper
 from exporter.snapshot import Event, Snapshot
 from exporter.threads import in_thread
-from exporter.web import exposition
+from exporter.web import exposition, past
 
 
 class Publisher(Protocol):
@@ -30,7 +32,9 @@ def _live(snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
+def make_app(
+    publisher: Publisher, config: WebConfig, history: Keeper | None = None
+) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
         body = exposition.render(_live(await publisher.scrape()).groups)
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
@@ -49,10 +53,15 @@ def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
         body = msgspec.json.encode({"events": publisher.events(int(after))})
         return web.Response(body=body, content_type="application/json")
 
-    async def page(_: web.Request) -> web.Response:
+    async def page(request: web.Request) -> web.Response:
         from exporter.web.page import render  # Jinja2 is loaded only if somebody looks
 
-        return web.Response(text=render(publisher.snapshot().status), content_type="text/html")
+        text = render(publisher.snapshot().status, request.query)
+        return web.Response(text=text, content_type="text/html")
+
+    async def lost(request: web.Request) -> web.Response:
+        known = "/, /metrics, /api/status, /api/events, /api/history, /-/healthy and /-/ready"
+        raise web.HTTPNotFound(text=f"sglang-exporter has no such page. It serves {known}.\n")
 
     async def healthy(_: web.Request) -> web.Response:
         _live(publisher.snapshot())
@@ -80,6 +89,9 @@ def make_app(publisher: Publisher, config: WebConfig) -> web.Application:
             web.get("/api/events", events),
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
+            *past.routes(history),
+            web.static("/static", Path(__file__).with_name("static")),
+            web.get("/{anything:.+}", lost),
         ]
     )
     return app

@@ -1,14 +1,113 @@
-"""The status page."""
+"""The wall at `/`. The server writes what is so now, and `static/wall.js` draws the charts."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from exporter.snapshot import Status
-from exporter.tables import tables
+from exporter import palette
+from exporter.history.charts import CHARTS, GPU_CHARTS
+from exporter.model import State
+from exporter.signals.limit import WORDS, Limit
+from exporter.snapshot import GpuStatus, Status, WorkerStatus
+from exporter.tables import gpu_state
+from exporter.words import printable
 
+RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
+_WORST_FIRST = (
+    *(State.DOWN, State.HUNG, State.STALLED, State.UNREADABLE, State.SILENT, State.PAUSED),
+    *(State.STARTING, State.SERVING, State.IDLE),
+)
+_WELL = (State.SERVING, State.IDLE)
+_COLOURS = {
+    **{str(state): colour for state, colour in palette.STATES.items()},
+    **{str(level): colour for level, colour in palette.LEVELS.items()},
+    "up": palette.GOOD,
+    "faulty": palette.BAD,
+    "hint": palette.UNKNOWN,
+}
 _TEMPLATES = Environment(
-    loader=PackageLoader("exporter.web", "."), autoescape=True, undefined=StrictUndefined
+    loader=PackageLoader("exporter.web", "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
 
 
-def render(status: Status) -> str:
-    return _TEMPLATES.get_template("status.html").render(status=status, tables=tables(status))
+class Fault(NamedTuple):
+    state: str
+    subject: str
+    reason: str
+    view: Mapping[str, str] | None = None
+
+
+def _view_of(thing: WorkerStatus | GpuStatus) -> dict[str, str]:
+    if isinstance(thing, GpuStatus):
+        return {"gpu": str(thing.index)}
+    return {"worker": thing.worker, "host": thing.host}
+
+
+def _faults(status: Status) -> list[Fault]:
+    faults = [
+        Fault(
+            w.state,
+            f"{w.role or 'worker'} {w.worker}",
+            "; ".join((w.reason, *w.hints)),
+            _view_of(w),
+        )
+        for w in status.workers
+        if w.state not in _WELL
+    ]
+    faults += [
+        Fault(router.state, f"router {router.router}", router.reason)
+        for router in status.routers
+        if router.state and router.state not in _WELL
+    ]
+    faults += [
+        Fault(gpu_state(card), f"GPU {card.index}", "; ".join(card.faults), _view_of(card))
+        for card in status.gpus
+        if card.faults
+    ]
+    order = (*_WORST_FIRST[:2], "faulty", *_WORST_FIRST[2:])
+    faults.sort(key=lambda fault: order.index(fault.state))
+    return faults + [
+        Fault("hint", f"{w.role or 'worker'} {w.worker}", "; ".join(w.hints), _view_of(w))
+        for w in status.workers
+        if w.state in _WELL and w.hints
+    ]
+
+
+def render(status: Status, query: Mapping[str, str] | None = None) -> str:
+    """`query` says what is shown: a range of time, and a worker, a GPU or a model."""
+    query = query or {}
+    times = {name: query[name] for name in ("range", "from", "to") if name in query}
+    view = {n: query[n] for n in ("deployment", "model", "worker", "host", "gpu") if query.get(n)}
+    things: list[WorkerStatus | GpuStatus] = [*status.workers, *status.gpus]
+    own = {k: v for k, v in view.items() if k in ("worker", "host", "gpu")}
+    chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
+    limit = Limit[status.limited_by.upper()] if status.limited_by else None
+    charts = GPU_CHARTS if "gpu" in view else dict(list(CHARTS.items())[: 9 - ("worker" in view)])
+    return _TEMPLATES.get_template("status.html").render(
+        status=status,
+        view=view,
+        chosen=chosen,
+        link=lambda to, when=times: "?" + urlencode({**to, **when}),
+        view_of=_view_of,
+        ranges=RANGES,
+        shown_range=times.get("range", "" if times else "15m"),
+        faults=_faults(status),
+        workers=sorted(
+            status.workers,
+            key=lambda w: (
+                _WORST_FIRST.index(w.state) if w.state not in _WELL else 99,
+                w.role != "prefill",
+            ),
+        ),
+        limit=(WORDS[limit], palette.LIMITS[limit]) if limit is not None else None,
+        colours=_COLOURS,
+        gpu_state=gpu_state,
+        charts=charts,
+    )

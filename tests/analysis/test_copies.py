@@ -26,6 +26,15 @@ DEEPSEEK = {"/model_info": {"architectures": ["DeepseekV3ForCausalLM"]}}
         ("0.5.16", 2, {"tp_size": 8}, 4, DEEPSEEK, 8, None),
         ("1.0.1", 2, {"tp_size": 1}, 0.5, {"/model_info": {"architectures": ["Qwen3"]}}, 1, None),
         ("1.0.1", 2, {"tp_size": 1}, 1, {}, 2, "attention_unknown"),
+        (
+            "1.0.1",
+            2,
+            {"tp_size": 1},
+            1,
+            {"/model_info": {"architectures": ["New"]}},
+            2,
+            "attention_unknown",
+        ),
         ("1.0.1", 2, {}, 1, DEEPSEEK, 1, "decode_tp_unknown"),
     ],
 )

@@ -1,11 +1,13 @@
 """A port that answers does not make a worker well."""
 
+import time
 from dataclasses import replace
 
 import pytest
 
 from exporter.model import Host
 from tests.support import pages
+from tests.support.stub import HANG
 from tests.support.workers import TREE, Worker, server
 
 WHOLE = replace(TREE, parts=("detokenizer",))
@@ -26,6 +28,7 @@ async def test_a_worker_with_a_dead_process_is_down(rig, stub, tree, words):
     assert (await watching.poll()).state() == "idle"
     watching.host = Host((server(1, served.port, tree),) if tree else ())
     await watching.poll()
+    assert not watching.worker().responsive  # or `wait` would end here
     out = await watching.poll()
     assert (out.state(), out.sum("available")) == ("down", 0)
     assert words in watching.worker().reason
@@ -52,3 +55,24 @@ async def test_a_warm_up_that_is_frozen_out_of_sight_ends_as_hung(watch):
     watching = await watch(pages.Server(), routes={"/ready": 503})
     seen = [(await watching.poll(60)).state() for _ in range(31)]
     assert (set(seen[:29]), seen[29]) == ({"starting"}, "hung")
+
+
+async def test_a_launcher_that_is_stopped_is_hung(rig, stub):
+    served = await stub({"/metrics": HANG})
+    watching = rig("--poll.interval", "0.5")
+    watching.host = Host((server(1, served.port, replace(TREE, stopped=True)),))
+    assert (await watching.poll()).state() == "hung"
+
+
+async def test_a_new_process_counts_from_0_although_its_counts_are_higher(rig, stub):
+    page = pages.Server()
+    page.set("num_requests_total", 460)
+    served, watching = await stub({"/metrics": page}), rig()
+    watching.host = Host((server(1, served.port),))
+    await watching.poll()
+    page.set("num_requests_total", 740)
+    watching.host = Host((replace(server(2, served.port), started=time.time() - 60),))
+    await served.stop()
+    await watching.poll(100)
+    await served.start()
+    assert (await watching.poll()).sum("requests_finished_total") == 740

@@ -254,3 +254,11 @@ async def test_0_5_16_decode_with_old_figures_may_be_waiting_for_a_long_prefill(
 
     seen = await states(await deploy(prefill, decode), decode, 200, computes)
     assert set(seen.values()) == {"idle", "serving"}
+
+
+async def test_a_gap_in_our_own_polls_does_not_end_a_stall(deploy):
+    worker = Worker("prefill")
+    worker.queues = {"bootstrap": 4}
+    watching = await deploy(worker)
+    await states(watching, worker, 70)
+    assert (await watching.poll(40)).state() == "stalled"

@@ -22,7 +22,7 @@ async def test_the_recording_shows_every_fault_and_loops_without_a_counter_falli
     demo = rig(*flags, scan=player.scan, sweep=no_gpus)
     states, tokens = {"prefill": [], "decode": []}, []
     try:
-        for seconds in range(0, int(player.length) + 30, 5):
+        for seconds in range(0, 2 * int(player.length) + 30, 5):
             await player.seek(seconds)
             tokens.append((await demo.poll()).sum("generated_tokens_total"))
             for worker in demo.status.workers:
@@ -30,7 +30,9 @@ async def test_the_recording_shows_every_fault_and_loops_without_a_counter_falli
     finally:
         await player.close()
     decode = [state for state, _ in groupby(states["decode"]) if state not in ("serving", "idle")]
-    assert decode == ["hung", "down", "starting"]
+    assert decode == ["silent", "hung", "down", "starting"] * 2
+    restarts = [event.subject for event in demo.monitor.events() if event.kind == "restart"]
+    assert restarts == [f"127.0.0.1:{player.ports[30002]}"] * 2
     assert set(states["prefill"]) == {"serving", "idle"}
     assert tokens == sorted(tokens)
     assert tokens[-1] > tokens[-5]

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from unittest.mock import patch
 from urllib.parse import urlencode
 
+from exporter.history.keeper import Keeper
 from exporter.sources.http import open_session
 from tests.dashboards.simulated import Machine, with_features
 from tests.support.captures import Replay
 from tests.support.programs import Prometheus, free_port, get, need, running, until
-from tests.support.rig import Rig
+from tests.support.rig import Rig, configure
 
 EPOCH = 1_798_221_600  # after the recordings were made, and at the start of a storage block
 STEP = 5
@@ -25,6 +26,7 @@ class Scene:
     start: int
     scrapes: list = field(default_factory=list)
     offset: int = 0  # from the recording's clock to Prometheus's
+    keeper: Keeper | None = None  # the first exporter's own history
 
     @property
     def end(self):
@@ -79,6 +81,9 @@ class Scene:
                 _Watcher(session, replay, host, mine, flags, gpus, self.start)
                 for host, mine in hosts.items()
             ]
+            rig = watchers[0].rig
+            self.keeper = Keeper(None, configure(), lambda: rig.now)
+            rig.monitor.subscribe(self.keeper.take)
             for t in range(first, last + 1, STEP):
                 await replay.seek(t)
                 for role in roles if features else ():
@@ -87,6 +92,7 @@ class Scene:
                 for watcher in watchers:
                     text = await watcher.scrape(t, self.offset)
                     self.scrapes.append((t + self.offset, watcher.instance, text))
+            await self.keeper.write()
             for watcher in watchers:
                 watcher.rig.monitor.close()
         return self

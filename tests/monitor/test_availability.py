@@ -111,10 +111,12 @@ async def test_wait_does_not_end_while_the_router_lists_nobody(routed):
         (None, 404, ("available",)),
         (401, "", ("available",)),
         (401, 503, ("unavailable", "router not ready")),
-        (401, 404, ("unknown",)),
+        (401, 404, ("available",)),
     ],
 )
-async def test_readiness_speaks_where_the_list_cannot(routed, listing, readiness, expected):
+async def test_readiness_and_the_last_list_speak_while_the_list_cannot_be_read(
+    routed, listing, readiness, expected
+):
     watching, router, _ = await routed("unified")
     router.routes |= {"/readiness": readiness} | ({"/workers": listing} if listing else {})
     assert await verdict(watching) == expected
@@ -133,12 +135,12 @@ async def test_an_open_breaker_counts_only_while_requests_are_refused(routed):
     assert level == "available"
 
 
-async def test_one_stalled_role_is_degraded_and_two_are_unavailable(routed):
-    watching, _, (prefill, decode) = await routed("prefill", "decode")
-    prefill.queues = {"inflight": 2}
+async def test_a_stalled_worker_cannot_serve(routed):
+    watching, _, (_, first, second) = await routed("prefill", "decode", "decode")
+    first.queues = {"prealloc": 2}
     assert await verdict(watching, 14) == ("degraded",)
-    decode.queues = {"transfer": 2}
-    assert await verdict(watching, 14) == ("unavailable", "workers stalled")
+    second.queues = {"prealloc": 2}
+    assert await verdict(watching, 14) == ("unavailable", "no decode worker")
 
 
 async def test_a_router_that_accepts_and_never_answers_ends_as_hung(rig, stub):
@@ -167,3 +169,39 @@ async def test_a_found_router_stays_listed_for_as_long_as_split_workers_need_it(
     for _ in range(2):
         out = await watching.poll(600)
     assert out.sum("router_state") is None
+
+
+@pytest.mark.parametrize(
+    ("routes", "level"),
+    [
+        (lambda urls: {"/list_workers": {"urls": urls}}, "unavailable"),
+        (lambda urls: {"/workers": 401, "/readiness": ""}, "unknown"),
+    ],
+    ids=["it gives no roles", "it has never given its list"],
+)
+async def test_a_router_that_says_little_does_not_hide_a_dead_role(rig, stub, routes, level):
+    prefill, decode = [await stub(Worker(role).routes) for role in ("prefill", "decode")]
+    router = await stub(routes([prefill.address, decode.address]))
+    watching = rig(
+        "--router",
+        router.address,
+        "--prefill",
+        prefill.address,
+        "--decode",
+        decode.address,
+        "--router-metrics",
+        router.address,
+    )
+    assert await verdict(watching) == ("available",)
+    await decode.stop()
+    assert (await verdict(watching))[0] == level
+
+
+async def test_wait_ends_when_a_router_that_answered_dies(routed):
+    watching, router, (worker,) = await routed("unified")
+    waiting, worker.entry["is_healthy"] = Waiting(0, expects_router=True), False
+    await watching.poll()
+    assert waiting.outcome(watching.status, 5, maybe_hidden=False) is None
+    await router.stop()
+    await watching.poll()
+    assert waiting.outcome(watching.status, 10, maybe_hidden=False) is Outcome.DOWN

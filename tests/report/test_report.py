@@ -7,12 +7,14 @@ from base64 import b64decode
 from statistics import median
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from aiohttp import web
 from markdown_it import MarkdownIt
 
 from dashboards.report.cli import main
 from dashboards.report.period import Period
+from exporter.history.answer import Question
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.support.captures import KV_BYTES_PER_TOKEN, capture
 from tests.support.programs import free_port
@@ -61,14 +63,13 @@ def test_totals_and_percentiles_are_the_clients(write, past):
         "cached": cached,
         "kv_bytes": prompt * KV_BYTES_PER_TOKEN,
     }
-    assert {name: figures[name]["total"] for name in truths} == pytest.approx(truths, rel=0.02)
+    assert {name: figures[name]["total"] for name in truths} == pytest.approx(truths, rel=0.01)
     assert figures["cache_hit_ratio"] == pytest.approx(cached / prompt, rel=0.02)
     ttfts = [request["ttft"] for request in sent if request["streamed"]]
     assert figures["ttft"]["samples"] == pytest.approx(len(ttfts), rel=0.02)
     assert 0.7 < figures["ttft"]["p50"] / median(ttfts) <= 1  # the client's includes the router
     assert figures["ttft"]["within"] == 1
-    assert figures["generated"]["peak"] >= figures["generated"]["mean"]
-    assert figures["tokens_per_joule"] == figures["generated"]["total"] / figures["energy"]
+    assert figures["generated"]["mean"] == pytest.approx(truths["generated"] / 105, rel=0.01)
 
 
 def test_incidents_are_at_their_times_and_missing_data_is_a_gap(write, past):
@@ -163,7 +164,7 @@ def test_it_never_overwrites(past, tmp_path, capsys):
         ("--to 2020-01-01", "no data on any SGLang worker"),
         ("--from yesterday", "'yesterday' is not a time"),
         ("--since soon", "'soon' is not a duration"),
-        ("--from now-1h --to now-2h", "must end at least a minute after"),
+        ("--from now-1h --to now-2h", "must end after it begins"),
         ("--since 99999999d", "at most 400 days"),
         ("--from 0001-01-01T00:00Z --to 0001-01-02T00:00Z", "after 2000"),
         ("--out nowhere/", "there is no folder"),
@@ -202,3 +203,61 @@ async def test_credentials_and_a_path_prefix_are_sent(stub, tmp_path, capsys, sc
     kind, sent = served.headers[0][1]["Authorization"].split()
     assert kind == scheme
     assert b64decode(sent) == b"me:hunter2" if scheme == "Basic" else sent == "hunter2"
+
+
+def test_clients_time_without_service_is_the_outage_and_its_requests_are_misses(write, past):
+    report, phases = write(past.life.at(80), past.life.end), capture("1.0.1-pd").phases
+    frozen = phases["sigcont"] - phases["sigstop_decode_scheduler"]
+    dead = phases["load_after_restart"] - phases["decode_killed"]
+    assert report["figures"]["unavailable_seconds"] == pytest.approx(frozen + dead, abs=10)
+    assert "Clients could not be served for 4 min" in report["summary"][1]
+    assert "missing the objective" in report["summary"][0]
+    (outage,) = (each for each in report["incidents"] if each["kind"] == "outage")
+    assert outage["end"] - outage["start"] > 140  # until its port opened again
+
+
+@pytest.mark.parametrize(("first", "last"), [(80, 183), (120, 160), (0, 595)])
+async def test_the_history_gives_the_same_report_as_prometheus(
+    past, write, stub, tmp_path, first, last
+):
+    start, end = past.life.at(first), past.life.at(last)
+    answer = await past.life.keeper.ask(Question(start, end, summary=True))
+    served = await stub({"/api/history": msgspec.json.encode(answer)})
+    words = [
+        "--exporter",
+        served.address,
+        "--from",
+        start,
+        "--to",
+        end,
+        "--out",
+        tmp_path / "h.json",
+    ]
+    assert await asyncio.to_thread(main, list(map(str, words))) == 0
+    ours, theirs = (
+        json.loads((tmp_path / "h.json").read_text()),
+        await asyncio.to_thread(write, start, end),
+    )
+    for name in ("requests", "computed", "cached", "generated", "kv_bytes"):
+        assert ours["figures"][name]["total"] == pytest.approx(
+            theirs["figures"][name]["total"], rel=0.01
+        )
+    for name in ("ttft", "tpot", "kv_duration", "stages"):
+        known = {key: value for key, value in theirs["figures"][name].items() if value is not None}
+        assert {key: ours["figures"][name][key] for key in known} == pytest.approx(known, rel=0.02)
+    for name in ("unavailable_seconds", "restarts", "server_errors", "energy", "aborted"):
+        assert ours["figures"][name] == pytest.approx(theirs["figures"][name], rel=0.04), name
+
+    def faults(report):
+        return sorted(
+            (i["kind"], i["start"], i["end"])
+            for i in report["incidents"]
+            if i["kind"] != "transfer"
+        )
+
+    assert faults(ours) == [
+        (k, pytest.approx(a, abs=6), pytest.approx(b, abs=6)) for k, a, b in faults(theirs)
+    ]
+    assert [w["parallelism"] for w in ours["running"]["workers"]] == [
+        w["parallelism"] for w in theirs["running"]["workers"]
+    ]

@@ -208,4 +208,5 @@ async def test_the_oldest_releases_give_the_model_as_name(watch, labels, counted
     watching.stub.routes["/metrics"] = f"sglang:generation_tokens_total{labels} 1000\n"
     out = await watching.poll()
     assert out.sum("generated_tokens_total", model="m") == counted
+    assert (out.state(), out.sum("requests_finished_total")) == ("serving", None)
     assert out.sum("worker_signal_missing", reason="model_unknown") == (None if counted else 1)

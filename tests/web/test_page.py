@@ -1,18 +1,26 @@
-"""The status page, in a real browser."""
+"""The wall, in a real browser."""
 
 import asyncio
 import os
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from aiohttp.test_utils import TestServer
 from selenium import webdriver
+from selenium.webdriver import ActionChains
 
+from exporter.config.web import read_web_config
+from exporter.signals import gpu
+from exporter.signals.gpu import Gpu
+from exporter.web.app import make_app
 from tests.support.pages import Server, loads
-from tests.support.programs import exporter, need, until
+from tests.support.programs import exporter, get, need, until
+from tests.support.workers import Worker
 
 NAME = "<img src=x onerror=document.title=1>"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def browser():
     options = webdriver.ChromeOptions()
     options.binary_location = need("chromium")
@@ -22,27 +30,111 @@ def browser():
     if os.geteuid() == 0:
         options.add_argument("--no-sandbox")
     with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as driver:
+        driver.js = lambda code, *more: driver.execute_script(f"return {code}", *more)
         yield driver
+
+
+def visit(browser, url, width=1920, height=1080):
+    screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+    browser.get(url)
+
+
+def figures(browser, chart):
+    return browser.js(f"document.querySelector('#chart-{chart} figcaption').innerText")
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with exporter(tmp_path_factory.mktemp("demo"), "demo") as running:
+        yield running
+
+
+def test_the_demo_opens_on_filled_charts_that_fit_the_screen(browser, demo):
+    visit(browser, demo.url)
+    until(lambda: browser.js("document.querySelectorAll('.plot.empty').length") == 1)  # no GPUs
+    assert browser.js(
+        "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
+    ) == [1920, 1080]
+    assert "is hung" in browser.js("document.querySelector('#events').innerText")
+    fetched = browser.js("performance.getEntriesByType('resource').map(r => r.name)")
+    assert [name for name in fetched if not name.startswith(demo.url)] == []
+
+
+@pytest.mark.parametrize("width", [360, 800, 1152])
+def test_nothing_is_cut_off_on_a_narrower_screen(browser, demo, width):
+    visit(browser, demo.url, width, 800)
+    until(lambda: "computed" in figures(browser, "prefill"))
+    parts = "[...document.querySelectorAll('.card, .tile, nav a, canvas, figcaption span')]"
+    assert browser.js(f"Math.max(...{parts}.map(e => e.getBoundingClientRect().right))") <= width
+    assert browser.js(
+        "[...document.querySelectorAll('.card')].every(e => e.scrollWidth <= e.clientWidth)"
+    )
+
+
+def test_one_cursor_a_drag_to_zoom_and_links_that_keep_the_view(browser, demo):
+    visit(browser, demo.url)
+    until(lambda: "generated" in figures(browser, "decode"))
+    plot = browser.find_element("css selector", "#chart-prefill .u-over")
+    ActionChains(browser).move_to_element_with_offset(plot, -150, 0).perform()
+    cursors = "[...document.querySelectorAll('.u-cursor-x')].map(e => e.style.transform)"
+    assert len(set(browser.js(cursors))) == 1
+    assert browser.js("document.querySelector('#moment').innerText").startswith("Figures at")
+    ActionChains(browser).click_and_hold().move_by_offset(100, 0).release().perform()
+    span = parse_qs(urlsplit(browser.current_url).query)
+    assert int(span["to"][0]) - int(span["from"][0]) == pytest.approx(
+        900 * 100 / plot.size["width"], rel=0.05
+    )
+    until(lambda: "from=" in browser.js("document.querySelector('#workers a').href"))
+    browser.find_element("css selector", "#workers a").click()
+    until(lambda: "computed" in figures(browser, "prefill"))
+    assert parse_qs(urlsplit(browser.current_url).query).items() >= span.items()
+    assert "generated" not in figures(browser, "decode")  # this is the prefill worker
+    report = get(browser.js("document.querySelector('#report').href") + "&zone=Asia/Tokyo")
+    assert "requests ended" in report
+    assert "JST" in report
 
 
 async def test_the_page_follows_the_workers_and_says_when_the_exporter_is_gone(
     browser, stub, tmp_path
 ):
     async def shows(text):
-        await asyncio.to_thread(
-            until, lambda: text in browser.execute_script("return document.body.innerText")
-        )
+        await asyncio.to_thread(until, lambda: text in browser.js("document.body.innerText"))
 
     worker = await stub({"/metrics": Server(model=NAME), "/v1/loads": loads(), "/ready": ""})
-    with exporter(tmp_path, "--worker", worker.address, "--poll.interval", "0.2") as watching:
-        await asyncio.to_thread(browser.get, watching.url)
+    flags = ("--worker", worker.address, "--worker", "127.0.0.1:1", "--poll.interval", "0.2")
+    with exporter(tmp_path, *flags) as watching:
+        await asyncio.to_thread(visit, browser, watching.url)
         await shows("nothing to do")
         await shows(NAME)
-        assert browser.execute_script("return document.images.length") == 0
+        await shows("check the address")
+        assert browser.js("document.images.length") == 0
         await worker.stop()
-        await shows("the port is closed")
-        fetched = browser.execute_script(
-            "return performance.getEntriesByType('resource').map(r => r.name)"
-        )
-        assert set(fetched) == {f"{watching.url}/"}
+        await shows("Unavailable")
     await shows("The exporter does not answer")
+
+
+async def test_faults_stay_in_view_among_forty_workers_and_lists_keep_their_place(
+    browser, rig, stub
+):
+    served = [await stub(Worker("unified").routes) for _ in range(40)]
+    watching = rig(*(f"--worker={each.address}" for each in served))
+    watching.gpus = (Gpu(0, "GPU-0", "H100", {(gpu.UP, ()): 1.0, (gpu.XIDS, ("79",)): 1.0}, {}),)
+    await watching.poll()
+    async with TestServer(make_app(watching.monitor, read_web_config(None))) as server:
+        await asyncio.to_thread(visit, browser, str(server.make_url("/")))
+        browser.js("document.querySelector('#workers').scrollTop = 300")
+        await served[-1].stop()
+        await watching.poll()
+        first = "document.querySelector('#faults li')"
+        await asyncio.to_thread(
+            until, lambda: served[-1].address in browser.js(f"{first}.innerText")
+        )
+        assert browser.js(f"{first}.getBoundingClientRect().bottom") < 300
+        assert browser.js("document.querySelector('#workers').scrollTop") == pytest.approx(
+            300, abs=40
+        )
+        assert (
+            browser.js("getComputedStyle(document.querySelector('#gpus a')).backgroundColor")
+            == "rgb(224, 47, 68)"
+        )

@@ -1,0 +1,120 @@
+"""Fills a period's totals from Prometheus. The history fills the same record."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+
+from dashboards import fleet, limit
+from dashboards.queries import Scope, total
+from dashboards.report.growth import Growth
+from dashboards.report.period import Period
+from dashboards.report.prometheus import Prometheus
+from dashboards.report.timeline import Incident, unseen
+from exporter.history.answer import Totals
+from exporter.signals import gpu, health, router, traffic
+from exporter.signals.figures import FLOWS, SPREADS, SUMS
+from exporter.signals.limit import NOT_KNOWN
+
+VERDICTS = 240  # moments at which the wall's verdict is asked for
+MOST_GAPS = 20
+
+
+class Measuring:
+    def __init__(self, source: Prometheus, s: Scope, period: Period, growth: Growth) -> None:
+        self._source, self._s, self._period, self._growth = source, s, period, growth
+
+    async def totals(self, gaps: Sequence[Incident], scrape: float) -> Totals:
+        workers = await self._workers()
+        late, peaks, counts, sums = await asyncio.gather(
+            self._late(gaps),
+            self._peaks(max(60, round(4 * scrape))),
+            self._counts(),
+            self._sums(workers),
+        )
+        sums |= await self._energy(workers) | await self._limits(gaps)
+        sums |= await self._router_errors({deployment for deployment, *_ in workers})
+        return Totals(sums, late, peaks, counts)
+
+    async def _workers(self) -> set[tuple[str, ...]]:
+        """Those of the scope's model: restarts and energy have no such label."""
+        seen = f"last_over_time({self._s.nodes(health.INFO)}[{self._period.seconds + 60}s])"
+        rows = await self._source.rows(seen, self._period.end)
+        return {(r.labels["deployment"], r.labels["host"], r.labels["worker"]) for r in rows}
+
+    async def _sums(self, workers: Collection[tuple[str, ...]]) -> dict[str, float]:
+        wanted = list({(figure.metric, figure.part) for figure in SUMS.values()})
+        found = await asyncio.gather(*(self._growth.of(*each) for each in wanted))
+        grown, ours = dict(zip(wanted, found, strict=True)), {worker[1:] for worker in workers}
+        sums = {}
+        for name, figure in SUMS.items():
+            rows = [row for row in grown[figure.metric, figure.part] if figure.matches(row.labels)]
+            if figure.metric is health.RESTARTS:
+                rows = [row for row in rows if (row.labels["host"], row.labels["worker"]) in ours]
+            if rows:
+                sums[name] = sum(row.value for row in rows)
+        return sums
+
+    async def _late(self, gaps: Sequence[Incident]) -> dict[str, float]:
+        period, late = self._period, defaultdict[str, float](float)
+        inner = [g for g in gaps if not g.host and period.start < g.start and g.end < period.end]
+        for gap in sorted(inner, key=lambda gap: gap.start - gap.end)[:MOST_GAPS]:
+            for name, figure in FLOWS.items():
+                rows = await self._growth.across(
+                    figure.metric, Period(int(gap.start), int(gap.end))
+                )
+                late[name] += sum(row.value for row in rows if figure.matches(row.labels))
+        return dict(late)
+
+    async def _peaks(self, window: int) -> dict[str, float]:
+        """A window must lie inside the period."""
+        period, peaks = self._period, {}
+        for name, figure in FLOWS.items() if period.seconds > window else ():
+            rates = self._s.over(f"{window}s").rate(figure.metric, **figure.where)
+            each = total(self._growth.once(rates, figure.metric))
+            span = f"[{period.seconds - window}s:{60 if period.is_long else 5}s]"
+            if peak := await self._source.value(f"max_over_time({each}{span})", period.end):
+                peaks[name] = peak
+        return peaks
+
+    async def _counts(self) -> dict[str, list[float]]:
+        counts = {}
+        for name, figure in SPREADS.items():
+            without = traffic.TPOT if figure.metric is traffic.ITL else None
+            by_bound: dict[float, float] = defaultdict(float)
+            for labels, value in await self._growth.of(figure.metric, "_bucket", without):
+                by_bound[float(labels["le"])] += value
+            if by_bound:
+                counts[name] = [by_bound[b] for b in (*figure.metric.bounds, float("inf"))]
+        return counts
+
+    async def _energy(self, workers: Collection[tuple[str, ...]]) -> dict[str, float]:
+        ties = self._s.over(f"{self._period.seconds}s").during("last_over_time", gpu.WORKER_INFO)
+        cards = {
+            (labels["host"], labels["gpu"])
+            for labels, _ in await self._source.rows(ties, self._period.end)
+            if (labels["deployment"], labels["host"], labels["worker"]) in workers
+        }
+        rows = await self._growth.of(gpu.ENERGY)
+        used = [row.value for row in rows if (row.labels["host"], row.labels["gpu"]) in cards]
+        return {"energy": sum(used)} if used else {}
+
+    async def _router_errors(self, deployments: set[str]) -> dict[str, float]:
+        """Most routers count the 503s of readiness probes too, so those are weighed apart."""
+        period, s = self._period, self._s.only("deployment")
+        rows = await self._growth.of(router.RESPONSES, code="~5..|200")
+        rows = [row for row in rows if row.labels["code"] not in ("200", "503")]
+        rows += await self._source.rows(fleet.refusals(s.over(f"{period.seconds}s")), period.end)
+        failed: dict[tuple[str, ...], float] = defaultdict(float)
+        for labels, value in (row for row in rows if row.labels["deployment"] in deployments):
+            key = labels["host"], labels["router"], labels.get("code", "503")
+            failed[key] = max(failed[key], value)  # however many exporters read that router
+        return {"router_errors": sum(failed.values())} if failed else {}
+
+    async def _limits(self, gaps: Sequence[Incident]) -> dict[str, float]:
+        period = self._period
+        step = max(period.seconds // VERDICTS, 5)
+        lines = await self._source.lines(limit.verdict(self._s.over("1m")), period, step)
+        said = {at: limit.Limit(int(code)).cause for line in lines for at, code in line.samples}
+        moments = (at for at in range(period.end, period.start, -step) if not unseen(at, "", gaps))
+        seen = Counter(said.get(at, NOT_KNOWN) for at in moments)
+        return {f"limit.{cause}": float(count * step) for cause, count in seen.items()}

@@ -1,0 +1,114 @@
+"""The two places that a report can be read from. Each fills the same records."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+from urllib.parse import urlencode
+
+from aiohttp import ClientSession
+
+from dashboards.queries import Scope
+from dashboards.report import timeline
+from dashboards.report.edges import POLL_LAG
+from dashboards.report.gather import Account, Reading, account_of, read_prometheus
+from dashboards.report.lines import chart_lines
+from dashboards.report.period import Period
+from dashboards.report.prometheus import Prometheus, Samples
+from dashboards.thresholds import Thresholds
+from exporter.config.target import Target
+from exporter.history.answer import History
+from exporter.signals import health
+from exporter.sources.answers import decode
+from exporter.sources.http import fetch
+
+Lines = Mapping[str, Samples]  # by the names in exporter.history.charts
+LONGEST_WAIT = 150.0
+
+
+@dataclass(frozen=True)
+class Found:
+    account: Account
+    lines: Lines
+    step: float
+
+
+class Source(Protocol):
+    name: str
+
+    async def newest(self) -> float | None:
+        """The time up to which it has data."""
+
+    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> Found | None: ...
+
+
+async def wait_for(source: Source, moment: float, readings: int) -> None:
+    """The last requests of a period show only in a later poll, and a still later scrape."""
+    seen, deadline = set[float](), moment + LONGEST_WAIT
+    while time.time() < deadline and (newest := await source.newest()):
+        seen |= {newest} if newest >= moment else set()
+        if len(seen) >= readings or newest < time.time() - LONGEST_WAIT:
+            return
+        await asyncio.sleep(0.5)
+
+
+class FromPrometheus:
+    def __init__(self, source: Prometheus, s: Scope, address: str) -> None:
+        self._source, self._s, self.name = source, s, f"Prometheus at {address}"
+
+    async def newest(self) -> float | None:
+        scraped = await self._source.value(
+            f"min(timestamp({Scope('').now(health.BUILD)}))", time.time()
+        )
+        return scraped and scraped - POLL_LAG
+
+    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> Found | None:
+        found = await read_prometheus(self._source, self._s, period)
+        if found is None:
+            return None
+        reading, growth = found
+        account = account_of(reading, period, objectives)
+        lines = await chart_lines(self._source, self._s, account.watched, growth) if draw else {}
+        return Found(account, lines, account.watched.chart_step)
+
+
+class FromExporter:
+    def __init__(self, session: ClientSession, target: Target, names: Mapping[str, str]) -> None:
+        self._session, self._target, self._names = session, target, names
+        self.name = f"the exporter at {target.address.name}"
+
+    async def _ask(self, **query: object) -> History:
+        path = f"/api/history?{urlencode({**self._names, **query})}"
+        return decode(await fetch(self._session, self._target, path, 90), History, "/api/history")
+
+    async def newest(self) -> float | None:
+        return (await self._ask(range="1s")).newest
+
+    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> Found | None:
+        query = {"from": period.start, "to": period.end, "summary": 1}
+        return from_history(await self._ask(**query), objectives)
+
+
+def from_history(history: History, objectives: Thresholds) -> Found | None:
+    if not history.summary or not history.summary.spells:
+        return None
+    period = Period(round(history.start), round(history.end))
+    lines = {
+        name: [
+            (at, value)
+            for at, value in zip(history.times, values, strict=True)
+            if value is not None
+        ]
+        for name, values in history.series.items()
+    }
+    failures = timeline.failed_transfers(lines.get("transfer_failures", []), history.step)
+    workers = {(spell.host, spell.worker) for spell in history.summary.spells}
+    # A fault of another model's worker is not this report's.
+    spans = [
+        span
+        for span in history.spans
+        if span.kind not in timeline.OF_WORKERS or (span.host, span.subject) in workers
+    ]
+    reading = Reading(history.summary, sorted([*spans, *failures], key=lambda span: span.start))
+    return Found(account_of(reading, period, objectives), lines, history.step)

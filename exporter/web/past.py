@@ -1,0 +1,71 @@
+"""The routes that read the history: /api/history, and the report that the page offers."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Mapping
+from math import isfinite
+
+import msgspec
+from aiohttp import web
+
+from exporter.config.settings import parse_duration
+from exporter.history.answer import History, Question
+from exporter.history.keeper import HistoryError, Keeper
+from exporter.words import printable
+
+LONGEST = 400 * 86400
+PATIENCE = 60.0
+
+
+def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
+    try:
+        end = float(query.get("to") or time.time())
+        start = float(query.get("from") or end - parse_duration(query.get("range") or "15m"))
+    except ValueError:
+        start = end = float("nan")
+    if not (isfinite(start) and 0 <= start < end < 1e11 and end - start <= LONGEST):
+        raise web.HTTPBadRequest(
+            text="Give `range` as in 15m, or `from` and `to` as Unix seconds, up to 400 days.\n"
+        )
+    names = {name: query.get(name, "") for name in ("deployment", "model", "worker", "host", "gpu")}
+    return Question(start, end, **names, summary=summary or "summary" in query)
+
+
+def routes(keeper: Keeper | None) -> list[web.RouteDef]:
+    one_report = asyncio.Lock()
+
+    async def ask(question: Question) -> History:
+        if keeper is None:
+            raise web.HTTPNotFound(text="No history is kept, because --storage.size is 0.\n")
+        try:
+            return await asyncio.wait_for(keeper.ask(question), PATIENCE)
+        except (HistoryError, TimeoutError) as error:
+            cause = str(error) or "its disk does not answer"
+            raise web.HTTPServiceUnavailable(
+                text=f"The history cannot be read: {cause}.\n"
+            ) from None
+
+    async def history(request: web.Request) -> web.Response:
+        body = msgspec.json.encode(await ask(question_of(request.query)))
+        return web.Response(body=body, content_type="application/json")
+
+    async def report(request: web.Request) -> web.Response:
+        """It is drawn by another process, so that the exporter never loads the chart library."""
+        whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
+        answer = msgspec.json.encode(await ask(question_of(whole, summary=True)))
+        words = ("-P", "-m", "dashboards.report.piped", printable(request.query.get("zone", "")))
+        pipe = asyncio.subprocess.PIPE
+        async with one_report:
+            child = await asyncio.create_subprocess_exec(
+                sys.executable, *words, stdin=pipe, stdout=pipe, stderr=pipe
+            )
+            page, complaint = await child.communicate(answer)
+        if child.returncode:
+            last = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+            raise web.HTTPUnprocessableEntity(text=f"{last}\n")
+        name = time.strftime("sglang-report-%Y%m%d-%H%M%S.html")
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+        return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)
+
+    return [web.get("/api/history", history), web.get("/report", report)]

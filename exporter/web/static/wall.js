@@ -1,0 +1,112 @@
+// Keeps the page current. The address says what is shown, so any view can be sent as a link.
+
+import { Chart } from "./chart.js";
+import { moment } from "./units.js";
+
+const STATUS_EVERY = 2000;
+const byId = (id) => document.getElementById(id);
+// A login in the page's address must not be repeated in a fetch.
+const url = (path) => new URL(path + location.search, location.origin + location.pathname);
+let answeredAt = Date.now();
+let asked = 0;
+let timer;
+let complaint = "";
+
+// Changes only what differs, so that lists keep their scroll position and text stays selected.
+function morph(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (old.nodeType !== Node.ELEMENT_NODE || !old.cloneNode().isEqualNode(fresh.cloneNode())) {
+    old.replaceWith(fresh);
+    return;
+  }
+  const wanted = [...fresh.childNodes];
+  for (const child of [...old.children]) if (child.id && !wanted.some((each) => each.id === child.id)) child.remove();
+  wanted.forEach((child, n) => {
+    const kept = child.id ? [...old.children].find((each) => each.id === child.id) : old.childNodes[n];
+    while (child.id && kept && old.childNodes[n] !== kept) old.childNodes[n].remove();
+    if (kept && (child.id || !kept.id)) morph(kept, child);
+    else old.insertBefore(child, old.childNodes[n] ?? null);
+  });
+  while (old.childNodes.length > wanted.length) old.lastChild.remove();
+}
+
+async function showStatus() {
+  try {
+    const answer = await fetch(url(""), { signal: AbortSignal.timeout(4000) });
+    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    for (const part of document.querySelectorAll("[data-live]")) morph(part, page.getElementById(part.id));
+    answeredAt = Date.now();
+    byId("lost").hidden = true;
+  } catch {
+    byId("lost").textContent = `The exporter does not answer. This is how things stood at ${moment(answeredAt / 1000)}.`;
+    byId("lost").hidden = false;
+  }
+}
+
+function showEvents(events) {
+  const list = document.createElement("ul");
+  for (const event of events.toReversed()) {
+    const item = list.appendChild(document.createElement("li"));
+    item.className = event.severity;
+    item.appendChild(document.createElement("time")).textContent = `${moment(event.time)} `;
+    item.append(event.sentence);
+  }
+  morph(byId("events").querySelector("ul"), list);
+}
+
+async function showHistory() {
+  clearTimeout(timer);
+  const turn = ++asked;
+  let step = 5;
+  try {
+    const answer = await fetch(url("api/history"), { signal: AbortSignal.timeout(20000) });
+    if (!answer.ok) throw new Error(await answer.text());
+    const history = await answer.json();
+    if (turn !== asked) return;
+    for (const chart of charts) chart.show(history);
+    showEvents(history.events);
+    [step, complaint] = [history.step, ""];
+  } catch (error) {
+    // Old figures must not pass for those of the last minute.
+    for (const chart of charts) chart.show({ ...chart.history, latest: {} });
+    complaint = `The charts are not current. ${error.message}`;
+  }
+  showMoment();
+  if (turn === asked) timer = setTimeout(showHistory, 1000 * Math.min(Math.max(step, 1), 15));
+}
+
+function showMoment(time) {
+  const usual = "Figures are of the range's last minute. Point at a chart for those of a moment, and drag to zoom.";
+  byId("moment").textContent = time ? `Figures at ${moment(time)}` : complaint || usual;
+}
+
+function zoom(from, to) {
+  const query = new URLSearchParams(location.search);
+  query.delete("range");
+  query.set("from", Math.floor(from));
+  query.set("to", Math.ceil(Math.max(to, from + 10)));
+  history.pushState(null, "", `?${query}`);
+  refresh();
+}
+
+function refresh() {
+  showStatus();
+  showHistory();
+}
+
+const charts = [...document.querySelectorAll("figure")].map((figure) => new Chart(figure, { onZoom: zoom, onCursor: showMoment }));
+addEventListener("popstate", refresh);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showHistory);
+// The report is written in the reader's time zone.
+document.addEventListener("click", (event) => {
+  if (event.target.id !== "report") return;
+  event.preventDefault();
+  location.href = `${event.target.href}&zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}`;
+});
+showHistory();
+(async () => {
+  for (;;) {
+    await new Promise((done) => setTimeout(done, STATUS_EVERY));
+    await showStatus();
+  }
+})();

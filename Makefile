@@ -40,11 +40,12 @@ generate: $(READY)
 golden: $(READY)
 	RENEW_GOLDEN=1 $(BIN)/pytest --quiet tests/released/test_golden.py
 
-# About a quarter of an hour. Needs Prometheus and a C compiler.
+# About half an hour. Needs Prometheus and a C compiler.
 bench: $(READY)
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m tests.gpu.bench
 	$(BIN)/python -m benchmarks.timing
+	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.cost $(ARGS)
 
 # Twenty minutes of churn and faults. Fails if memory, descriptors or threads grow.

@@ -191,5 +191,5 @@ def refusals(s: Scope) -> str:
 
     refused, arrived = grown(router.RESPONSES, "5s", code="503"), grown(router.REQUESTS, "10s")
     # The offset keeps Prometheus 2, whose ranges include both ends, from adding one step more.
-    steps = f"({arrived} < {refused} or {refused})[{s.window}:5s] offset 1ms"
+    steps = f"({refused} - clamp_min({refused} - {arrived}, 0))[{s.window}:5s] offset 1ms"
     return f"sum_over_time({steps})"

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import math
+import threading
+import time
 from base64 import b64decode
 from statistics import median
 from types import SimpleNamespace
@@ -14,10 +16,14 @@ from markdown_it import MarkdownIt
 
 from dashboards.report.cli import main
 from dashboards.report.period import Period
+from exporter.config.address import Address
+from exporter.config.target import Config
 from exporter.history.answer import Question
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.support.captures import KV_BYTES_PER_TOKEN, capture
-from tests.support.programs import free_port
+from tests.support.programs import exporter, free_port, until
+from tests.support.stub import Stub
+from tests.support.workers import Worker
 
 NAME = '<b>a|b</b> *"x"* [l](http://e) \\ .+'
 
@@ -261,3 +267,36 @@ async def test_the_history_gives_the_same_report_as_prometheus(
     assert [w["parallelism"] for w in ours["running"]["workers"]] == [
         w["parallelism"] for w in theirs["running"]["workers"]
     ]
+
+
+def test_a_command_is_reported_on_for_the_time_that_it_ran(tmp_path, monkeypatch, capsys):
+    """With no Prometheus, the local exporter is read. Requests from before do not count."""
+    page = Worker("unified").page
+    served = threading.Event()
+
+    def answer(_):
+        if (tmp_path / "running").exists() and not served.is_set():
+            page.add("num_requests_total", 300)
+            served.set()
+        return page()
+
+    page.add("num_requests_total", 50)
+    loop = asyncio.new_event_loop()
+    worker = loop.run_until_complete(Stub({"/metrics": answer}).start())
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    with exporter(tmp_path, "--worker", worker.address, "--poll.interval", 0.2) as local:
+        until(lambda: local.output().sum("requests_finished_total") == 0)
+        page.add("num_requests_total", 7)
+        until(lambda: local.output().sum("requests_finished_total") == 7)
+        time.sleep(1.5)  # a range begins at a whole second
+        nowhere = Address("127.0.0.1", free_port())
+        monkeypatch.setattr("dashboards.report.request._address", lambda *_: nowhere)
+        listen = ("127.0.0.1", int(local.address.partition(":")[2]))
+        monkeypatch.setattr("dashboards.report.request.Config", lambda: Config(listen=listen))
+        script = f"touch {tmp_path}/running; sleep 2; exit 7"
+        assert main(["--out", str(tmp_path / "r.json"), "--", "sh", "-c", script]) == 7
+    asyncio.run_coroutine_threadsafe(worker.stop(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert report["figures"]["requests"]["total"] == 300
+    assert 2 <= report["period"]["end"] - report["period"]["start"] < 30

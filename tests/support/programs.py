@@ -89,13 +89,14 @@ def exporter(folder, *flags, env=None, program=EXPORTER, protected=False):
     address = f"127.0.0.1:{free_port()}"
     log = folder / f"exporter-{address}.log"
     words = [*program, *flags, "--web.listen-address", address]
+    env = {"STATE_DIRECTORY": str(folder / "state")} | (env or {})
 
     def is_ready():
         return "listens on" in log.read_text() if protected else get(f"http://{address}/-/ready")
 
     with (
         log.open("w") as file,
-        running(words, cwd=folder, stderr=file, env=os.environ | (env or {})) as process,
+        running(words, cwd=folder, stderr=file, env=os.environ | env) as process,
     ):
         until(lambda: process.poll() is not None or is_ready())
         assert process.poll() is None, log.read_text()

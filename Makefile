@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/sglang-exporter demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
 
 # Installs a wheel, and the last commit by its git URL, into new environments.
 test-install: $(READY)

@@ -70,11 +70,11 @@ def test_the_exporter_does_not_import_the_dashboards_and_neither_the_tests():
     assert not [n for n in imported_by("") if n.startswith(("tests", "benchmarks"))]
 
 
-def test_boards_know_only_the_declarations_and_the_report_only_prometheus():
+def test_boards_know_only_the_declarations():
     shared = [
         f"dashboards.{name}" for name in ("board", "panels", "queries", "alerts", "fleet", "limit")
     ]
-    assert parts(imported_by(*shared)) <= {"model", "signals", "analysis"}
+    assert parts(imported_by(*shared)) <= {"model", "signals", "analysis", "palette"}
     assert not [name for name in imported_by(*shared) if name.startswith("dashboards.report")]
     assert not parts(imported_by("dashboards")) & {"monitor", "web", "demo"}
 

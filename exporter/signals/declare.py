@@ -104,6 +104,7 @@ class Read:
     # An upstream label that becomes ours. Its pattern in `where` must bound its values.
     by: str | None = None
     usual: tuple[str, ...] = ()  # values of `by` to start at 0, so that the first one is seen
+    beside: str = ""  # on a page that lacks this family, it is not to be expected
 
     @property
     def terms(self) -> tuple["Read", ...]:

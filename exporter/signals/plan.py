@@ -108,6 +108,7 @@ def _counted(signal: Signal, families: Families, survey: Survey) -> dict[Key, Wi
     offered = [read for read in reads if read.family in families]
     # Most series appear on first use. Starting them at 0 lets Prometheus see that first use.
     coming = [read for read in reads if read.since <= survey.era and not read.optional]
+    coming = [read for read in coming if not read.beside or read.beside in families]
     for read in offered or coming:
         wired = _by_key(signal, read, families, survey.layout)
         if wired or read.since <= survey.era:

@@ -93,7 +93,8 @@ class PulseReader:
         # Probes stay out of these. A split worker also counts the requests that it gives up.
         real = self._transfers if role is Role.PREFILL else self._outputs
         # A short request looks like a probe but for being counted as ended. So is an abort.
-        if role is Role.UNIFIED and (not self._tokens or _added(self._tokens, grown)):
+        whole = role is Role.UNIFIED or (role is None and not self._finished)
+        if whole and (not self._tokens or _added(self._tokens, grown)):
             real = real + self._ended
         moved = (
             _added(real, grown) > 0
@@ -103,7 +104,8 @@ class PulseReader:
             )
             or any(_added([s], page) not in (0, _added([s], before or page)) for s in self._traces)
         )
-        sent, finished = _added(self._transfers, grown) > 0, _added(self._finished, page)
+        sent = _added(self._transfers, grown) > 0
+        finished = _added(self._finished, page) or min(_added(self._ended, page), 1.0)
         calls = {name: _added(series, grown) for name, series in self._controls.items()}
         return Pulse(
             beats,

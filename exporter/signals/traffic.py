@@ -241,6 +241,7 @@ SIGNALS = (
                 since=Era.V0_5_7,
                 by="status_code",
                 usual=("200", "500", "503"),
+                beside="http_requests_total",  # the Rust front end counts no HTTP calls
             ),
         ),
         DECODE,

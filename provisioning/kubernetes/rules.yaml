@@ -124,19 +124,20 @@ spec:
         and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
         == 1)) or label_replace(sum by (deployment) (sum by (deployment) (max by (deployment, host, router,
         code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on (deployment,
-        host, router) sglx_router_up{endpoint="metrics"} == 1) or label_replace(sum by (deployment) (sum_over_time((max
-        by (deployment, host, router) (clamp_min(sglx_router_requests_total - sglx_router_requests_total
-        offset 10s, 0)) < max by (deployment, host, router) (clamp_min(sglx_router_responses_total{code="503"}
-        - sglx_router_responses_total{code="503"} offset 5s, 0)) or max by (deployment, host, router)
+        host, router) sglx_router_up{endpoint="metrics"} == 1) or label_replace(sum by (deployment) (max
+        by (deployment, host, router) (sum_over_time((max by (job, instance, deployment, host, router)
         (clamp_min(sglx_router_responses_total{code="503"} - sglx_router_responses_total{code="503"} offset
-        5s, 0)))[5m:5s] offset 1ms) and on (deployment, host, router) sglx_router_up{endpoint="metrics"}
-        == 1), "code", "503", "", "")), "side", "router", "", ""))) / ((max by (deployment) (((sum by
-        (deployment) (increase(sglx_responses_total[5m]))) and on (deployment) (sglx_responses_total and
-        on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"} == 1)) or label_replace(sum
-        by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[5m]))
-        and on (deployment, host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router",
-        "", ""))) > 0), 1) > 0.02 and max by (deployment) (((sum by (deployment) (increase(sglx_responses_total[10m])))
-        and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
+        5s, 0)) - clamp_min(max by (job, instance, deployment, host, router) (clamp_min(sglx_router_responses_total{code="503"}
+        - sglx_router_responses_total{code="503"} offset 5s, 0)) - max by (job, instance, deployment,
+        host, router) (clamp_min(sglx_router_requests_total - sglx_router_requests_total offset 10s, 0)),
+        0))[5m:5s] offset 1ms)) and on (deployment, host, router) sglx_router_up{endpoint="metrics"} ==
+        1), "code", "503", "", "")), "side", "router", "", ""))) / ((max by (deployment) (((sum by (deployment)
+        (increase(sglx_responses_total[5m]))) and on (deployment) (sglx_responses_total and on (deployment,
+        host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"} == 1)) or label_replace(sum by (deployment)
+        (max by (deployment, host, router) (increase(sglx_router_requests_total[5m])) and on (deployment,
+        host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router", "", ""))) > 0), 1) >
+        0.02 and max by (deployment) (((sum by (deployment) (increase(sglx_responses_total[10m]))) and
+        on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
         == 1)) or label_replace(sum by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[10m]))
         and on (deployment, host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router",
         "", "")) >= 20

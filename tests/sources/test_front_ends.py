@@ -58,7 +58,7 @@ async def test_dynamo_is_watched_on_its_system_port(rig, stub, named):
     await watching.poll()
     page.add("generation_tokens_total", 50, dynamo_component="backend", worker_id="1")
     assert (await watching.poll()).sum("generated_tokens_total") == 50
-    assert (watching.worker().pid, watching.worker().state) == (7, "idle")
+    assert (watching.worker().pid, watching.worker().state) == (7, "serving")
 
 
 def test_one_variable_is_read_from_an_environment(tmp_path):

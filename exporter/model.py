@@ -166,6 +166,13 @@ class Io(NamedTuple):
     fetched: float  # from storage, which is how mapped files show
 
 
+class Weights(NamedTuple):
+    """Bytes of a model's weight files."""
+
+    total: float
+    open: dict[str, float]  # those that a scheduler has open, by name
+
+
 @dataclass(frozen=True)
 class Tree:
     """What one server's processes have used so far."""
@@ -183,6 +190,7 @@ class Tree:
     parts: tuple[str, ...] = ()  # SGLang's other processes, such as "detokenizer"
     ended: int = 0  # of SGLang's processes, those that have ended and are not yet reaped
     stopped: bool = False  # the launcher is, by a signal or a debugger
+    weights: Weights | None = None  # looked for only while its schedulers read
 
 
 class Holder(NamedTuple):
@@ -217,6 +225,7 @@ class Server:
     weights: int | None = None
     rendezvous: int | None = None
     holders: tuple[Holder, ...] = ()
+    recipe: int | None = None  # a checksum that is equal for launches that should take equally long
 
 
 @dataclass(frozen=True)
@@ -224,6 +233,7 @@ class Host:
     servers: tuple[Server, ...] = ()
     memory: Mapping[str, float] = field(default_factory=dict)
     strays: tuple[int, ...] = ()  # the PIDs of schedulers and front ends that belong to no server
+    oom_kills: float | None = None  # since the host booted
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,33 @@
 """What the monitor publishes. `Status` is also the JSON of /api/status."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from exporter.model import State
+from exporter.model import Server, State
 from exporter.signals.availability import Level
 from exporter.signals.declare import Group
+
+
+class Phase(StrEnum):
+    LAUNCH = "launch"
+    DOWNLOAD = "download"
+    WEIGHTS = "weights"
+    KV_CACHE = "KV cache"
+    COMPILING = "compiling"
+    GRAPHS = "graph capture"
+    WARMUP = "warm-up"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Of a start whose processes can be seen."""
+
+    phase: Phase  # the last one that there was evidence of
+    elapsed_seconds: float
+    expected_seconds: float | None = None  # from earlier starts
+    weights_read_bytes: float | None = None  # at least
+    weights_bytes: float | None = None
 
 
 @dataclass(frozen=True)
@@ -31,6 +53,11 @@ class WorkerStatus:
     waiting_on_it: float = 0.0  # and its value
     parallelism: str = ""
     settings: tuple[tuple[str, str], ...] = ()
+    start: Progress | None = None
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.deployment, self.host, self.worker
 
 
 @dataclass(frozen=True)
@@ -127,8 +154,19 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Traces:
+    """The last that was seen of a worker, even if it has died since. It is never served as is."""
+
+    server: Server | None = None  # when none of its processes was missing
+    pages: Mapping[str, tuple[float, bytes]] = field(default_factory=dict)  # with their Unix time
+    levels: Mapping[str, float] = field(default_factory=dict)  # its queues, batch and KV use
+    unseen_for: float = 0.0  # seconds since it was last read
+
+
+@dataclass(frozen=True)
 class Snapshot:
     groups: tuple[Group, ...]
     status: Status
     events: tuple[Event, ...] = ()  # since the snapshot before
     live: bool = True  # False once it has grown too old to be served
+    traces: Mapping[tuple[str, str, str], Traces] = field(default_factory=dict)  # by worker's key

@@ -47,3 +47,7 @@ def printable(text: str) -> str:
 
 def listed(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def sentence(text: str) -> str:
+    return text and text[0].upper() + text[1:].removesuffix(".") + "."

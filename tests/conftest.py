@@ -1,10 +1,18 @@
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import settings
 
 from exporter.sources.http import open_session
+from tests.support.programs import free_port, running
 from tests.support.rig import Rig
 from tests.support.stub import Stub
 
+STANDIN = Path(__file__).parent / "support" / "standin"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -71,3 +79,23 @@ def deploy(rig, stub):
         return watching
 
     return make
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts a stand-in server as people start SGLang."""
+    with ExitStack() as stack:
+
+        def start(phase, *flags, port=None, wrapper=(), nccl=None):
+            port = port or free_port()
+            file = tmp_path / f"phase-{port}"
+            file.write_text(phase)
+            words = [*wrapper, sys.executable, "-m", "sglang.launch_server", "--port", port, *flags]
+            env = os.environ | {"PYTHONPATH": str(STANDIN), "PHASE": str(file)}
+            env |= {"NCCL_RAS_ADDR": nccl} if nccl else {"NCCL_RAS_ENABLE": "0"}
+            process = stack.enter_context(running(words, env=env))
+            return SimpleNamespace(
+                process=process, port=port, address=f"127.0.0.1:{port}", enter=file.write_text
+            )
+
+        yield start

@@ -18,13 +18,23 @@ MAY_USE = {
     "tables": {"snapshot"},
     "analysis": {"signals", "snapshot"},
     "sources": {"signals", "config"},
-    "web": {"signals", "config", "snapshot", "tables", "palette", "history", "analysis"},
+    "web": {
+        "signals",
+        "config",
+        "snapshot",
+        "tables",
+        "palette",
+        "history",
+        "analysis",
+        "incidents",
+    },
+    "incidents": {"signals", "config", "analysis", "sources", "snapshot", "history", "recording"},
     "monitor": {"signals", "config", "analysis", "sources", "snapshot"},
     "history": {"signals", "config", "analysis", "snapshot", "palette"},
     "recording": {"signals", "config", "sources"},
     "cli": {
         *("config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"),
-        *("recording", "history"),
+        *("recording", "history", "incidents"),
     },
     "__main__": {"cli"},
 }
@@ -90,4 +100,4 @@ def test_no_module_imports_itself_in_a_circle():
 def test_serving_loads_no_library_that_it_does_not_use():
     code = "import sys, exporter.cli.serve; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"bcrypt", "jinja2", "matplotlib", "numpy", "rich"} & set(loaded)
+    assert not {"apprise", "bcrypt", "jinja2", "matplotlib", "numpy", "rich"} & set(loaded)

@@ -43,11 +43,8 @@ def test_actionlint_accepts_the_workflow():
     assert run("actionlint", ".github/workflows/ci.yml").stdout == ""
 
 
-def test_systemd_accepts_the_unit():
-    assert (
-        run("systemd-analyze", "verify", "provisioning/systemd/sglang-exporter@.service").stderr
-        == ""
-    )
+def test_systemd_accepts_the_units():
+    assert run("systemd-analyze", "verify", *ROOT.glob("provisioning/systemd/*")).stderr == ""
 
 
 def test_kustomize_adds_the_sidecar_the_rules_and_every_board():

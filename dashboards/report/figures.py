@@ -1,6 +1,6 @@
 """The totals, rates and percentiles of a period, whichever source measured it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import floor
 
@@ -13,6 +13,7 @@ from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus
 from dashboards.report.timeline import Incident
 from dashboards.thresholds import Thresholds
+from exporter.analysis import spans as spells
 from exporter.analysis.window import quantile
 from exporter.history.answer import Totals
 from exporter.signals.figures import FLOWS, SPREADS
@@ -88,7 +89,7 @@ def figures_of(
 
     flows = {name: _flow(totals, name, covered) for name in FLOWS}
     errors, served = larger("worker_errors", "router_errors"), sums.get("requests", 0.0)
-    closed = _seconds(span for span in spans if span.kind == "unavailable")
+    closed = spells.covered(span for span in spans if span.kind == "unavailable")
     failed = max(errors or 0.0, served * closed / max(covered - closed, 1.0))
     success = served / (served + failed) if failed else 1.0
     goals = {
@@ -132,15 +133,6 @@ def figures_of(
         failed=failed,
         concurrency=sums["duration_sum"] / covered if "duration_sum" in sums else None,
     )
-
-
-def _seconds(spans: Iterable[Incident]) -> float:
-    """Time that several spans share counts once."""
-    seconds = reached = 0.0
-    for span in sorted(spans, key=lambda span: span.start):
-        seconds += max(span.end - max(span.start, reached), 0.0)
-        reached = max(reached, span.end)
-    return seconds
 
 
 def _flow(totals: Totals, name: str, covered: float) -> Flow | None:

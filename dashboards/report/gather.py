@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus
 from dashboards.report.timeline import Incident, incidents, scraping, watched
 from dashboards.thresholds import Thresholds
+from exporter.analysis import incidents as grouping
 from exporter.history.answer import Summary
 
 _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
@@ -34,7 +36,8 @@ class Account:
     covered_seconds: float
     running: Inventory
     figures: Figures
-    incidents: list[Incident]
+    incidents: list[Incident]  # each spell of trouble, start and gap
+    stories: Sequence[grouping.Incident] = ()  # those of one fault together, as on the page
 
 
 def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:
@@ -45,7 +48,7 @@ def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Acco
     span = watched(period, gaps)
     figures = figures_of(summary.totals, max(covered, 1), spans, objectives)
     running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
-    return Account(period, span, covered, running, figures, spans)
+    return Account(period, span, covered, running, figures, spans, grouping.group(spans))
 
 
 def scope_of(**names: str | None) -> Scope:

@@ -94,6 +94,7 @@ def sections(
         _volume(account.figures),
         _latency(account.figures),
         _waiting(account.figures),
+        _incidents(account, zone),
         _timeline(account.incidents, zone),
         Section(
             "Charts",
@@ -187,6 +188,23 @@ def _waiting(f: Figures) -> Section:
     )
 
 
+def _incidents(account: Account, zone: tzinfo | None) -> Section:
+    gravest = sorted(account.stories, key=lambda each: -each.unavailable_seconds)[:MOST_INCIDENTS]
+    rows = [
+        (
+            stamp(each.start, zone),
+            lasted(each.end - each.start) + ", not over" * each.ongoing,
+            each.title + f" on {each.cause.host}" * bool(each.cause.host),
+            each.followed or "nothing",
+            each.effect,
+        )
+        for each in sorted(gravest, key=lambda each: each.start)
+    ]
+    text = "The exporter's own page has the evidence of each." if rows else "None."
+    header = ("Began", "Lasted", "Likely first cause", "What followed", "Effect on clients")
+    return Section("Incidents", [text], _table(header, rows))
+
+
 def _timeline(incidents: Sequence[Incident], zone: tzinfo | None) -> Section:
     several = len({each.deployment for each in incidents} - {""}) > 1
     longest = sorted(
@@ -206,9 +224,7 @@ def _timeline(incidents: Sequence[Incident], zone: tzinfo | None) -> Section:
     text = "A hang is dated from when the scheduler fell silent. An outage includes the restart."
     if len(incidents) > MOST_INCIDENTS:
         text += f" These are the gravest of {len(incidents):,}; the JSON format has all."
-    return Section(
-        "Incidents", [text if rows else "None."], _table(("Began", "Lasted", "What", "Where"), rows)
-    )
+    return Section("Timeline", [text], _table(("Began", "Lasted", "What", "Where"), rows))
 
 
 def _comparable(f: Figures) -> dict[str, tuple[float | None, Style]]:

@@ -140,6 +140,7 @@ async def incidents(
     closed = availability.unavailable(s)
     has_served = f"{s.only('deployment').over('1d').during('max_over_time', served.AVAILABLE)} == 1"
     was_closed = f"{wide.only('deployment').during('min_over_time', served.AVAILABLE)} == 0"
+    restarts = s.now(health.RESTARTS)
     mute = {"state": "~down|hung"}
     found = await asyncio.gather(
         spans(
@@ -161,6 +162,12 @@ async def incidents(
         state("hang", State.HUNG, s.now(health.LOOP_SILENCE)),
         state("stall", State.STALLED),
         state("outage", State.DOWN),
+        # A supervisor can be quicker than a poll.
+        spans(
+            "outage",
+            fleet.of_model(s, highest(f"{restarts} > {restarts} offset {step}s", WORKER)),
+            f"{wide.during('changes', health.RESTARTS)} > 0",
+        ),
         state("unreadable", State.UNREADABLE),
         counted("transfer", kv.TRANSFER_FAILURES, WORKER, "failed request"),
         counted("gpu", gpu.ECC_ERRORS, fleet.CARD, "uncorrected ECC error", type="uncorrected"),

@@ -13,6 +13,7 @@ class Footprint:
     def __init__(self) -> None:
         self.server: Server | None = None
         self.last: Server | None = None  # kept after it has gone
+        self.whole: Server | None = None  # when none of its processes was missing
         self.startup = Startup(0.0)
         self.gpus = GpuUse()
         self.restarts = 0
@@ -38,6 +39,7 @@ class Footprint:
             self.most, self.busy_at = Counter(), -inf
         self.most |= _kinds(server.tree)
         self.lost_at = (self.lost_at or now) if self.lost(server.tree) else None
+        self.whole = self.whole if self.lost_at and not is_new else server
         self.startup.observe(server.tree, gpus, port_open and not is_new, now)
         old = before.tree if before and not is_new else None
         if old and (busy := side_work(old, server.tree, gpus, now - self.seen_at)):

@@ -9,6 +9,11 @@ from exporter.signals.gpu import Gpu
 # Seconds for which a fault stands after it was last seen: an error is an instant, and throttling
 # comes and goes.
 ERROR_STANDS, THROTTLE_STANDS = 900.0, 60.0
+_ECC = "an uncorrected memory error"
+
+
+def is_instant(fault: str) -> bool:
+    return fault == _ECC or fault.startswith("Xid")
 
 
 class GpuFaults:
@@ -34,7 +39,7 @@ class GpuFaults:
                 yield f"Xid {labels[0]}", ERROR_STANDS
         errors = card.value(gpu.ECC_ERRORS, "uncorrected")
         if self._grew(card, "ECC", errors, inf):  # those from before we began are old news
-            yield "an uncorrected memory error", ERROR_STANDS
+            yield _ECC, ERROR_STANDS
 
     def _grew(self, card: Gpu, name: str, count: object, first: float) -> bool:
         if not isinstance(count, float):

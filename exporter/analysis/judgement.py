@@ -77,6 +77,8 @@ def _excused(evidence: Evidence, others: Sequence[_Side]) -> Evidence:
 
 def _with_verdict(seen: Observation, verdict: Verdict) -> Judged:
     status = replace(seen.status, state=verdict.state, reason=verdict.sentence)
+    if verdict.state is not State.STARTING:
+        status = replace(status, start=None)
     up, info, state = (
         health.FOLLOWER[metric] if status.follower else metric
         for metric in (health.UP, health.INFO, health.STATE)

@@ -35,6 +35,7 @@ class Backlog:
 
     def __init__(self) -> None:
         self._past: deque[tuple[float, float, dict[str, float]]] = deque()
+        self.last: dict[str, float] = {}  # the last levels that were known
 
     def add(self, gauges: Points, totals: Points, now: float) -> None:
         """A second reading of the same poll replaces the first."""
@@ -43,6 +44,7 @@ class Backlog:
             for (metric, labels), value in gauges.items()
             if isinstance(value, float) and (metric is queues.QUEUED or metric in _NAMES)
         }
+        self.last = levels or self.last
         admitted = totals.get((traffic.QUEUE_TIME, ()))
         count = admitted.cumulative[-1] if isinstance(admitted, Distribution) else 0.0
         while self._past and (self._past[-1][0] == now or self._past[0][0] < now - WINDOW):

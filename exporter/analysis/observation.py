@@ -13,7 +13,7 @@ from exporter.model import Role, State
 from exporter.signals import health, kv, queues
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import NOT_KNOWN
-from exporter.snapshot import WorkerStatus
+from exporter.snapshot import Progress, WorkerStatus
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,12 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         hints=hints,
         parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
         settings=worker.setup.settings,
+        start=evidence.progress,
     )
     return Observation(
         status=status,
         evidence=evidence,
-        health=_health(worker, loop, now) | caveats,
+        health=_health(worker, loop, now) | caveats | _start(evidence.progress),
         traffic=traffic,
         identity=worker.traffic.identity,
         restarts=worker.restarts,
@@ -109,7 +110,15 @@ def _evidence(worker: Tracker, loop: Liveness, gauges: Points, now: float) -> Ev
         updating=life.updating,
         paused=life.paused,
         pause_is_sure=life.pause_is_sure,
+        progress=worker.progress(now),
     )
+
+
+def _start(progress: Progress | None) -> Points:
+    points: Points = {(health.STARTUP_PHASE, (progress.phase,)): 1.0} if progress else {}
+    if progress and progress.expected_seconds:
+        points[health.STARTUP_EXPECTED, ()] = round(progress.expected_seconds, 1)
+    return points
 
 
 def _is_stopped(worker: Tracker) -> bool:

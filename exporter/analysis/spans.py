@@ -1,9 +1,11 @@
 """Spells of trouble. The history makes them from events, and the report also from Prometheus."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from exporter.analysis.events import GONE, HEALTHY
+from exporter.analysis.gpus import is_instant
 from exporter.model import State
 from exporter.signals.availability import Level
 from exporter.snapshot import Event
@@ -37,6 +39,8 @@ _KIND_OF: dict[tuple[str, str], str] = {
 # Two findings this close together, in seconds, are of one moment: polls and scrapes differ in time.
 SLACK = 20.0
 AFRESH = "exporter"  # the kind of a stored event that says that nothing before it was remembered
+SERVING = (Level.AVAILABLE, Level.DEGRADED)
+NEVER_UP = "it was not seen running before"
 
 
 @dataclass(frozen=True)
@@ -50,42 +54,86 @@ class Span:
     ongoing: bool = False  # when the data ends
     deployment: str = ""
 
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.deployment, self.host, self.subject
+
     def touches(self, other: "Span", slack: float = SLACK) -> bool:
         return self.start <= other.end + slack and other.start <= self.end + slack
 
 
+@dataclass
+class Spells:
+    """Makes spans of events, one by one. It is stored."""
+
+    begun: dict[str, Span] = field(default_factory=dict)
+    ended: list[Span] = field(default_factory=list)
+    served: set[str] = field(default_factory=set)  # the deployments that have been available
+    seen_at: float = 0.0
+
+    def interrupt(self, at: float) -> None:
+        self.ended += [replace(span, end=max(at, span.start)) for span in self.begun.values()]
+        self.begun = {}
+
+    def add(self, event: Event) -> None:
+        if event.kind == AFRESH:
+            self.interrupt(event.began)
+        key = "\n".join((event.kind, event.deployment, event.host, event.subject))
+        if old := self.begun.pop(key, None):
+            self.ended.append(replace(old, end=max(event.began, old.start)))
+        kind, detail, subject = _KIND_OF.get((event.kind, event.after)), "", event.subject
+
+        def span(kind: str, detail: str) -> Span:
+            host = event.host if subject else ""
+            times = event.began, event.began
+            return Span(*times, kind, host, subject, detail, False, event.deployment)
+
+        if event.kind == "restart":  # a supervisor can be quicker than a poll
+            self.ended.append(span("outage", ""))
+        elif event.kind == "gpu" and event.after not in (HEALTHY, GONE):
+            faults, known = event.after.split(", "), (event.before or "").split(", ")
+            self.ended += [span("gpu", f) for f in faults if is_instant(f) and f not in known]
+            detail = ", ".join(fault for fault in faults if not is_instant(fault))
+            kind = detail and "gpu"
+        elif event.kind == "availability":
+            if event.after in SERVING:
+                self.served.add(event.deployment)
+            kind = kind and (kind if event.deployment in self.served else "opening")
+            detail, subject = event.evidence, ""
+        elif event.before is None and event.after == State.DOWN:
+            detail = NEVER_UP
+        if kind:
+            self.begun[key] = span(kind, detail)
+
+    def until(self, end: float) -> list[Span]:
+        return [*self.ended, *(replace(s, end=end, ongoing=True) for s in self.begun.values())]
+
+
 def from_events(events: Iterable[Event], served: Iterable[str], end: float) -> list[Span]:
     """`served` names the deployments that had been available before the first event."""
-    spans: list[Span] = []
-    begun: dict[tuple[str, ...], Span] = {}
-    served = set(served)
+    spells = Spells(served=set(served))
     for event in events:
-        if event.kind == AFRESH:
-            spans += [replace(span, end=max(event.began, span.start)) for span in begun.values()]
-            begun = {}
-        key = (event.kind, event.deployment, event.host, event.subject)
-        if old := begun.pop(key, None):
-            spans.append(replace(old, end=max(event.began, old.start)))
-        kind, detail, subject = _KIND_OF.get((event.kind, event.after)), "", event.subject
-        if event.kind == "gpu" and event.after not in (HEALTHY, GONE):
-            kind, detail = "gpu", event.after
-        elif event.kind == "availability":
-            if event.after in (Level.AVAILABLE, Level.DEGRADED):
-                served.add(event.deployment)
-            kind = kind and (kind if event.deployment in served else "opening")
-            detail, subject = event.evidence, ""
-        if kind:
-            host = event.host if subject else ""
-            begun[key] = Span(
-                event.began, end, kind, host, subject, detail, False, event.deployment
-            )
-    return [*spans, *(replace(span, ongoing=True) for span in begun.values())]
+        spells.add(event)
+    return spells.until(end)
+
+
+def covered(spans: Iterable[Span]) -> float:
+    """Seconds. Time that several spans share counts once."""
+    seconds = reached = 0.0
+    for span in sorted(spans, key=lambda span: span.start):
+        seconds += max(span.end - max(span.start, reached), 0.0)
+        reached = max(reached, span.end)
+    return seconds
 
 
 def tidy(spans: Iterable[Span], start: float, end: float) -> list[Span]:
     """Says each thing once and for its whole length, within a range."""
     spans = _merged(spans)
-    spans = _merged(filter(None, (_in_context(span, spans) for span in spans)))
+    index: dict[tuple[str, ...], list[Span]] = defaultdict(list)
+    for span in spans:
+        index[span.kind, span.deployment].append(span)
+        index[span.kind, *span.place].append(span)
+    spans = _merged(filter(None, (_in_context(span, index) for span in spans)))
     inside = (span for span in spans if span.end >= start and span.start <= end)
     return [
         replace(s, start=max(s.start, start), end=min(s.end, end), ongoing=s.ongoing or s.end > end)
@@ -111,23 +159,28 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def _in_context(span: Span, spans: Sequence[Span]) -> Span | None:
-    if span.kind not in ("outage", "router", "unavailable", "opening"):
-        return span
-    near = [s for s in spans if s.touches(span) and s.deployment == span.deployment]
-    kinds = {each.kind for each in near}
+def _in_context(span: Span, index: Mapping[tuple[str, ...], Sequence[Span]]) -> Span | None:
+    """`index` has the spans of each kind, by deployment and by place."""
+
+    def near(kind: str, *where: str) -> Iterator[Span]:
+        return (s for s in index.get((kind, *(where or (span.deployment,))), ()) if s.touches(span))
+
     if span.kind in ("outage", "router"):
         # A port that is closed before the first start is no fault. A dead worker is out until its
         # restart is over.
-        if any(s.kind == "opening" and s.start >= span.start - SLACK for s in near):
-            return None if "start" in kinds or not span.ongoing else span
-        starts = (s for s in near if s.kind == "start" and s.subject == span.subject)
-        restart = next((s for s in starts if s.host == span.host and s.end > span.end), span)
-        return replace(span, end=restart.end, ongoing=restart.ongoing)
+        if any(s.start >= span.start - SLACK for s in near("opening")):
+            return None if any(near("start")) or not span.ongoing else span
+        restart = next((s for s in near("start", *span.place) if s.end >= span.end), None)
+        if restart and span.detail == NEVER_UP:
+            return None
+        return replace(span, end=restart.end, ongoing=restart.ongoing) if restart else span
     if span.kind == "opening":  # unless we began to watch in the middle of a fault
-        return replace(span, kind="unavailable") if kinds & {"hang", "stall"} else span
+        faulty = any(s.start < span.end for s in (*near("hang"), *near("stall")))
+        return replace(span, kind="unavailable") if faulty else span
+    if span.kind != "unavailable":
+        return span
     if "paused" in span.detail:
         return None
     # Clients fail from the moment of a hang, and not only once it is declared.
-    causes = (s for s in near if s.kind in ("hang", "stall") and s.start < span.start < s.end + 1)
+    causes = (s for s in (*near("hang"), *near("stall")) if s.start < span.start < s.end + 1)
     return replace(span, start=max((each.start for each in causes), default=span.start))

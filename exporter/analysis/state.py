@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from math import inf
 from statistics import fmean
 
+from exporter.analysis.starts import doing, timing
 from exporter.analysis.startup import GpuUse
 from exporter.model import Limits, Problem, Reason, State, Tree, Verdict
+from exporter.snapshot import Phase, Progress
 from exporter.words import duration, plural
 
 CLOSED = {Reason.REFUSED, Reason.UNREACHABLE, Reason.DNS}
@@ -65,6 +67,7 @@ class Evidence:
     paused: bool = False
     pause_is_sure: bool = False
     excuse: str = ""  # what the other role does while this one waits for it
+    progress: Progress | None = None
 
 
 def judge(seen: Evidence, limits: Limits) -> Verdict:
@@ -137,7 +140,8 @@ def _starting(seen: Evidence, limits: Limits) -> Verdict:
         if seen.quiet_for >= limit:
             return Verdict(State.HUNG, f"{quiet} ({stage}); {hidden}")
         return Verdict(State.STARTING, f"{stage}; {hidden}")
-    since = f"{stage}, {duration(seen.age or 0)} after launch"
+    progress = seen.progress or Progress(Phase.LAUNCH, seen.age or 0)
+    since = f"{stage}, {timing(progress)}"
     if seen.quiet_for >= limit:
         if seen.tree.io is None:
             hint = "run the exporter as the server's user to tell"
@@ -146,7 +150,7 @@ def _starting(seen: Evidence, limits: Limits) -> Verdict:
         flat += ["its other nodes may be the stuck ones"] if seen.awaits_unseen else []
         return Verdict(State.HUNG, _with_evidence(f"{quiet} ({stage})", seen, *flat))
     if seen.quiet_for < min(30.0, limits.startup_hung_after / 2):
-        return Verdict(State.STARTING, f"{seen.awaited or seen.activity}; {since}")
+        return Verdict(State.STARTING, f"{seen.awaited or doing(progress, seen.activity)}; {since}")
     if seen.awaits_unseen:
         quiet += f" here: it may wait for a slower node, so it is hung only at {duration(limit)}"
     return Verdict(State.STARTING, f"{quiet}; {since}")

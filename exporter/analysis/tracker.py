@@ -11,12 +11,14 @@ from exporter.analysis.life import Life
 from exporter.analysis.limit import Backlog
 from exporter.analysis.liveness import Liveness, liveness
 from exporter.analysis.neighbours import Awaited
+from exporter.analysis.starts import Course, Run, Starts
 from exporter.analysis.startup import GpuUse
 from exporter.analysis.state import CLOSED, UNANSWERED
 from exporter.analysis.traffic import Identity, Traffic
 from exporter.model import Answers, Reason, Role, Server, Setup, Timing
 from exporter.signals import queues
 from exporter.signals.declare import Points
+from exporter.snapshot import Progress
 from exporter.words import without_secrets
 
 # A pause that leaves no other sign is looked for this often, in seconds.
@@ -26,7 +28,8 @@ ASK_READY_EVERY = 60.0
 class Tracker:
     """`answers` must be current before any method is called."""
 
-    def __init__(self, timing: Timing) -> None:
+    def __init__(self, timing: Timing, starts: Starts | None = None) -> None:
+        self.starts, self.course = starts or Starts(), Course()
         self.timing, self.answers = timing, Answers()
         self.traffic = Traffic(timing.window, timing.fresh)
         self.footprint, self.life = Footprint(), Life()
@@ -108,6 +111,10 @@ class Tracker:
             self.setup = self.answers.info.value or server.setup
             if known and -inf < read_at < self._launched_at:
                 self.traffic.expect_restart()
+        if server and server.tree and not self.life.ready:
+            start, opened = self.footprint.startup, self.life.opened_at is not None
+            activity = start.activity if start.progress_at == now else ""
+            self.course.observe(server.tree, gpus, activity, opened, now - self._launched_at)
         return renewed
 
     def wants_ready(self, now: float) -> bool:
@@ -120,6 +127,7 @@ class Tracker:
         return due and life.moved_at < life.read_at
 
     def _begin_life(self) -> None:
+        self.course = Course()
         self.life, self._loads_role, self.answers = Life(), None, Answers(self.answers.page)
         self.setup = self.footprint.server.setup if self.footprint.server else Setup()
 
@@ -157,6 +165,10 @@ class Tracker:
         if life.ready and life.seen_starting:
             life.moved_at = -inf  # that was the warm-up
             self.startup_took = self.age(now)
+            server, course = self.footprint.server, self.course
+            if server and server.recipe and self.startup_took and life.seen_closed:
+                run = Run(server.started, self.startup_took - course.downloaded, course.marks)
+                self.starts.add(str(server.recipe), [run])
         life.seen_starting |= not (life.ready or asking)
 
     def _identity(self) -> Identity | None:
@@ -164,6 +176,11 @@ class Tracker:
         if survey.repeated or (self.follower and not survey.layout.ranks):
             return None  # nothing on its page is its own to count
         return (self.model, self.role) if self.model and self.role else None
+
+    def progress(self, now: float) -> Progress | None:
+        if self.life.ready or not (server := self.footprint.server):
+            return None
+        return self.starts.progress(str(server.recipe), self.course, self.age(now) or 0.0)
 
     def loop(self, now: float) -> Liveness:
         return liveness(self.life, self.answers, self.version, self.follower, self.timing, now)

@@ -9,6 +9,8 @@ from exporter.cli.common import run
 COMMANDS = {
     "status": "show workers, states and GPUs from a running exporter",
     "wait": "wait until the targets serve; fail if one hangs or dies",
+    "incidents": "list what went wrong, or show one incident and its evidence",
+    "notify": "send a test message to each --notify.url",
     "stacks": "show where each scheduler on this host is",
     "record": "save a few minutes of the targets' answers, for a bug report",
     "demo": "serve a recorded deployment, faults included, in a loop",

@@ -16,6 +16,9 @@ from exporter.config.target import Config, Deployment, Router, Target
 from exporter.demo import recording
 from exporter.demo.player import LOOPBACK, Player
 from exporter.history.keeper import Keeper
+from exporter.incidents import courier
+from exporter.incidents.desk import Desk
+from exporter.incidents.outbox import Outbox
 from exporter.model import ReadError
 from exporter.monitor.complaints import log
 from exporter.monitor.loop import Monitor
@@ -93,14 +96,16 @@ async def _demo(config: Config) -> None:
                 watching(player, config), session, clock, player.scan, no_gpus, wall=clock.unix
             )
             history = Keeper(None, config, clock)
+            desk = Desk(None, config, history, Outbox(None, (), courier.deliver))
             monitor.subscribe(history.take)
+            monitor.subscribe(desk.take)
             logging.disable()
             while clock.step(config.interval):
                 await player.seek(clock())
                 await monitor.poll()
             logging.disable(logging.NOTSET)
             playing = asyncio.create_task(_play(player, clock))
-            await serve(monitor, config, history=history)
+            await serve(monitor, config, history=history, desk=desk)
     finally:
         if playing:
             playing.cancel()

@@ -6,6 +6,7 @@ import logging
 import signal
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from exporter import __version__
@@ -19,6 +20,10 @@ from exporter.config.web import read_web_config
 from exporter.history import restart
 from exporter.history.folder import claim
 from exporter.history.keeper import Keeper
+from exporter.history.starts import StartsSaver
+from exporter.incidents import courier
+from exporter.incidents.desk import Desk
+from exporter.incidents.outbox import Outbox
 from exporter.monitor.complaints import log
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Snapshot
@@ -30,7 +35,7 @@ COLLECT_EVERY = 60.0
 
 
 def main(argv: Sequence[str]) -> int:
-    commands = "\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items())
+    commands = "\n".join(f"  {name:11}{text}" for name, text in COMMANDS.items())
     parser = Parser("sglang-exporter", __doc__, f"commands, each with its own --help:\n{commands}")
     add_flags(parser, settings.EVERY)
     parser.add_argument("--config.check", action="store_true", help="validate and exit")
@@ -38,6 +43,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     args = parser.read(argv)
     config = load_config(args)
+    asyncio.run(courier.check(config.notify))
     if vars(args)["config.check"]:
         print(_summary(config))
         return 0
@@ -59,18 +65,24 @@ def _summary(config: Config) -> str:
         lines.append(f"  {each.name}: {', '.join(targets) or 'the servers found on this host'}")
     web = read_web_config(config.web_file)
     logins = plural(len(web.users), "login") if web.users else "no login"
+    lines += [f"It would tell {plural(len(config.notify), 'receiver')}."] if config.notify else []
     return "\n".join([*lines, f"It would serve {'HTTPS' if web.tls else 'HTTP'}, with {logins}."])
 
 
 async def _serve(config: Config) -> None:
+    if read_web_config(config.web_file).tls and not config.external_url:
+        config = replace(config, external_url=config.url.replace("http", "https", 1))
     folder = claim(config) if config.storage_size else None
     memory = restart.load(folder) if folder else Memory()
     async with open_session() as session:
-        monitor = Monitor(config, session, memory=memory)
+        starts = StartsSaver(folder, folder and folder.parent)
+        monitor = Monitor(config, session, memory=memory, starts=starts.starts)
         recalled = monitor.counted() if memory.told else None
         history = Keeper(folder, config, time.monotonic, recalled) if config.storage_size else None
         savers = [restart.Saver(folder, monitor.remember)] if folder else []
-        await serve(monitor, config, savers, history)
+        outbox = Outbox(folder, config.notify, courier.deliver)
+        desk = Desk(folder, config, history, outbox, afresh=not memory.told)
+        await serve(monitor, config, [*savers, starts], history, desk)
 
 
 class Subscriber(Protocol):
@@ -84,10 +96,11 @@ async def serve(
     config: Config,
     others: Sequence[Subscriber] = (),
     history: Keeper | None = None,
+    desk: Desk | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT."""
-    listener = Listener(monitor, read_web_config(config.web_file), history)
-    keepers = [*others, history] if history else others
+    listener = Listener(monitor, read_web_config(config.web_file), history, desk)
+    keepers = [each for each in (*others, history, desk) if each]
     try:
         url = await listener.open(*config.listen)
     except ListenError as error:

@@ -7,11 +7,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
 from rich.text import Text
 
+from exporter.analysis.starts import timing
 from exporter.analysis.waiting import Outcome, Waiting
 from exporter.cli.common import Parser
 from exporter.cli.terminal import COLOURS
@@ -19,8 +23,10 @@ from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config
+from exporter.history.folder import folder_of
+from exporter.history.starts import StartsSaver
 from exporter.monitor.loop import Monitor
-from exporter.snapshot import Status
+from exporter.snapshot import Phase, Status
 from exporter.sources.http import open_session
 from exporter.words import duration, printable
 
@@ -37,7 +43,7 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--timeout", metavar="DURATION", help="give up after this long (default: never)"
     )
-    add_flags(parser, (*settings.TARGETS, settings.DEPLOYMENT, *settings.TIMING))
+    add_flags(parser, (*settings.TARGETS, settings.DEPLOYMENT, *settings.TIMING, *settings.STORAGE))
     args = parser.read(argv)
     args.worker = [*(args.worker or ()), *args.targets]
     try:
@@ -56,7 +62,9 @@ async def _wait(config: Config, timeout: float) -> Outcome:
     console, began = Console(soft_wrap=True), time.monotonic()
     logged: tuple[float, object] = (0.0, None)
     async with open_session() as session:
-        monitor = Monitor(config, session)
+        saver = _saver(config)
+        monitor = Monitor(config, session, starts=saver.starts)
+        monitor.subscribe(saver.take)
         with Live(console=console, auto_refresh=False, transient=True) as live:
             while True:
                 await monitor.poll()
@@ -66,19 +74,43 @@ async def _wait(config: Config, timeout: float) -> Outcome:
                     outcome = Outcome.TIMED_OUT
                 if outcome is not None:
                     break
-                states = [worker.state for worker in status.workers], status.availability
+                phases = [(w.state, w.start and w.start.phase) for w in status.workers]
+                states = phases, status.availability
                 if console.is_terminal:
-                    live.update(_lines(status, elapsed), refresh=True)
+                    live.update(Group(_lines(status, elapsed), _bars(status)), refresh=True)
                 elif states != logged[1] or elapsed - logged[0] >= LOG_EVERY:
                     console.print(_lines(status, elapsed))
                     logged = elapsed, states
                 await asyncio.sleep(min(config.interval, timeout - elapsed))
         monitor.close()
+        await saver.close()
     console.print(_lines(status, elapsed))
     console.print(
         f"{outcome.name.lower().replace('_', ' ')} after {duration(elapsed)}", highlight=False
     )
     return outcome
+
+
+def _saver(config: Config) -> StartsSaver:
+    if not config.storage_size:
+        return StartsSaver(None, None)
+    folder = folder_of(config).with_name("wait")
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return StartsSaver(folder, folder.parent)
+
+
+def _bars(status: Status) -> Table:
+    """Of time where earlier starts are known, and else of weights. Otherwise the bar is empty."""
+    bars = Table.grid(padding=(0, 1))
+    for worker in status.workers:
+        if start := worker.start:
+            done, total = start.elapsed_seconds, start.expected_seconds
+            if not total and start.phase is Phase.WEIGHTS:
+                done, total = start.weights_read_bytes or 0.0, start.weights_bytes
+            bar = ProgressBar(total or 1, min(done, 0.99 * total) if total else 0, width=30)
+            bars.add_row(Text(printable(worker.worker)), bar, start.phase, timing(start))
+    return bars
 
 
 def _lines(status: Status, elapsed: float) -> Text:

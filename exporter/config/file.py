@@ -15,7 +15,12 @@ _DEPLOYMENTS = Setting("deployments", str, many=True)
 _NAME = Setting("name", settings.parse_text)
 _URL = Setting("url", parse_address)
 _GPUS = Setting("gpus", settings.parse_text, many=True)
-_PLURALS = {"workers": "worker", "prefills": "prefill", "decodes": "decode"}
+_PLURALS = {
+    "workers": "worker",
+    "prefills": "prefill",
+    "decodes": "decode",
+    "notify.urls": "notify.url",
+}
 
 
 def read_file(path: Path) -> Values:

@@ -10,7 +10,7 @@ from exporter.config import settings
 from exporter.config.address import Address, parse_address
 from exporter.config.document import Values
 from exporter.config.file import read_file
-from exporter.config.secrets import client_tls, one_line, read_secret
+from exporter.config.secrets import client_tls, one_line, read_secret, read_text
 from exporter.config.settings import ConfigError, Setting
 from exporter.config.target import Access, Config, Deployment, Router, Target
 from exporter.model import Limits, Role
@@ -53,7 +53,20 @@ def load_config(args: Namespace) -> Config:
         Path(values["storage.path"]) if "storage.path" in values else None,
         values.get("storage.retention", config.retention),
         values.get("storage.size", config.storage_size),
+        _receivers(values),
+        values.get("web.external-url"),
     )
+
+
+def _receivers(values: Values) -> tuple[str, ...]:
+    urls = list(values.get("notify.url", ()))
+    for path in values.get("notify.url-file", ()):
+        lines = map(str.strip, read_text(Path(path), "notify.url_file").splitlines())
+        found = [line for line in lines if line and not line.startswith("#")]
+        if not found or not "".join(found).isprintable() or "\ufffd" in "".join(found):
+            raise ConfigError(f"notify.url_file {path} must hold URLs, one a line, as UTF-8 text")
+        urls += found
+    return tuple(dict.fromkeys(urls))
 
 
 def _flags(args: Namespace) -> Values:

@@ -39,6 +39,12 @@ def parse_text(text: str) -> str:
     return text.strip()
 
 
+def parse_link(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", text.strip()):
+        raise ValueError("must be an address without a login, such as https://gpu-1.example:10930")
+    return text.strip().rstrip("/")
+
+
 def parse_ranks(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,3}", text.strip()):
         raise ValueError(f"{text!r} is not a number of ranks: write 1, or 8")
@@ -120,4 +126,13 @@ STORAGE = (
     _duration("storage.retention", "for how long the history is kept (default: 90d)"),
     Setting("storage.size", parse_size, "SIZE", "its limit; 0 stores nothing (default: 512MiB)"),
 )
-EVERY = (*TARGETS, MLA, DEPLOYMENT, *TIMING, *SERVING, *STORAGE)
+NOTIFYING = (
+    Setting(
+        "notify.url", parse_text, "URL", "an Apprise URL to tell of incidents; repeatable", True
+    ),
+    Setting(
+        "notify.url-file", parse_text, "FILE", "a file of such URLs, one a line; repeatable", True
+    ),
+    Setting("web.external-url", parse_link, "URL", "this exporter's page, for links in messages"),
+)
+EVERY = (*TARGETS, MLA, DEPLOYMENT, *TIMING, *SERVING, *STORAGE, *NOTIFYING)

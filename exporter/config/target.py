@@ -1,5 +1,6 @@
 """What to watch, and how: the typed result of the flags and the file."""
 
+import socket
 from dataclasses import dataclass, field
 from pathlib import Path
 from ssl import SSLContext
@@ -59,6 +60,15 @@ class Config:
     storage_path: Path | None = None
     retention: float = 90 * 86400.0
     storage_size: int = 512 * 2**20
+    notify: tuple[str, ...] = field(default=(), repr=False)
+    external_url: str | None = None
+
+    @property
+    def url(self) -> str:
+        """Of its own page, as people reach it."""
+        host, port = self.listen
+        host = socket.gethostname() if host in ("", "0.0.0.0", "::") else host
+        return self.external_url or f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
     @property
     def timeout(self) -> float:

@@ -14,6 +14,7 @@ from exporter.sources import worker as source
 
 # How long an endpoint that said no is left alone.
 RETRY_REFUSED_AFTER = 60.0
+LARGEST_KEPT = 2**20
 _ROUTINE = {*UNANSWERED, Reason.NOT_FOUND, Reason.NO_METRICS}
 _REFUSALS = {Reason.NOT_FOUND, Reason.UNAUTHORIZED}
 Then = Callable[[], None]
@@ -37,11 +38,19 @@ class Endpoints:
         self.loads = Slot[Loads](name, calls, loads, _ROUTINE, long_wait)
         self.info = Slot[Setup](name, calls, info, _ROUTINE, long_wait)
         self.ready = Slot[bool](name, calls, ready, set(Reason))
+        self.keeps_pages = False
+        self.pages: dict[str, tuple[float, bytes]] = {}  # the last good ones, for evidence
+
+    def _keep(self, path: str, body: bytes) -> None:
+        kept = {path: (self._calls.wall(), body[:LARGEST_KEPT])}
+        self.pages = self.pages | kept if self.keeps_pages else {}
 
     def ask_page(self, target: Target, may_be_empty: bool = False) -> bool:
         """False while the last call is open."""
         read = source.read_follower if may_be_empty else source.read_metrics
-        return self.page.start(partial(read, self._calls.session, target, self._timeout))
+        return self.page.start(
+            partial(read, self._calls.session, target, self._timeout, self._keep)
+        )
 
     @property
     def answers(self) -> Answers:
@@ -57,7 +66,7 @@ class Endpoints:
         if self.page.value is None:
             return
         if self._is_due(self.loads, _REFUSALS):
-            self.loads.start(partial(source.read_loads, session, target))
+            self.loads.start(partial(source.read_loads, session, target, self._keep))
         if (probe or self.info.value is None) and self._is_due(self.info, USELESS):
             self.info.start(partial(source.read_setup, session, target))
         if starting and self._is_due(self.ready, _REFUSALS):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from exporter.analysis.copies import Peers, peers_of
 from exporter.analysis.memory import Memory, RouterMemory, WorkerMemory
 from exporter.analysis.neighbours import Neighbours
+from exporter.analysis.starts import Starts
 from exporter.analysis.tracker import Tracker
 from exporter.config.address import Address
 from exporter.config.target import Config, Deployment, Router, Target
@@ -24,6 +25,8 @@ from exporter.signals.gpu import Gpu
 LINGER = 15 * 60.0
 # Totals are kept for as many workers as were ever watched at once, and this many more.
 SPARE_PARKED = 64
+# The last raw pages of this many workers are held in memory, as evidence.
+MOST_WITH_PAGES = 32
 
 
 class _Wanted(NamedTuple):
@@ -34,7 +37,14 @@ class _Wanted(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, config: Config, calls: Calls, memory: Memory | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        calls: Calls,
+        memory: Memory | None = None,
+        starts: Starts | None = None,
+    ) -> None:
+        self._starts = starts or Starts()
         self._config, self._calls, self._clock = config, calls, calls.clock
         self.wall = calls.wall
         self.finder = next((each for each in config.deployments if each.discovers), None)
@@ -85,8 +95,10 @@ class Fleet:
     def poll(self) -> None:
         self._begun = True
         self._introduce()
-        for watch in self._watches():
-            watch.poll()
+        for number, watch in enumerate(self.workers.values()):
+            watch.poll(keep_pages=number < MOST_WITH_PAGES)
+        for router in self.routers.values():
+            router.poll()
 
     def _introduce(self) -> None:
         """Tells each prefill worker what only its peers know."""
@@ -220,7 +232,9 @@ class Fleet:
             watch = None if moved else old.pop(key, None)
             is_new = watch is None
             watch = watch or self._parked.pop((deployment, key), (0, None))[1]
-            watch = watch or WorkerWatch(deployment, name, target, self._config, self._calls)
+            watch = watch or WorkerWatch(
+                deployment, name, target, self._config, self._calls, self._starts
+            )
             watch.target, watch.blocked = target, blocked
             if memory := self._memories.pop((deployment, key), None):
                 watch.recall(memory)

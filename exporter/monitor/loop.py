@@ -11,6 +11,7 @@ from aiohttp import ClientSession
 from exporter.analysis.availability import Downtime
 from exporter.analysis.judgement import judge_workers
 from exporter.analysis.memory import Memory
+from exporter.analysis.starts import Starts
 from exporter.config.target import Config, Router, Target
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
@@ -43,13 +44,14 @@ class Monitor:
         sweep: Callable[[], tuple[Gpu, ...]] | None = None,
         memory: Memory | None = None,
         wall: Clock | None = None,
+        starts: Starts | None = None,
     ) -> None:
         """`memory` is what `remember` gave before the exporter restarted."""
         memory = memory or Memory()
         self._config, self._clock = config, clock
         self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
         self._calls = Calls(session, clock, wall)
-        self._fleet = Fleet(config, self._calls, memory)
+        self._fleet = Fleet(config, self._calls, memory, starts)
         self._host = Slot[Host]("processes", self._calls, self._took_host)
         self._gpus = Slot[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
         self._cadence = Cadence(config.interval, clock())

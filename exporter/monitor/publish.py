@@ -95,7 +95,8 @@ def publish(
     found = findings(status, workers, driver)
     found = (f for f in found if not (f.kind == "availability" and f.subject in awaited))
     events = past.changes.of(found, unread, status.time)
-    return Snapshot(groups, status, tuple(events))
+    traces = {w.status.key: watch.traces(now) for w, watch in zip(workers, watches, strict=True)}
+    return Snapshot(groups, status, tuple(events), traces=traces)
 
 
 def _door(door: Door, downtime: Downtime) -> Group:
@@ -166,6 +167,8 @@ def _host_points(host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> Points:
     }
     for key, value in (host.value.memory if host.value else {}).items():
         points[health.HOST_MEMORY[key], ()] = float(value)
+    if host.value and host.value.oom_kills is not None:
+        points[health.OOM_KILLS, ()] = host.value.oom_kills
     if gpus.problem:
         points |= {(gpu.NVML_UP, ()): 0.0, (gpu.NVML_PROBLEM, (gpus.problem.reason,)): 1.0}
     elif gpus.value is not None:

@@ -1,10 +1,12 @@
 """Polls one worker, and hands each answer to its `Tracker`."""
 
 from dataclasses import replace
+from math import inf
 
 from exporter.analysis.memory import WorkerMemory
 from exporter.analysis.observation import Observation, observe
 from exporter.analysis.recall import recall, remember
+from exporter.analysis.starts import Starts
 from exporter.analysis.startup import GpuUse
 from exporter.analysis.state import CLOSED
 from exporter.analysis.tracker import Tracker
@@ -14,18 +16,25 @@ from exporter.monitor.complaints import log
 from exporter.monitor.endpoints import Endpoints
 from exporter.monitor.slot import Calls
 from exporter.signals.declare import Points
+from exporter.snapshot import Traces
 from exporter.words import printable
 
 
 class WorkerWatch:
     def __init__(
-        self, deployment: str, name: str, target: Target, config: Config, calls: Calls
+        self,
+        deployment: str,
+        name: str,
+        target: Target,
+        config: Config,
+        calls: Calls,
+        starts: Starts | None = None,
     ) -> None:
         self.deployment, self.name, self.target = deployment, name, target
         self.host, self.config, self._clock = target.address.machine, config, calls.clock
         self._wall = calls.wall
         self.blocked: Problem | None = None  # why it must not be polled
-        self._tracker = Tracker(config.timing)
+        self._tracker = Tracker(config.timing, starts)
         self._endpoints = Endpoints(
             name,
             calls,
@@ -46,7 +55,8 @@ class WorkerWatch:
         self._tracker.answers, self._tracker.given_role = self._endpoints.answers, self.target.role
         return self._tracker
 
-    def poll(self) -> None:
+    def poll(self, keep_pages: bool = False) -> None:
+        self._endpoints.keeps_pages = keep_pages
         server = self.footprint.server
         live_follower = bool(server and server.follower and server.tree and server.tree.schedulers)
         if self.blocked:
@@ -90,6 +100,11 @@ class WorkerWatch:
 
     def observe(self, now: float) -> Observation:
         return observe(self.deployment, self.host, self.name, self.tracker, now)
+
+    def traces(self, now: float) -> Traces:
+        tracker = self._tracker
+        unseen_for = inf if tracker.read_at is None else now - tracker.read_at
+        return Traces(self.footprint.whole, self._endpoints.pages, tracker.backlog.last, unseen_for)
 
     def remember(self, key: str) -> WorkerMemory:
         memory, address = remember(self.deployment, key, self.tracker), self.target.address

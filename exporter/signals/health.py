@@ -64,6 +64,13 @@ STARTUP_DURATION = _gauge(
     "startup_duration_seconds",
     "How long the last start took, from launch to ready, if the exporter saw it.",
 )
+STARTUP_PHASE = _gauge(
+    "startup_phase", "1, with the last phase that there was evidence of, during a start.", "phase"
+)
+STARTUP_EXPECTED = _gauge(
+    "startup_expected_seconds",
+    "How long this start should take in all, from earlier starts with the same launch settings.",
+)
 PROGRESS_AGE = _gauge(
     "progress_age_seconds",
     "Time since the last sign of progress while starting, and since the last token afterwards.",
@@ -113,6 +120,20 @@ HOST_MEMORY = {
     }.items()
 }
 
+OOM_KILLS = Metric(
+    "sglx_host_oom_kills_total",
+    Kind.COUNTER,
+    "Processes that the kernel has killed for lack of memory, in any cgroup, since the boot.",
+    HOST,
+)
+NOTIFICATIONS = Metric(
+    "sglx_notifications_total",
+    Kind.COUNTER,
+    "Messages to people: `sent`, `failed` for each attempt, and `dropped` when given up.",
+    HOST,
+    ("receiver", "outcome"),
+    note="`receiver` is the place of its URL among those given, counted from 1.",
+)
 BUILD = Metric(
     "sglx_exporter_build_info", Kind.GAUGE, "Always 1, with the version.", HOST, ("version",)
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import Any
+from zlib import crc32
 
 from exporter.model import Role, Setup
 from exporter.sources.info import MODES, with_sizes
@@ -25,6 +26,7 @@ _FLAGS = (
     *("attn-dp-size", "attention-data-parallel-size", "enable-dp-attention", "nnodes"),
     *("dist-init-addr", "nccl-init-addr"),
 )
+_INCIDENTAL = re.compile(r"host|(.*-)?(port|addr|key|seed|gpu-id)|config")
 _SIZES = {"tp": "tensor", "dp": "data", "pp": "pipeline", "attn-dp": "attention-data"}
 
 
@@ -42,6 +44,7 @@ class Launch:
     node: int = 0
     model_path: str = field(default="", repr=False)
     rendezvous: str = ""  # where the nodes of one worker meet
+    recipe: int | None = None
 
 
 def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch | None:
@@ -55,18 +58,25 @@ def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch 
     if words is None or {"-h", "--help"} & set(arguments):
         return None
     arguments = arguments[len(words) - 1 :]
-    flags = _flags(arguments)
+    flags, given = _flags(arguments), []
     if arguments and not arguments[0].startswith("-"):
         flags.setdefault("model-path", arguments[0])
     config = read_config(flags["config"]) if "config" in flags else {}
     if isinstance(config, dict):
         given = [f"--{key}={value}" for key, value in config.items() if _is_set(value)]
         flags = {"port": "30000"} | _flags(given) | flags
-    launch = _worker(flags)
+    launch = replace(_worker(flags), recipe=_recipe([*arguments, *given]))
     if words == _DYNAMO:
         setup = replace(launch.setup, skips_warmup=True)
         return replace(launch, host="0.0.0.0", port=None, setup=setup, dynamo=True)
     return launch
+
+
+def _recipe(arguments: Sequence[str]) -> int:
+    """A checksum of all the settings, in any order, but for those that only say where it runs."""
+    settings = (each.replace("=", " ").split() for each in f" {' '.join(arguments)}".split(" --"))
+    kept = sorted(words for words in settings if words and not _INCIDENTAL.fullmatch(words[0]))
+    return crc32(ascii(kept).encode())
 
 
 def _is_set(value: object) -> bool:

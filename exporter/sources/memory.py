@@ -1,9 +1,14 @@
-"""The host's memory, and the cgroup limit on a process."""
+"""The host's memory, the cgroup limit on a process, and the kernel's out-of-memory kills."""
 
+import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from exporter.sources.procfs import Procfs
 
 # Where each version of cgroups keeps the limit, the use, and the cache that can be dropped.
 _V2 = ("", "memory.max", "memory.current", "inactive_file")
@@ -19,6 +24,26 @@ def host_memory() -> dict[str, float]:
         "swap_total": swap.total,
         "swap_used": swap.used,
     }
+
+
+def oom_kills(proc: Procfs) -> float | None:
+    """Those in any cgroup count too. It needs no privilege."""
+    found = re.search(r"\noom_kill (\d+)", proc.read("", "vmstat"))
+    return float(found[1]) if found else None
+
+
+def oom_victims(path: str = "/dev/kmsg") -> set[int] | None:
+    """The PIDs that the kernel's log names as killed for memory. None if it may not be read."""
+    try:
+        log = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return None
+    victims: set[int] = set()
+    with suppress(OSError):  # at its end
+        while record := os.read(log, 8192):
+            victims |= set(map(int, re.findall(rb"ut of memory.*: Killed process (\d+)", record)))
+    os.close(log)
+    return victims
 
 
 def cgroup_memory(

@@ -15,9 +15,10 @@ import yaml
 from exporter.model import Host, Server
 from exporter.sources.launch import Launch, recognise, whole_number
 from exporter.sources.locks import Locks
-from exporter.sources.memory import host_memory
+from exporter.sources.memory import host_memory, oom_kills
 from exporter.sources.procfs import TICKS, Process, Procfs
 from exporter.sources.usage import SCHEDULER_TITLE, measure
+from exporter.sources.weights import WeightFiles
 
 # A router gives its own workers ports from here up; lower ones are for the KV handshake.
 FIRST_SPAWNED_PORT = 31000
@@ -38,7 +39,7 @@ class Scanner:
         self._ports: dict[tuple[int, int], Listening] = {}
         self._scans = 0
         self._schedulers: set[tuple[int, int]] = set()
-        self._locks = Locks(self._proc)
+        self._locks, self._weights = Locks(self._proc), WeightFiles(self._proc)
 
     def scan(self) -> Host:
         self._scans += 1
@@ -68,6 +69,8 @@ class Scanner:
             and (server := self._server(processes[pid], launch, children))
         ]
         involved = {pid for server in servers if server.tree for pid in server.tree.pids}
+        servers = [self._with_weights(server, launches[server.pid]) for server in servers]
+        self._weights.keep_only(servers)
         servers = self._with_holders(servers, launches)
         schedulers = {pid for pid, _ in self._schedulers}
         strays = [pid for pid in schedulers - involved if processes[pid].parent not in schedulers]
@@ -81,13 +84,19 @@ class Scanner:
             )
         }
         servers.sort(key=lambda server: server.identity[::-1])
-        return Host(tuple(servers), host_memory(), tuple(sorted(strays)))
+        kills = oom_kills(self._proc)
+        return Host(tuple(servers), host_memory(), tuple(sorted(strays)), kills)
 
     def _launch(self, process: Process) -> Launch | None:
         argv = self._proc.argv(process.pid)
         if argv[0].startswith((SCHEDULER_TITLE, "sglang::tokenizer_worker")):
             self._schedulers.add((process.pid, process.started))
         return recognise(argv, partial(self._config, process.pid))
+
+    def _with_weights(self, server: Server, launch: Launch) -> Server:
+        weights = self._weights.look(server, launch.model_path)
+        tree = replace(server.tree, weights=weights) if weights and server.tree else None
+        return replace(server, tree=tree) if tree else server
 
     def _with_holders(self, servers: list[Server], launches: dict[int, Launch]) -> list[Server]:
         locks = self._locks.read() if servers else []
@@ -141,6 +150,7 @@ class Scanner:
             node=launch.node,
             weights=_checksum(launch.model_path),
             rendezvous=_checksum(launch.rendezvous),
+            recipe=launch.recipe,
         )
 
     def _listening(self, top: Process, launch: Launch) -> Listening:

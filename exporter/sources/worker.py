@@ -1,6 +1,6 @@
 """The endpoints of a worker. None of them makes it generate anything."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -32,21 +32,30 @@ ENCODER = Problem(
     "let Prometheus scrape its own /metrics",
 )
 _LARGE_PAGE = 2**20
+Keep = Callable[[str, bytes], None]  # is given the path and the body of each good answer
 _PARSER = PageParser(WORKER_PAGE, ("sglang:", "sglang_"))
 
 
 async def read_page(
-    session: ClientSession, target: Target, parser: PageParser, timeout: float
+    session: ClientSession,
+    target: Target,
+    parser: PageParser,
+    timeout: float,
+    keep: Keep | None = None,
 ) -> Page:
     body = await fetch(session, target, "/metrics", timeout)
-    if len(body) > _LARGE_PAGE:
-        return await in_thread(partial(parser.parse, body))
-    return parser.parse(body)
+    parse = partial(parser.parse, body)
+    page = await in_thread(parse) if len(body) > _LARGE_PAGE else parse()
+    if keep:
+        keep("/metrics", body)
+    return page
 
 
-async def read_metrics(session: ClientSession, target: Target, timeout: float) -> Page:
+async def read_metrics(
+    session: ClientSession, target: Target, timeout: float, keep: Keep | None = None
+) -> Page:
     try:
-        page = await read_page(session, target, _PARSER, timeout)
+        page = await read_page(session, target, _PARSER, timeout, keep)
     except ReadError as error:
         if error.problem.reason != Reason.NOT_FOUND:
             raise
@@ -60,10 +69,12 @@ async def read_metrics(session: ClientSession, target: Target, timeout: float) -
     return page
 
 
-async def read_follower(session: ClientSession, target: Target, timeout: float) -> Page:
+async def read_follower(
+    session: ClientSession, target: Target, timeout: float, keep: Keep | None = None
+) -> Page:
     """A follower node has no front end, and on older releases nothing to show."""
     try:
-        return await read_metrics(session, target, timeout)
+        return await read_metrics(session, target, timeout, keep)
     except ReadError as error:
         if error.problem.reason not in (Reason.NOT_FOUND, Reason.NO_METRICS):
             raise
@@ -77,13 +88,15 @@ class _Loads(Struct):
     process_start_time: Raw = NULL
 
 
-async def read_loads(session: ClientSession, target: Target) -> Loads:
+async def read_loads(session: ClientSession, target: Target, keep: Keep | None = None) -> Loads:
     body = await fetch(session, target, "/v1/loads", SCHEDULER_TIMEOUT)
     answer = decode_list(body, _Loads, "/v1/loads")
     if len(answer.loads) > MAX_GROUPS:
         raise ReadError(Reason.TOO_LARGE, f"/v1/loads lists over {MAX_GROUPS} schedulers")
     if not answer.loads:
         raise ReadError(Reason.NO_METRICS, "/v1/loads lists no scheduler")
+    if keep:
+        keep("/v1/loads", body)
     page: Page = {}
     stamps, role = [], None
     for entry in answer.loads:

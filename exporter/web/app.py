@@ -5,15 +5,18 @@ import re
 from functools import partial
 from pathlib import Path
 from typing import Protocol
+from urllib.parse import urlencode
 
 import msgspec
 from aiohttp import web
 
 from exporter.config.web import WebConfig
 from exporter.history.keeper import Keeper
+from exporter.incidents.desk import Desk
+from exporter.signals.declare import Group
 from exporter.snapshot import Event, Snapshot
 from exporter.threads import in_thread
-from exporter.web import exposition, past
+from exporter.web import exposition, incidents, past
 
 
 class Publisher(Protocol):
@@ -33,10 +36,12 @@ def _live(snapshot: Snapshot) -> Snapshot:
 
 
 def make_app(
-    publisher: Publisher, config: WebConfig, history: Keeper | None = None
+    publisher: Publisher, config: WebConfig, history: Keeper | None = None, desk: Desk | None = None
 ) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
-        body = exposition.render(_live(await publisher.scrape()).groups)
+        snapshot = _live(await publisher.scrape())
+        own = [Group((("host", snapshot.status.host),), desk.outbox.points())] if desk else []
+        body = exposition.render((*snapshot.groups, *own))
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
         if "gzip" in request.headers.get("Accept-Encoding", ""):
             body = await in_thread(partial(gzip.compress, body, 1))
@@ -54,13 +59,19 @@ def make_app(
         return web.Response(body=body, content_type="application/json")
 
     async def page(request: web.Request) -> web.Response:
-        from exporter.web.page import render  # Jinja2 is loaded only if somebody looks
+        from exporter.web.page import around, render  # Jinja2 is loaded only if somebody looks
 
-        text = render(publisher.snapshot().status, request.query)
+        named = (r for r in (desk.records if desk else ()) if r.id == request.query.get("incident"))
+        if (record := next(named, None)) and request.query.keys() == {"incident"}:
+            raise web.HTTPFound(f"?{urlencode(around(record))}")
+        text = render(publisher.snapshot().status, request.query, desk.records if desk else ())
         return web.Response(text=text, content_type="text/html")
 
     async def lost(request: web.Request) -> web.Response:
-        known = "/, /metrics, /api/status, /api/events, /api/history, /-/healthy and /-/ready"
+        known = (
+            "/, /metrics, /api/status, /api/events, /api/history, /api/incidents, /-/healthy, "
+            "/-/ready, /-/workers/alive and /-/workers/ready"
+        )
         raise web.HTTPNotFound(text=f"sglang-exporter has no such page. It serves {known}.\n")
 
     async def healthy(_: web.Request) -> web.Response:
@@ -90,6 +101,7 @@ def make_app(
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
             *past.routes(history),
+            *incidents.routes(publisher.snapshot, desk),
             web.static("/static", Path(__file__).with_name("static")),
             web.get("/{anything:.+}", lost),
         ]

@@ -1,6 +1,6 @@
 """The wall at `/`. The server writes what is so now, and `static/wall.js` draws the charts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -8,13 +8,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from exporter import palette
 from exporter.history.charts import CHARTS, GPU_CHARTS
+from exporter.incidents.record import ADVICE, Record
 from exporter.model import State
 from exporter.signals.limit import WORDS, Limit
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import gpu_state
-from exporter.words import printable
+from exporter.words import duration, printable, sentence
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
+MOST_INCIDENTS = 20
 _WORST_FIRST = (
     *(State.DOWN, State.HUNG, State.STALLED, State.UNREADABLE, State.SILENT, State.PAUSED),
     *(State.STARTING, State.SERVING, State.IDLE),
@@ -80,7 +82,17 @@ def _faults(status: Status) -> list[Fault]:
     ]
 
 
-def render(status: Status, query: Mapping[str, str] | None = None) -> str:
+def around(record: Record) -> dict[str, str]:
+    """The view of an incident. One that may still change is followed."""
+    incident = record.incident
+    margin = max(120, (incident.end - incident.start) / 4)
+    view = {"incident": record.id, "from": f"{incident.start - margin:.0f}"}
+    return view | ({"to": f"{incident.end + margin:.0f}"} if record.told == "over" else {})
+
+
+def render(
+    status: Status, query: Mapping[str, str] | None = None, records: Sequence[Record] = ()
+) -> str:
     """`query` says what is shown: a range of time, and a worker, a GPU or a model."""
     query = query or {}
     times = {name: query[name] for name in ("range", "from", "to") if name in query}
@@ -99,6 +111,12 @@ def render(status: Status, query: Mapping[str, str] | None = None) -> str:
         ranges=RANGES,
         shown_range=times.get("range", "" if times else "15m"),
         faults=_faults(status),
+        records=records[:MOST_INCIDENTS],
+        story=next((record for record in records if record.id == query.get("incident")), None),
+        around=around,
+        advice=ADVICE,
+        duration=duration,
+        sentence=sentence,
         workers=sorted(
             status.workers,
             key=lambda w: (

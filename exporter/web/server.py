@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler
 from exporter.config.settings import ConfigError
 from exporter.config.web import WebConfig, read_web_config
 from exporter.history.keeper import Keeper
+from exporter.incidents.desk import Desk
 from exporter.threads import in_thread
 from exporter.web.app import Publisher, make_app
 from exporter.words import printable
@@ -32,9 +33,14 @@ class ListenError(Exception):
 
 class Listener:
     def __init__(
-        self, publisher: Publisher, config: WebConfig, history: Keeper | None = None
+        self,
+        publisher: Publisher,
+        config: WebConfig,
+        history: Keeper | None = None,
+        desk: Desk | None = None,
     ) -> None:
         self._publisher, self._config, self._history = publisher, config, history
+        self._desk = desk
         self._sockets: list[socket.socket] = []  # bound once, and lent to each runner
         self._runner: web.AppRunner | None = None
 
@@ -70,7 +76,7 @@ class Listener:
             response.force_close()
             return response
 
-        app = make_app(self._publisher, self._config, self._history)
+        app = make_app(self._publisher, self._config, self._history, self._desk)
         app.middlewares.insert(0, retire)
         runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=LAST_REQUESTS)
         await runner.setup()

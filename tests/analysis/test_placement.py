@@ -42,10 +42,7 @@ LOSES = pytest.mark.xfail(strict=True, reason="a known loss: see docs/performanc
 
 @pytest.mark.parametrize(
     "name",
-    [
-        pytest.param(name, marks=[LOSES] * (name in LOST))
-        for name in accuracy.TIMED_CAPTURES
-    ],
+    [pytest.param(name, marks=[LOSES] * (name in LOST)) for name in accuracy.TIMED_CAPTURES],
 )
 def test_it_gains_on_real_timings(name):
     theirs, ours = errors(accuracy.capture_errors(name))

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from exporter.model import Host, Io, Scheduler, Server, Setup, Tree
+from exporter.analysis.starts import Course, Run, Starts, timing
+from exporter.analysis.startup import DOWNLOADING, GpuUse
+from exporter.model import Host, Io, Scheduler, Server, Setup, Tree, Weights
 from exporter.signals import gpu
 from exporter.signals.gpu import Gpu
 from tests.support import pages
@@ -160,3 +162,47 @@ async def test_a_given_local_worker_gets_its_process_and_a_map_ties_its_gpus(rig
 async def test_an_old_server_whose_page_fails_is_not_starting(rig, stub):
     start = Start(rig(), (await stub({"/metrics": 503})).port)
     assert set(await start.run(6 * MINUTE, step=60)) == {"unreadable"}
+
+
+def course_of(*steps):
+    """Each step is an age, an activity and the GB that each of two GPUs holds."""
+    course, phases = Course(), []
+    for age, activity, held in steps:
+        reading = activity == "reading weights"
+        weights = Weights(100 * GB, {f"file-{age}": 10 * GB}) if reading else None
+        schedulers = (Scheduler(1, "TP0", 0, False),) * (age > 0)
+        tree = Tree(frozenset(), schedulers, GB, 0, None, 0, weights=weights)
+        gpus = GpuUse((card(0, 0, 0, 0, 1),) * 2, 2.0 * held * GB)
+        course.observe(tree, gpus, activity, activity == "open", age)
+        phases.append(course.phase)
+    return course, phases
+
+
+def test_gpu_memory_names_a_phase_only_once_weights_have_been_read():
+    filling = "filling GPU memory"
+    steps = [("", 0), (filling, 40), ("reading weights", 40), (filling, 70), ("compiling", 70)]
+    steps += [(filling, 70.2), ("open", 71)]
+    _, phases = course_of(*((10 * n, *step) for n, step in enumerate(steps)))
+    assert phases == [
+        *("launch", "launch", "weights", "KV cache", "compiling", "graph capture", "warm-up")
+    ]
+
+
+def test_an_estimate_leaves_a_download_out_and_follows_the_milestones():
+    starts, filling = Starts(), "filling GPU memory"
+    first, _ = course_of(
+        (0, "", 0),
+        (30, "", 0),
+        (1830, DOWNLOADING, 0),
+        (2300, "reading weights", 40),
+        (2400, filling, 70),
+    )
+    assert starts.progress("r", first, 2400).expected_seconds is None
+    starts.add("r", [Run(0, 2640 - first.downloaded, first.marks)])
+    early = [(0, "", 0), (30, "", 0), (200, "reading weights", 40)]
+    assert timing(starts.progress("r", course_of(*early)[0], 540)) == "9 min of about 14 min"
+    # With the weights in the page cache, the KV cache comes five minutes sooner.
+    assert (
+        starts.progress("r", course_of(*early, (300, filling, 70))[0], 310).expected_seconds == 540
+    )
+    assert starts.progress("other", first, 10).expected_seconds is None

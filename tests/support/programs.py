@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -79,14 +80,24 @@ class Exporter:
         events = json.loads(get(f"{self.url}/api/events"))["events"]
         return [event for event in events if event["kind"] == kind and event["time"] > since]
 
+    def incidents(self):
+        return json.loads(get(f"{self.url}/api/incidents"))["incidents"]
+
+    def probe(self, which, worker=""):
+        """The status code of /-/workers/alive or /-/workers/ready."""
+        try:
+            return get(f"{self.url}/-/workers/{which}?worker={worker}") and 200
+        except HTTPError as error:
+            return error.code
+
     def worker(self, address):
         return next((w for w in self.status()["workers"] if w["worker"] == address), {})
 
 
 @contextmanager
-def exporter(folder, *flags, env=None, program=EXPORTER, protected=False):
+def exporter(folder, *flags, env=None, program=EXPORTER, protected=False, port=None):
     """If it is `protected` by TLS or a login, it is taken as ready once it listens."""
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{port or free_port()}"
     log = folder / f"exporter-{address}.log"
     words = [*program, *flags, "--web.listen-address", address]
     env = {"STATE_DIRECTORY": str(folder / "state")} | (env or {})

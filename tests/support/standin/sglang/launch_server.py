@@ -1,7 +1,8 @@
 """Has the processes and endpoints of an SGLang server, and does what the file $PHASE says.
 
 loading: the scheduler fills memory.  spinning: it is stuck.  serving: the port opens.
-orphaning: the same, and the schedulers outlive their launcher.
+reading: the schedulers read the model's files, one each time that the phase's number rises.
+orphaning: the same as serving, and the schedulers outlive their launcher.
 """
 
 import multiprocessing
@@ -35,6 +36,13 @@ def scheduler(rank, beats, parent):
             stuck_in_a_collective(parent)
         elif phase() == "loading" and len(held) < 500:
             held.append(b"x" * 2**20)
+        elif phase().startswith("reading"):
+            files = sorted(Path(sys.argv[sys.argv.index("--model-path") + 1]).glob("*.safetensors"))
+            if len(held) < int(phase().split()[1]):
+                held.append(os.open(files[len(held)], os.O_RDONLY))
+                os.read(held[-1], 2**30)
+                for descriptor in held[-2:-1]:
+                    os.close(descriptor)
         elif rank == 0:
             beats.value += 1
         time.sleep(0.02)

@@ -1,0 +1,35 @@
+"""Sends a test message to each receiver, and says which of them took it."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Sequence
+
+from exporter.cli.common import Parser
+from exporter.config import settings
+from exporter.config.load import add_flags, load_config
+from exporter.config.settings import ConfigError
+from exporter.config.target import Config
+from exporter.incidents import courier
+from exporter.incidents.messages import Message
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser("sglang-exporter notify", __doc__)
+    add_flags(parser, settings.NOTIFYING)
+    config = load_config(parser.read(argv))
+    if not config.notify:
+        raise ConfigError("give --notify.url, --notify.url-file or a --config.file that has one")
+    taken = asyncio.run(_send(config))
+    for number, sent in enumerate(taken, 1):
+        refused = "did not take the message: check its address and its token"
+        print(f"receiver {number} {'took the message' if sent else refused}")
+    return 0 if all(taken) else 1
+
+
+async def _send(config: Config) -> list[bool]:
+    await courier.check(config.notify)
+    title = f"SGLang on {socket.gethostname()}: a test message"
+    body = f"Incidents will be told of here, with a link to\n{config.url}/"
+    message = Message(time.time(), "info", title, body)
+    return await asyncio.gather(*(courier.deliver(url, message) for url in config.notify))

@@ -1,0 +1,1 @@
+"""On a fault: gather evidence, and tell a person."""

@@ -1,0 +1,162 @@
+"""Gathers the evidence of one fault. It never pauses a server, and it ends within PATIENCE."""
+
+import asyncio
+import csv
+import io
+import platform
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from exporter.analysis.spans import Span
+from exporter.history.answer import History, Question
+from exporter.history.folder import log
+from exporter.history.keeper import HistoryError
+from exporter.incidents import ranks
+from exporter.incidents.ranks import Piece
+from exporter.incidents.record import Capture, stamp
+from exporter.model import ReadError
+from exporter.recording.scrub import Scrubber
+from exporter.signals.declare import Group
+from exporter.snapshot import Status, Traces, WorkerStatus
+from exporter.sources.memory import oom_victims
+from exporter.threads import in_thread
+from exporter.words import printable
+
+PATIENCE = 7.0
+LAST_MINUTES = 600.0
+MOST_PIECES = 9
+_AFAR = "its processes are not visible: run an exporter on its host, in the same PID namespace"
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What the exporter held when it could tell."""
+
+    span: Span
+    status: Status
+    worker: WorkerStatus | None  # before a crash, and otherwise now
+    traces: Traces
+    cards: Sequence[tuple[float, Sequence[Group]]]  # the GPUs' last few readings, with their times
+    oom_killed: bool  # the kernel has just killed some process on this host
+    ask: Callable[[Question], Awaitable[History]] | None
+
+
+async def gather(scene: Scene, number: int, largest: int) -> tuple[Capture, dict[str, bytes]]:
+    """Also gives the files, by their path in the incident's folder. Each is cut at `largest`."""
+    span, server = scene.span, scene.traces.server
+    folder = re.sub(r"[^A-Za-z0-9.-]+", "_", f"{number}-{span.kind}-{span.subject}")[:80]
+    capture, files = Capture(span.kind, span.host, span.subject, span.start, folder), {}
+    pieces: dict[str, Awaitable[Piece]] = {}
+    if server and span.kind == "outage" and scene.oom_killed:
+        pieces["memory.txt"] = in_thread(partial(_oom, scene))
+    if server:
+        pieces["processes.txt"] = in_thread(partial(ranks.processes, server))
+    if server and span.kind != "outage":
+        pieces["stacks.txt"] = ranks.stacks(server, PATIENCE - 0.5)
+        pieces["nccl.txt"] = ranks.collectives(server)
+    if scene.worker:
+        capture.missing += (
+            [] if server else [f"stacks, process states and NCCL's status, as {_AFAR}"]
+        )
+        for path, name in (("/metrics", "metrics.txt"), ("/v1/loads", "loads.json")):
+            pieces[name] = in_thread(partial(_page, scene, path))
+    pieces["gpus.txt"] = in_thread(partial(_gpus, scene))
+    pieces["figures.csv"] = _figures(scene)
+    pieces["setup.txt"] = in_thread(partial(_setup, scene))
+    tasks = {name: asyncio.ensure_future(piece) for name, piece in pieces.items()}
+    await asyncio.wait(tasks.values(), timeout=PATIENCE)
+    for name, task in tasks.items():
+        if task.cancel():
+            capture.missing.append(f"{name}, because reading it took over {PATIENCE:g} s")
+        elif error := task.exception():
+            known = isinstance(error, ReadError | HistoryError)
+            log.debug("%s", name, exc_info=error)
+            capture.missing.append(f"{name}, because {error if known else type(error).__name__}")
+        else:
+            text, finding = task.result()
+            data = "".join(f"{printable(line)}\n" for line in text.splitlines()).encode()
+            cut = b"\nThe rest is cut off: raise --storage.size.\n" * (len(data) > largest)
+            files[f"{folder}/{name}"] = data[:largest] + cut
+            capture.findings += [finding] if finding else []
+    return capture, files
+
+
+def _oom(scene: Scene) -> Piece:
+    server, victims = scene.traces.server, oom_victims()
+    assert server
+    ours = {server.pid, *(server.tree.pids if server.tree else ())}
+    if killed := ours & (victims or set()):
+        name = ranks.ranks_of(server).get(min(killed), f"PID {min(killed)}")
+        finding = f"the kernel's OOM killer ended {name}, for lack of memory"
+    elif victims:
+        return Piece("The kernel's OOM killer ended another program's process at about that time.")
+    else:
+        finding = (
+            "the kernel's OOM killer ended a process on this host at that moment, so it is likely "
+            "to have run out of memory; `sudo dmesg -T` names the process"
+        )
+    return Piece(finding, finding)
+
+
+def _page(scene: Scene, path: str) -> Piece:
+    if path not in scene.traces.pages:
+        raise ReadError("none", f"no answer of {path} is held; those of the first 32 workers are")
+    at, body = scene.traces.pages[path]
+    model = scene.worker and scene.worker.model
+    scrubber = Scrubber(lambda _: None, {model: model} if model and model.isprintable() else {})
+    heading = f"# Read at {stamp(at)}. Free text is removed.\n" * (path == "/metrics")
+    return Piece(heading + scrubber.scrub(path, body.decode(errors="replace")))
+
+
+def _gpus(scene: Scene) -> Piece:
+    lines = []
+    for at, groups in scene.cards:
+        for group in groups:
+            lines += ["", f"GPU {dict(group.labels)['gpu']} at {stamp(at)}"]
+            lines += sorted(
+                f"  {metric.name} {' '.join(labels)}".rstrip() + f" = {value:.12g}"
+                for (metric, labels), value in group.points.items()
+                if isinstance(value, float)
+            )
+    if not lines:
+        notes = (note for note in scene.status.notes if note.startswith("No GPU"))
+        raise ReadError(
+            "none", next(notes, "this host has no GPU").removeprefix("No GPU metrics: ")
+        )
+    mine = scene.worker.gpus if scene.worker else ()
+    faulty = [card for card in scene.status.gpus if card.faults and card.index in mine]
+    heading = f"The worker's GPUs: {', '.join(map(str, mine)) or 'not known'}" * bool(scene.worker)
+    faults = (f"its GPU {card.index} has a fault: {', '.join(card.faults)}" for card in faulty)
+    return Piece("\n".join([heading, *lines]), "; ".join(faults))
+
+
+async def _figures(scene: Scene) -> Piece:
+    span, end = scene.span, scene.status.time
+    if scene.ask is None:
+        raise ReadError("none", "no history is kept")
+    start = max(span.start - LAST_MINUTES, end - 3 * LAST_MINUTES)
+    worker, gpu = ("", span.subject[4:]) if span.kind == "gpu" else (span.subject, "")
+    past = await scene.ask(Question(start, end + 1, worker=worker, host=span.host, gpu=gpu))
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [["time", *past.series], *zip(map(stamp, past.times), *past.series.values(), strict=True)]
+    )
+    return Piece(text.getvalue())
+
+
+def _setup(scene: Scene) -> Piece:
+    facts: dict[str, object] = {
+        "sglang-exporter": scene.status.version,
+        "kernel": platform.release(),
+    }
+    facts["GPUs"] = ", ".join(sorted({card.name for card in scene.status.gpus}))
+    if worker := scene.worker:
+        facts |= {"SGLang": worker.version, "model": worker.model, "role": worker.role}
+        facts |= {"parallelism": worker.parallelism, **dict(worker.settings)}
+    lines = [f"{name}: {value or 'not known'}" for name, value in facts.items()]
+    if levels := scene.traces.levels:
+        lines += ["", "When it last reported: its running requests, slots, queues and KV usage"]
+        lines += [f"{name}: {value:g}" for name, value in levels.items()]
+    return Piece("\n".join(lines))

@@ -1,0 +1,91 @@
+"""The little of the last few polls that an incident or a message needs."""
+
+from collections import deque
+from collections.abc import Container
+from math import inf
+
+from exporter.analysis.spans import Span
+from exporter.history.keeper import Keeper
+from exporter.incidents.evidence import Scene
+from exporter.model import State
+from exporter.signals import health
+from exporter.signals.declare import Group, number
+from exporter.snapshot import Snapshot, Status, Traces, WorkerStatus
+
+# Seconds. A rank that is killed takes its launcher with it only after a while.
+OOM_STANDS = 30.0
+# Workers that start together are told of together, but no later and no more often than this.
+STARTS_TOGETHER = 300.0
+Key = tuple[str, str, str]
+
+
+class Recent:
+    def __init__(self, history: Keeper | None) -> None:
+        self.status = self._earlier = Status("", "", 0.0, 0.0, (), (), (), (), ())
+        self._traces: deque[dict[Key, Traces]] = deque([{}], maxlen=2)
+        self._cards: deque[tuple[float, list[Group]]] = deque(maxlen=3)
+        self._ask = history.ask if history else None
+        self._oom_kills, self._oom_at = inf, -inf
+
+    @property
+    def time(self) -> float:
+        return self.status.time
+
+    def take(self, snapshot: Snapshot) -> None:
+        self._earlier, self.status = self.status, snapshot.status
+        self._traces.append(dict(snapshot.traces))
+        of_host = [group for group in snapshot.groups if group.labels[0][0] == "host"]
+        self._cards.append((self.time, [group for group in of_host if len(group.labels) > 1]))
+        for group in of_host:
+            if (kills := number(group.points, health.OOM_KILLS)) is not None:
+                self._oom_at = self.time if kills > self._oom_kills else self._oom_at
+                self._oom_kills = kills
+
+    def scene(self, span: Span) -> Scene:
+        """By the time that a crash shows, a new process may have taken the old one's place."""
+        crashed = span.kind == "outage" and span.place in self._traces[0]
+        workers = (self._earlier if crashed else self.status).workers
+        worker = next((each for each in workers if each.key == span.place), None)
+        traces = self._traces[0 if crashed else -1].get(span.place, Traces())
+        oom = self.time - self._oom_at <= OOM_STANDS
+        return Scene(span, self.status, worker, traces, list(self._cards), oom, self._ask)
+
+    def verdict(self, span: Span) -> str:
+        for worker in self.status.workers:
+            if worker.key == span.place:
+                name = f"{worker.role or 'the'} worker {worker.worker}"
+                name += f" ({worker.model})" if worker.model else ""
+                if span.kind == "outage" and worker.state is not State.DOWN:
+                    return f"a new process has taken the place of {name}"
+                return f"{name} is {worker.state}: {worker.reason.partition('; see `')[0]}"
+        routers = (r for r in self.status.routers if (r.deployment, r.host, r.router) == span.place)
+        return next(
+            (f"router {r.router} is {r.state}: {r.reason}" for r in routers),
+            span.detail * (span.kind == "unavailable"),
+        )
+
+
+class FinishedStarts:
+    def __init__(self) -> None:
+        self._began: dict[Key, float] = {}
+        self._done: list[tuple[WorkerStatus, float]] = []
+        self._first_at = self._told_at = -inf
+
+    def due(
+        self, snapshot: Snapshot, troubled: Container[object]
+    ) -> list[tuple[WorkerStatus, float]]:
+        """A start that ends an incident is told of by that incident."""
+        now, workers = snapshot.status.time, {w.key: w for w in snapshot.status.workers}
+        for event in (each for each in snapshot.events if each.kind == "worker"):
+            key = event.deployment, event.host, event.subject
+            began = self._began.pop(key, None)
+            if event.after == State.STARTING:
+                self._began[key] = event.began
+            elif began and event.after in (State.IDLE, State.SERVING) and key not in troubled:
+                self._first_at = self._first_at if self._done else now
+                self._done += [] if workers[key].follower else [(workers[key], now - began)]
+        waits = self._began and now - self._first_at < STARTS_TOGETHER
+        if not self._done or waits or now - self._told_at < STARTS_TOGETHER:
+            return []
+        done, self._done, self._told_at = self._done, [], now
+        return done

@@ -1,0 +1,84 @@
+"""What is kept of an incident. It is stored, and is the JSON of /api/incidents."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from exporter.analysis.incidents import Incident, happened
+from exporter.words import duration, printable, sentence
+
+MOST_LINES = 60
+ADVICE = {
+    "hang": "Restart the worker with all its nodes, and attach the evidence to a bug report.",
+    "stall": "Check that both roles are up and can reach each other. If so, restart both.",
+    "outage": "Read the end of the worker's log, stop any leftover process, and start it again.",
+    "router": "Read the end of the router's log, and start it again.",
+    "gpu": "Look at `nvidia-smi -q` and `dmesg -T`. If the fault lasts, move work off that GPU.",
+    "unreadable": "Run `sglang-exporter status`, which says why the worker cannot be read.",
+    "unavailable": "Run `sglang-exporter status`, which says what the deployment lacks.",
+}
+
+
+class Capture(Struct):
+    """The evidence of one fault."""
+
+    kind: str
+    host: str
+    subject: str
+    began: float
+    folder: str = ""  # inside the incident's own; empty if nothing was saved
+    findings: list[str] = []  # the most telling one first
+    missing: list[str] = []  # why each piece could not be had, and how to allow it
+
+
+class Record(Struct):
+    id: str
+    incident: Incident
+    title: str = ""
+    verdict: str = ""  # what the exporter said when it could tell
+    captures: list[Capture] = []
+    told: str = ""  # what people last heard: open, unavailable or over
+    told_until: float = 0.0  # its end, as it then stood
+    came_back: bool = False
+    part_of: str = ""  # the id of the incident that it turned out to belong to
+
+    @property
+    def has_files(self) -> bool:
+        return any(capture.folder for capture in self.captures)
+
+
+def stamp(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
+
+
+def summary(record: Record) -> str:
+    return "".join(f"{printable(line)}\n" for line in _lines(record))
+
+
+def _lines(record: Record) -> Iterator[str]:
+    incident = record.incident
+    lasted = duration(incident.end - incident.start)
+    yield from (f"Incident {record.id}: {incident.title}", "")
+    yield f"It began at {stamp(incident.start)}, and " + (
+        f"had not ended {lasted} later." if incident.ongoing else f"lasted {lasted}."
+    )
+    yield (
+        f"Likely first cause: {incident.title}"
+        + f" on {incident.cause.host}" * bool(incident.cause.host)
+        + "."
+    )
+    yield from [sentence(record.verdict)] if record.verdict else ()
+    yield f"Effect on clients: {incident.effect}."
+    yield from (f"What to do: {ADVICE[incident.cause.kind]}", "", "What happened")
+    for span in incident.spans[:MOST_LINES]:
+        length = f", for {duration(span.end - span.start)}" if span.end > span.start else ""
+        why = f": {span.detail}" if span.kind == "unavailable" else ""
+        yield f"  {stamp(span.start)}  {happened(span)}{length}{' so far' * span.ongoing}{why}"
+    if len(incident.spans) > MOST_LINES:
+        yield f"  and {len(incident.spans) - MOST_LINES} more"
+    for capture in record.captures:
+        where = f", in {capture.folder}/" if capture.folder else ""
+        yield from ("", f"Evidence of {capture.subject}{where}")
+        yield from (f"  {sentence(finding)}" for finding in capture.findings)
+        yield from (f"  Not saved: {line.rstrip('.')}." for line in capture.missing)

@@ -1,0 +1,24 @@
+"""The program that `courier` runs. It reads a URL and a message, as JSON."""
+
+import json
+import sys
+
+import apprise
+
+NOT_A_URL = 3
+
+
+def main() -> int:
+    url, message = json.load(sys.stdin)
+    receiver = apprise.Apprise(asset=apprise.AppriseAsset(app_id="sglang-exporter"))
+    if not receiver.add(url):
+        return NOT_A_URL
+    if message is None:
+        return 0
+    _, kind, title, body = message
+    sent = receiver.notify(body, title, apprise.NotifyType(kind), apprise.NotifyFormat.TEXT)
+    return 0 if sent else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,69 @@
+"""The routes for incidents, their evidence, and a supervisor's probes."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import msgspec
+from aiohttp import web
+
+from exporter.analysis import probes
+from exporter.config.address import parse_address
+from exporter.incidents.desk import Desk
+from exporter.snapshot import Snapshot, WorkerStatus
+from exporter.threads import in_thread
+from exporter.words import printable
+
+
+def _chooser(request: web.Request) -> Callable[[WorkerStatus], bool]:
+    """Any name of this host will do for a local worker."""
+    if not (name := request.query.get("worker")):
+        return lambda _: True
+
+    def is_chosen(worker: WorkerStatus) -> bool:
+        with suppress(ValueError):
+            return (
+                worker.worker == name or parse_address(worker.worker).key == parse_address(name).key
+            )
+        return False
+
+    return is_chosen
+
+
+def _answer(probe: probes.Probe) -> web.Response:
+    lines = ("pass" if probe.passes else "fail", *(f"  {printable(r)}" for r in probe.reasons))
+    return web.Response(status=200 if probe.passes else 503, text="\n".join(lines) + "\n")
+
+
+def routes(snapshot: Callable[[], Snapshot], desk: Desk | None) -> list[web.RouteDef]:
+    async def alive(request: web.Request) -> web.Response:
+        held = desk.holds if desk else lambda _: False
+        return _answer(probes.alive(snapshot(), _chooser(request), held))
+
+    async def ready(request: web.Request) -> web.Response:
+        return _answer(probes.ready(snapshot(), _chooser(request)))
+
+    async def listing(_: web.Request) -> web.Response:
+        body = msgspec.json.encode({"incidents": desk.records if desk else []})
+        return web.Response(body=body, content_type="application/json")
+
+    async def download(request: web.Request) -> web.Response:
+        record = (
+            next((r for r in desk.records if r.id == request.match_info["id"]), None)
+            if desk
+            else None
+        )
+        if not (record and desk and desk.shelf):
+            raise web.HTTPNotFound(
+                text="No files of that incident are kept. /api/incidents lists them.\n"
+            )
+        headers = {"Content-Disposition": f'attachment; filename="incident-{record.id}.zip"'}
+        body = await in_thread(partial(desk.shelf.zipped, record))
+        return web.Response(body=body, content_type="application/zip", headers=headers)
+
+    return [
+        web.get("/-/workers/alive", alive),
+        web.get("/-/workers/ready", ready),
+        web.get("/api/incidents", listing),
+        web.get("/api/incidents/{id}.zip", download),
+    ]

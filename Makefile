@@ -43,6 +43,7 @@ golden: $(READY)
 # About half an hour. Needs Prometheus and a C compiler.
 bench: $(READY)
 	$(BIN)/python -m benchmarks.accuracy
+	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m tests.gpu.bench
 	$(BIN)/python -m benchmarks.timing
 	$(BIN)/python -m benchmarks.history

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dashboards import availability, fleet
+from dashboards import availability, capacity, fleet, objectives
 from dashboards.queries import MODEL, WORKER, Scope, check, highest, le, ratio, total
 from dashboards.thresholds import Thresholds
 from exporter.model import State
@@ -31,7 +31,13 @@ class Alert(NamedTuple):
 
 
 def rules(t: Thresholds) -> dict[str, Any]:
-    groups = {"workers": _workers, "serving": _serving, "gpus": _gpus, "watching": _watching}
+    groups = {
+        "workers": _workers,
+        "serving": _serving,
+        "gpus": _gpus,
+        "watching": _watching,
+        "room": _room,
+    }
     return {
         "groups": [
             {"name": f"sglang-{name}", "rules": [_rule(alert) for alert in alerts(t)]}
@@ -237,6 +243,39 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         300,
         f"{_WORKER} uses {_SHARE} of its cgroup's memory limit.",
         "Raise the limit or shrink the host cache, before the kernel kills the worker.",
+    )
+
+
+def _room(t: Thresholds) -> Iterator[Alert]:
+    budget = max(1 - t.objective_ratio, 1e-4)
+
+    def burning(rate: float, *windows: str) -> str:
+        goals = le(t.ttft_seconds), le(t.tpot_seconds)
+        misses = (f"{objectives.missed(s.over(w), *goals)} > {rate * budget:.4g}" for w in windows)
+        # With fewer requests, one or two slow ones would do.
+        least = max(t.min_requests, round(3 / (rate * budget)))
+        ended = total(s.over(windows[0]).during("increase", traffic.FINISHED), "deployment")
+        return f"({' and '.join(misses)} and {ended} >= {least})"
+
+    for name, severity, burns, wait in (
+        ("ErrorBudgetFastBurn", CRITICAL, objectives.FAST_BURNS, 300),
+        ("ErrorBudgetSlowBurn", WARNING, objectives.SLOW_BURNS, 3600),
+    ):
+        yield Alert(
+            name,
+            severity,
+            " or ".join(burning(*each) for each in burns),
+            wait,
+            f"Up to {_SHARE} of the requests to {{{{ $labels.deployment }}}} are slow or fail.",
+            "The Serving board shows which objective is missed. Then see what limits it.",
+        )
+    yield Alert(
+        "LittleHeadroom",
+        WARNING,
+        f"avg_over_time(({capacity.used(s)})[10m:30s]) > {t.capacity_ratio}",
+        300,
+        f"{_MODEL} runs at {_SHARE} of its capacity.",
+        "`sglang-exporter capacity` says which role needs another worker, or which flag helps.",
     )
 
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from exporter.model import Server, State
 from exporter.signals.availability import Level
+from exporter.signals.capacity import Headroom, Objectives, WorkerCapacity
 from exporter.signals.declare import Group
 
 
@@ -54,6 +55,8 @@ class WorkerStatus:
     parallelism: str = ""
     settings: tuple[tuple[str, str], ...] = ()
     start: Progress | None = None
+    capacity: WorkerCapacity | None = None
+    gpu_count: int | None = None  # that its launch settings call for, on all its nodes
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -126,6 +129,8 @@ class Status:
     banner: str | None = None
     availability: tuple[Availability, ...] = ()
     limited_by: str | None = None  # over all the workers that this exporter watches
+    capacity: tuple[Headroom, ...] = ()
+    objectives: Objectives = field(default_factory=Objectives)
 
 
 class Severity(StrEnum):

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from exporter.signals.capacity import Headroom
+from exporter.signals.limit import WORDS, Limit
 from exporter.snapshot import GpuStatus, ModelStatus, RouterStatus, Status, WorkerStatus
-from exporter.words import duration, latency, printable, size
+from exporter.words import duration, latency, per_second, printable, size
 
 UNKNOWN = "-"
 
@@ -43,6 +45,11 @@ def tables(status: Status) -> list[Table]:
             [_model(model, several) for model in status.models],
         ),
         Table(
+            "How much more can it take?",
+            ("Model", "Demand, requests/s", "Capacity in use"),
+            [_headroom(each, several) for each in status.capacity],
+        ),
+        Table(
             "Routers",
             ("State", "Router"),
             [_router(router) for router in status.routers],
@@ -53,6 +60,9 @@ def tables(status: Status) -> list[Table]:
             [_gpu(gpu) for gpu in status.gpus],
         ),
     ]
+    limit = Limit[status.limited_by.upper()] if status.limited_by else None
+    if limit is not None:
+        every.insert(3, Table("Limited by", ("In the last minute",), [Row((WORDS[limit],))]))
     return [table._replace(rows=list(map(_clean, table.rows))) for table in every if table.rows]
 
 
@@ -105,6 +115,12 @@ def _model(model: ModelStatus, several: bool) -> Row:
     )
     stand_in = "inter-token latency stands in for TPOT, which this SGLang does not record"
     return Row(cells, remark=stand_in if model.tpot_basis == "token" else "")
+
+
+def _headroom(room: Headroom, several: bool) -> Row:
+    name = f"{room.deployment}: {room.model}" if several else room.model
+    cells = name, _show(room.demand, per_second), _show(room.used, "{:.0%}")
+    return Row(cells, remark=" ".join(room.sentences[:3]))
 
 
 def gpu_state(gpu: GpuStatus) -> str:

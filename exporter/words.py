@@ -51,3 +51,7 @@ def listed(parts: Sequence[str]) -> str:
 
 def sentence(text: str) -> str:
     return text and text[0].upper() + text[1:].removesuffix(".") + "."
+
+
+def per_second(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 9.95 else f"{rate:.1f}" if rate >= 0.995 else f"{rate:.2g}"

@@ -12,7 +12,8 @@ ROOT = Path(__file__).parent.parent
 BASE = {"model", "words", "threads"}
 # What each part of the exporter may import, besides itself and BASE.
 MAY_USE = {
-    **{part: set() for part in (*BASE, "signals", "config", "demo", "__init__")},
+    **{part: set() for part in (*BASE, "signals", "demo", "__init__")},
+    "config": {"signals"},
     "snapshot": {"signals"},
     "palette": {"signals"},
     "tables": {"snapshot"},

@@ -2,8 +2,8 @@
 
 from grafanalib.core import Dashboard
 
+from dashboards import capacity, fleet, objectives
 from dashboards import colours as c
-from dashboards import fleet
 from dashboards.board import PICKED, Row, board, choice, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -30,6 +30,8 @@ def build(t: Thresholds) -> Dashboard:
         "Serving",
         "Traffic, throughput and latency, by worker and at the router.",
         _summary(t),
+        "Objectives and capacity",
+        *_room(t),
         "Traffic",
         *_traffic(t),
         "Latency",
@@ -106,6 +108,78 @@ def _summary(t: Thresholds) -> Row:
             decimals=1,
             colour=c.PREFILL,
             empty="No samples",
+        ),
+    )
+
+
+def _room(t: Thresholds) -> tuple[Row, Row]:
+    whole, budget = s.over("$__range"), max(1 - t.objective_ratio, 1e-4)
+    missed = highest(objectives.missed(whole, "$ttft_objective", "$tpot_objective"))
+    tokens = {"input": traffic.PREFILL_TOKENS, "output": traffic.GENERATED_TOKENS}
+    costs = {
+        name: objectives.cost_per_million(
+            whole, t.gpu_hour_price, total(whole.only("deployment").rate(metric))
+        )
+        for name, metric in tokens.items()
+    }
+    cost = stat(
+        "Cost of a million tokens",
+        "The whole cost of the deployment's GPUs in the time range, idle time included, over its "
+        "input tokens, and again over its output tokens. Do not add the two.",
+        costs,
+        unit="none",
+        decimals=2,
+        empty="No samples",
+    )
+    figures = row(
+        4,
+        stat(
+            "Met both objectives, at least",
+            "The share of requests in the time range, in the deployment that fared worst. A failed "
+            "request is a miss, and so is time without service.",
+            {"": f"1 - {missed}"},
+            unit="percentunit",
+            decimals=2,
+            colour=c.WARN,
+            steps=[(t.objective_ratio, c.GOOD)],
+            empty="No samples",
+        ),
+        stat(
+            "Error budget left",
+            "Of the misses that the objective allows in the time range. Choose 30 days for the "
+            "budget that the burn-rate alerts guard.",
+            {"": f"clamp_min(1 - {missed} / {budget:.4g}, 0)"},
+            unit="percentunit",
+            decimals=0,
+            colour=c.BAD,
+            steps=[(0.01, c.WARN), (0.25, c.GOOD)],
+            empty="No samples",
+        ),
+        *([cost] if t.gpu_hour_price else []),
+    )
+    unknown = "Not known yet: `sglang-exporter capacity` says why"
+    return figures, row(
+        8,
+        graph(
+            "Demand and capacity",
+            "Capacity is the highest steady rate for today's kind of request. Above the rate for "
+            "the objectives, requests are still served, but too slowly.",
+            {
+                "{{model}} demand": capacity.demand(s),
+                "{{model}} for the objectives": capacity.objective_rate(s),
+                "{{model}} capacity": capacity.rate(s),
+            },
+            unit="reqps",
+            named={".* demand": c.MUTED, ".* objectives": c.WARN, ".* capacity": c.BAD},
+            empty=unknown,
+        ),
+        graph(
+            "Workers needed",
+            "To meet the objectives at the demand of the moment, backlog included.",
+            {"{{role}}": capacity.needed(s)},
+            unit="none",
+            named=c.ROLES,
+            empty=unknown,
         ),
     )
 

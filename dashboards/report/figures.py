@@ -16,7 +16,7 @@ from dashboards.thresholds import Thresholds
 from exporter.analysis import spans as spells
 from exporter.analysis.window import quantile
 from exporter.history.answer import Totals
-from exporter.signals.figures import FLOWS, SPREADS
+from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS
 from exporter.signals.figures import STAGES as STAGES
 from exporter.signals.limit import NOT_KNOWN as NOT_KNOWN
 
@@ -38,6 +38,18 @@ class Spread:
     p99: float
     objective: float | None = None
     within: float | None = None  # of all requests: one that failed is a miss
+
+
+@dataclass(frozen=True)
+class Room:
+    """Requests a second, as means over the time for which they could be told."""
+
+    capacity: float
+    low: float
+    high: float
+    objective_rate: float
+    role: str
+    ceiling: str
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,13 @@ class Figures:
     # more: a dead router counts nothing.
     failed: float = 0.0
     concurrency: float | None = None  # the mean number of requests in flight
+    room: Room | None = None
+    met_objectives: float | None = None  # at least: a request may be slow in both ways
+    budget_left: float | None = None  # of the misses that this period allows; below 0 if overspent
+    gpu_hours: float | None = None  # idle or not
+    cost: float | None = None
+    cost_per_million_input: float | None = None  # each is the whole cost over that kind of token
+    cost_per_million_output: float | None = None
 
 
 def figures_of(
@@ -103,6 +122,10 @@ def figures_of(
     prompt = sums.get("computed", 0.0) + sums.get("cached", 0.0)
     limits = {name[6:]: value for name, value in sums.items() if name.startswith("limit.")}
     stages = {stage: ratio(f"{stage}_sum", f"{stage}_count") for stage in STAGES}
+    shares = [each.within for each in (spreads["ttft"], spreads["tpot"] or spreads["itl"]) if each]
+    met = max(sum(filter(None, shares)) - success * (len(shares) - 1), 0.0) if shares else None
+    budget, hours = 1 - objectives.objective_ratio, sums.get(GPU_SECONDS, 0.0) / 3600
+    cost, output = hours * objectives.gpu_hour_price or None, sums.get("generated")
     return Figures(
         requests=flows["requests"],
         computed=flows["computed"],
@@ -132,7 +155,23 @@ def figures_of(
         unavailable_seconds=closed,
         failed=failed,
         concurrency=sums["duration_sum"] / covered if "duration_sum" in sums else None,
+        room=_room(sums),
+        met_objectives=met,
+        budget_left=1 - (1 - met) / budget if met is not None and budget else None,
+        gpu_hours=hours or None,
+        cost=cost,
+        cost_per_million_input=1e6 * cost / prompt if cost and prompt else None,
+        cost_per_million_output=1e6 * cost / output if cost and output else None,
     )
+
+
+def _room(sums: dict[str, float]) -> Room | None:
+    ceilings = [name for name in sums if name.startswith("ceiling.")]
+    if not ceilings or not all(sums.get(f"{name}.seconds") for name in CAPACITIES):
+        return None
+    rate, low, high, meets = (sums[name] / sums[f"{name}.seconds"] for name in CAPACITIES)
+    _, role, ceiling = max(ceilings, key=sums.__getitem__).split(".")
+    return Room(rate, low, high, meets, role, ceiling)
 
 
 def _flow(totals: Totals, name: str, covered: float) -> Flow | None:

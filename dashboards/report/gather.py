@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from dashboards.queries import Scope
@@ -48,6 +48,8 @@ def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Acco
     span = watched(period, gaps)
     figures = figures_of(summary.totals, max(covered, 1), spans, objectives)
     running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
+    if len({(spell.deployment, spell.model) for spell in summary.spells if spell.model}) > 1:
+        figures = replace(figures, room=None)  # capacities of different models do not add up
     return Account(period, span, covered, running, figures, spans, grouping.group(spans))
 
 

@@ -4,15 +4,16 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from dashboards import fleet, limit
-from dashboards.queries import Scope, total
+from dashboards import capacity, fleet, limit
+from dashboards.queries import MODEL, WORKER, Scope, highest, total
 from dashboards.report.growth import Growth
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus
 from dashboards.report.timeline import Incident, unseen
 from exporter.history.answer import Totals
 from exporter.signals import gpu, health, router, traffic
-from exporter.signals.figures import FLOWS, SPREADS, SUMS
+from exporter.signals.capacity import GPUS
+from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS, SUMS
 from exporter.signals.limit import NOT_KNOWN
 
 VERDICTS = 240  # moments at which the wall's verdict is asked for
@@ -31,7 +32,7 @@ class Measuring:
             self._counts(),
             self._sums(workers),
         )
-        sums |= await self._energy(workers) | await self._limits(gaps)
+        sums |= await self._energy(workers) | await self._limits(gaps) | await self._room(gaps)
         sums |= await self._router_errors({deployment for deployment, *_ in workers})
         return Totals(sums, late, peaks, counts)
 
@@ -109,6 +110,32 @@ class Measuring:
             key = labels["host"], labels["router"], labels.get("code", "503")
             failed[key] = max(failed[key], value)  # however many exporters read that router
         return {"router_errors": sum(failed.values())} if failed else {}
+
+    async def _room(self, gaps: Sequence[Incident]) -> dict[str, float]:
+        s, period, sums = self._s, self._period, defaultdict[str, float](float)
+        step = max(period.seconds // VERDICTS, 5)
+        gpus = total(fleet.of_model(s, highest(s.now(GPUS), WORKER)))
+        rates = (
+            capacity.rate(s),
+            capacity.bound(s, "lower"),
+            capacity.bound(s, "upper"),
+            capacity.objective_rate(s),
+        )
+        wanted = {**dict(zip(CAPACITIES, rates, strict=True)), GPU_SECONDS: gpus}
+        wanted["ceiling"] = f"{capacity.ceiling(s)} and on ({MODEL}) {rates[0]}"
+        found = await asyncio.gather(
+            *(self._source.lines(e, period, step) for e in wanted.values())
+        )
+        for name, lines in zip(wanted, found, strict=True):
+            for labels, samples in lines:
+                key = f"{name}.{labels['role']}.{labels[name]}" if name == "ceiling" else name
+                for value in (
+                    v for at, v in samples if at > period.start and not unseen(at, "", gaps)
+                ):
+                    sums[key] += value * step
+                    if name in CAPACITIES:
+                        sums[f"{name}.seconds"] += step
+        return dict(sums)
 
     async def _limits(self, gaps: Sequence[Incident]) -> dict[str, float]:
         period = self._period

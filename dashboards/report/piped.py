@@ -1,6 +1,7 @@
 """Turns an answer of /api/history into an HTML report, for the button on the exporter's page."""
 
 import sys
+from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
@@ -11,8 +12,8 @@ from dashboards.report.sources import from_history
 from exporter.history.answer import History
 
 
-def main(zone: str = "") -> None:
-    objectives = thresholds.load()
+def main(zone: str = "", file: str = "") -> None:
+    objectives = thresholds.load(Path(file) if file else None)
     found = from_history(msgspec.json.decode(sys.stdin.buffer.read(), type=History), objectives)
     if found is None:
         sys.exit("No worker was watched in this range, so there is nothing to report.")

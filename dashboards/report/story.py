@@ -8,8 +8,9 @@ from dashboards.report.figures import STAGES, Figures, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted
 from dashboards.report.timeline import KINDS
+from exporter.analysis.headroom import at_share, first_full
 from exporter.analysis.spans import HARMLESS
-from exporter.words import latency, listed, plural
+from exporter.words import latency, listed, per_second, plural
 
 # Less of the time than this is not worth a change of deployment.
 NOTABLE_SHARE = 0.05
@@ -43,9 +44,9 @@ def summary(account: Account, objective_ratio: float) -> list[str]:
     return [
         " ".join(filter(None, sentences))
         for sentences in (
-            (_served(account), _speed(figures, objective_ratio)),
+            (_served(account), _speed(figures, objective_ratio), _budget(figures)),
             (_service(account), _trouble(account), _failures(figures), _blind(account)),
-            (_limit(account),),
+            (_limit(account), _room(figures), _cost(figures)),
         )
     ]
 
@@ -92,6 +93,40 @@ def _speed(f: Figures, objective_ratio: float) -> str:
             f"With only {plural(round(f.ttft.samples), 'sample')}, the tails say little."
         )
     return " ".join(sentences)
+
+
+def _budget(f: Figures) -> str:
+    if (
+        f.met_objectives is None
+        or f.budget_left is None
+        or not f.ttft
+        or f.ttft.samples < FEW_REQUESTS
+    ):
+        return ""
+    met = f"At least {f.met_objectives:.1%} of requests met both objectives"
+    if f.budget_left >= -1e-9:
+        return f"{met}, which leaves {max(f.budget_left, 0):.0%} of this period's error budget."
+    return f"{met}, which spends this period's error budget {1 - f.budget_left:.1f} times over."
+
+
+def _room(f: Figures) -> str:
+    if not (room := f.room) or not f.requests:
+        return ""
+    used = (f.requests.peak or f.requests.mean) / room.capacity
+    share = at_share(used, room.capacity, room.low, room.high).replace(
+        "At", "The busiest minute was at", 1
+    )
+    meets = f"The objectives should hold up to about {per_second(room.objective_rate)} requests/s."
+    return f"{share} {first_full(room.role, room.ceiling)} {meets}"
+
+
+def _cost(f: Figures) -> str:
+    if not (f.cost and f.cost_per_million_input and f.cost_per_million_output):
+        return ""
+    return (
+        f"The GPUs cost {f.cost:,.2f}, idle time included. That is {f.cost_per_million_input:,.2f} "
+        f"for a million input tokens, or {f.cost_per_million_output:,.2f} for a million of output."
+    )
 
 
 def _service(account: Account) -> str:

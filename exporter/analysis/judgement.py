@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
+from exporter.analysis.capacity import estimate
+from exporter.analysis.headroom import ABLE
 from exporter.analysis.limit import Charge
 from exporter.analysis.observation import Observation
 from exporter.analysis.state import Evidence, judge
 from exporter.model import Limits, Role, State, Verdict
-from exporter.signals import health
+from exporter.signals import capacity, health
+from exporter.signals.capacity import Model, Objectives, WorkerCapacity
 from exporter.signals.declare import Group, Points
 from exporter.signals.limit import LIMITED, NOT_KNOWN
 from exporter.snapshot import WorkerStatus
@@ -31,19 +34,65 @@ class _Side:
     excuse: str = ""
 
 
-def judge_workers(observations: Sequence[Observation], limits: Limits) -> list[Judged]:
+def judge_workers(
+    observations: Sequence[Observation], limits: Limits, goal: Objectives = Objectives()
+) -> list[Judged]:
     alone = [judge(each.evidence, limits) for each in observations]
     sides: dict[tuple[str, str | None, str | None], _Side] = defaultdict(_Side)
     for seen, verdict in zip(observations, alone, strict=True):
         _add(sides[seen.status.deployment, seen.status.role, seen.status.model], seen, verdict)
-    judged = []
+    judged, models = (
+        [],
+        {_kind(each): each.model for each in observations if isinstance(each.model, Model)},
+    )
     for seen, verdict in zip(observations, alone, strict=True):
         if role := _awaited_role(seen):
             keys = {(seen.status.deployment, role, model) for model in (seen.status.model, None)}
             others = [sides[key] for key in keys if key in sides]
             verdict = judge(_excused(seen.evidence, others), limits)
-        judged.append(_with_verdict(seen, verdict))
+        # A worker that has just joined is taken to be like another with the same settings.
+        lent = (
+            models.get(_kind(seen))
+            if seen.model == "few_requests" and seen.status.settings
+            else None
+        )
+        model = replace(lent, full_batch=None) if lent else seen.model
+        judged.append(_with_verdict(seen, verdict, _capacity(seen, verdict, model, goal)))
     return judged
+
+
+def _kind(seen: Observation) -> tuple[object, ...]:
+    status = seen.status
+    return status.deployment, status.role, status.model, status.version, status.settings
+
+
+def _capacity(
+    seen: Observation, verdict: Verdict, model: Model | str, goal: Objectives
+) -> WorkerCapacity | None:
+    if seen.identity is None or seen.status.follower:
+        return None
+    if verdict.state not in ABLE:
+        return WorkerCapacity(unknown="not_serving")
+    if isinstance(model, str):
+        return WorkerCapacity(seen.demand, unknown=model)
+    return WorkerCapacity(seen.demand, *estimate(model, goal), model)
+
+
+def _capacity_points(known: WorkerCapacity | None) -> Points:
+    points: Points = {}
+    if known and known.demand is not None:
+        points[capacity.DEMAND, ()] = round(known.demand, 4)
+    if known and known.unknown:
+        points[capacity.NOT_KNOWN, (known.unknown,)] = 1.0
+    if known and known.at_least:
+        points[capacity.BOUND, ("lower",)] = round(known.at_least, 4)
+    if known and (found := known.estimate):
+        points[capacity.CAPACITY, ()] = round(found.rate, 4)
+        points[capacity.BOUND, ("lower",)] = round(found.low, 4)
+        points[capacity.BOUND, ("upper",)] = round(found.high, 4)
+        points[capacity.OBJECTIVE, ()] = round(found.objective_rate, 4)
+        points[capacity.CEILING, (found.ceiling,)] = 1.0
+    return points
 
 
 def _add(side: _Side, seen: Observation, verdict: Verdict) -> None:
@@ -75,8 +124,8 @@ def _excused(evidence: Evidence, others: Sequence[_Side]) -> Evidence:
     )
 
 
-def _with_verdict(seen: Observation, verdict: Verdict) -> Judged:
-    status = replace(seen.status, state=verdict.state, reason=verdict.sentence)
+def _with_verdict(seen: Observation, verdict: Verdict, known: WorkerCapacity | None) -> Judged:
+    status = replace(seen.status, state=verdict.state, reason=verdict.sentence, capacity=known)
     if verdict.state is not State.STARTING:
         status = replace(status, start=None)
     up, info, state = (
@@ -98,5 +147,9 @@ def _with_verdict(seen: Observation, verdict: Verdict) -> Judged:
     groups = [Group(labels, points | seen.health)]
     if seen.identity:
         model, role = seen.identity
-        groups.append(Group((*labels, ("model", model), ("role", role)), seen.traffic))
+        groups.append(
+            Group(
+                (*labels, ("model", model), ("role", role)), seen.traffic | _capacity_points(known)
+            )
+        )
     return Judged(seen, status, groups)

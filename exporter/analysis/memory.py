@@ -6,6 +6,7 @@ for the records that these contain.
 
 from dataclasses import dataclass, field, replace
 
+from exporter.analysis.costs import Costs
 from exporter.analysis.life import Life
 from exporter.analysis.settlement import Total
 from exporter.analysis.startup import Mark
@@ -66,6 +67,7 @@ class WorkerMemory:
     restarts: int
     clocks: Clocks | None
     found_at: Place | None = None  # if it was discovered
+    costs: Costs | None = None
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,16 @@ class Memory:
             workers=[replace(each, counts=each.counts.from_zero()) for each in self.workers],
             routers=[replace(each, counts=each.counts.from_zero()) for each in self.routers],
             unavailable={},
+        )
+
+    def only_costs(self) -> "Memory":
+        """What is still worth having after a long stop."""
+        nothing = Counts([], [], [])
+        return Memory(
+            [
+                WorkerMemory(w.deployment, w.key, nothing, Setup(), 0, None, None, w.costs)
+                for w in self.workers
+            ]
         )
 
     def after_reboot(self) -> "Memory":

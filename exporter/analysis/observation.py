@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import inf
 
 from exporter.analysis.caveats import caveats_of
+from exporter.analysis.learner import gpus_of
 from exporter.analysis.limit import Charge
 from exporter.analysis.liveness import Liveness
 from exporter.analysis.state import Evidence
@@ -11,6 +12,7 @@ from exporter.analysis.tracker import Tracker
 from exporter.analysis.traffic import Identity
 from exporter.model import Role, State
 from exporter.signals import health, kv, queues
+from exporter.signals.capacity import GPUS, Model
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import NOT_KNOWN
 from exporter.snapshot import Progress, WorkerStatus
@@ -26,6 +28,8 @@ class Observation:
     restarts: int
     computed_ago: float  # since it last moved tokens that did not get stuck
     charge: Charge
+    model: Model | str = "not_serving"  # or why there is none
+    demand: float | None = None
 
 
 def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) -> Observation:
@@ -55,7 +59,9 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
         settings=worker.setup.settings,
         start=evidence.progress,
+        gpu_count=None if worker.follower else gpus_of(worker.setup),
     )
+    charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
     return Observation(
         status=status,
         evidence=evidence,
@@ -64,8 +70,19 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         identity=worker.traffic.identity,
         restarts=worker.restarts,
         computed_ago=max(0.0, worker.life.read_at - worker.life.computed_at),
-        charge=worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN),
+        charge=charge,
+        model=_model(worker, charge),
+        demand=worker.learner.demand(charge) if gauges else None,
     )
+
+
+def _model(worker: Tracker, charge: Charge) -> Model | str:
+    traffic, survey = worker.traffic, worker.traffic.survey
+    if traffic.identity is None:
+        return "not_serving"
+    if traffic.is_staged or survey.layout.staged or survey.loads_partial:
+        return "shape"
+    return worker.learner.model(traffic.identity[1], worker.setup, survey.era, charge)
 
 
 def _evidence(worker: Tracker, loop: Liveness, gauges: Points, now: float) -> Evidence:
@@ -153,6 +170,7 @@ def _health(worker: Tracker, loop: Liveness, now: float) -> Points:
         progress_age = now - max(footprint.startup.progress_at, worker.awaited.progress_at)
     values = {
         health.POLLS: worker.polls,
+        GPUS: None if worker.follower else gpus_of(worker.setup),
         health.POLLS_SKIPPED: worker.skipped,
         health.RESTARTS: worker.restarts,
         health.POLL_DURATION: page.took if worker.polls else None,

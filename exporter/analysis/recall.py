@@ -18,13 +18,15 @@ def remember(deployment: str, key: str, worker: Tracker) -> WorkerMemory:
     waits = worker.answers.loads.unanswered_since, worker.answers.info.unanswered_since
     clocks = Clocks(copy(worker.life), waits, processes, worker.startup_took)
     counts = worker.traffic.remember()
-    return WorkerMemory(deployment, key, counts, worker.setup, worker.restarts, clocks)
+    costs = copy(worker.learner.costs)
+    return WorkerMemory(deployment, key, counts, worker.setup, worker.restarts, clocks, costs=costs)
 
 
 def recall(worker: Tracker, memory: WorkerMemory) -> None:
     footprint, start = worker.footprint, worker.footprint.startup
     worker.traffic.recall(memory.counts)
     worker.setup = memory.setup
+    worker.learner.costs = memory.costs or worker.learner.costs
     worker.page_restarts = footprint.restarts = memory.restarts
     if clocks := memory.clocks:
         worker.life, worker.startup_took = clocks.life, clocks.startup_took

@@ -7,6 +7,7 @@ from math import inf
 from exporter.analysis.copies import Peers
 from exporter.analysis.flight import Held
 from exporter.analysis.footprint import Footprint
+from exporter.analysis.learner import Learner
 from exporter.analysis.life import Life
 from exporter.analysis.limit import Backlog
 from exporter.analysis.liveness import Liveness, liveness
@@ -33,7 +34,7 @@ class Tracker:
         self.timing, self.answers = timing, Answers()
         self.traffic = Traffic(timing.window, timing.fresh)
         self.footprint, self.life = Footprint(), Life()
-        self.backlog = Backlog()
+        self.backlog, self.learner = Backlog(), Learner(timing.window, timing.fresh)
         self.setup, self.peers, self.awaited = Setup(), Peers(), Awaited()
         self.given_role: Role | None = None
         self.polls = self.skipped = self.page_restarts = 0
@@ -65,6 +66,11 @@ class Tracker:
         self._tell_traffic()
         self.life.observe(self.traffic.count(self._identity(), self.loop(now).loads, now), now)
         self._weigh(now)
+        if self.life.ready and (identity := self.traffic.identity):
+            traffic, gauges = self.traffic, self.gauges(self.loop(now))
+            self.learner.take_page(
+                traffic.ended, traffic.totals, gauges, identity[1], traffic.survey.era, now
+            )
         return renewed
 
     def took_loads(self, now: float) -> None:
@@ -72,11 +78,14 @@ class Tracker:
             self._loads_role = loads.role
             self._tell_traffic()
             self.traffic.take_loads(loads)
+            if self.life.ready:  # the warm-up's steps are slow
+                self.learner.take_loads(loads, self.traffic.survey.era, self.traffic.totals, now)
         self._weigh(now)
 
     def took_info(self, now: float) -> None:
         if setup := self.answers.info.value:
             self.setup, self.life.replied_at = setup, now
+            self.learner.relaunched(str((setup.role, setup.model, setup.version, setup.settings)))
             self._tell_traffic()
         if self.traffic.identity is None and self.answers.page.value is not None:
             self.traffic.identify(self._identity(), self.read_at or now)
@@ -128,6 +137,7 @@ class Tracker:
 
     def _begin_life(self) -> None:
         self.course = Course()
+        self.learner.restarted()
         self.life, self._loads_role, self.answers = Life(), None, Answers(self.answers.page)
         self.setup = self.footprint.server.setup if self.footprint.server else Setup()
 

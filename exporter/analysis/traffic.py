@@ -37,6 +37,7 @@ class Traffic:
         self._before: Page = {}
         self._grown: Page = {}
         self._probes = 0.0
+        self.ended: dict[str, float] = {}  # the growth of COUNTS on the last page
         self._setup, self._peers, self._share = Setup(), Peers(), Share()
         # A worker that goes back to an earlier model or role takes up its old totals.
         self._books: dict[Identity, tuple[Totals, Settlement]] = {}
@@ -135,7 +136,7 @@ class Traffic:
     def _settle(self, identity: Identity, page: Page, now: float) -> None:
         plan, layout, role = self._plan, self.survey.layout, identity[1]
         grown = {name: growth(wires, self._grown) for name, wires in plan.counts.items()}
-        held = Held.of(plan.read_gauges(page))
+        self.ended, held = grown, Held.of(plan.read_gauges(page))
         still = not any(grown.get(name) for name in ("finished", "started", "decoded"))
         at_rest = still and held.requests == 0 and not held.tokens and not grown.get("later_tokens")
         self._flight.add(grown, held, at_rest, now)
@@ -176,12 +177,12 @@ class Traffic:
 
     def gauges(self, loads: Loads | None) -> Points:
         points = self._plan.read_gauges(self._page | loads.page if loads else self._page)
-        if self._is_staged and isinstance(running := points.get(_RUNNING), float):
+        if self.is_staged and isinstance(running := points.get(_RUNNING), float):
             points[_RUNNING] = max(running, self._flight.running)
         return points
 
     @property
-    def _is_staged(self) -> bool:
+    def is_staged(self) -> bool:
         staged = self.survey.layout.staged or dict(self._setup.sizes).get("pp", "1") != "1"
         return staged and self.identity is not None and self.identity[1] is not Role.PREFILL
 
@@ -189,7 +190,7 @@ class Traffic:
         """The metrics among `given` that are only a bound: which bound, and why."""
         era, lower = self.survey.era, "lower"
         doubts = {
-            queues.RUNNING: (lower, "pipeline") if self._is_staged else None,
+            queues.RUNNING: (lower, "pipeline") if self.is_staged else None,
             kv.TRANSFER_BYTES: self._share.doubt,
             traffic.GENERATED_TOKENS: (lower, "not_counted")
             if self._flight.uncounted and "generated" not in self._plan.counts

@@ -10,6 +10,7 @@ COMMANDS = {
     "status": "show workers, states and GPUs from a running exporter",
     "wait": "wait until the targets serve; fail if one hangs or dies",
     "incidents": "list what went wrong, or show one incident and its evidence",
+    "capacity": "say how much more the workers can take, and what a given rate needs",
     "notify": "send a test message to each --notify.url",
     "stacks": "show where each scheduler on this host is",
     "record": "save a few minutes of the targets' answers, for a bug report",

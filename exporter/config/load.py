@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from exporter.config import settings
+from exporter.config import settings, thresholds
 from exporter.config.address import Address, parse_address
 from exporter.config.document import Values
 from exporter.config.file import read_file
@@ -39,6 +39,7 @@ def load_config(args: Namespace) -> Config:
         values = {name: value for name, value in values.items() if name not in _KEY_SOURCES}
     values |= flags
     config, limits = Config(), Limits()
+    goals = Path(values["thresholds"]) if "thresholds" in values else None
     return Config(
         _deployments(values),
         values.get("web.listen-address", config.listen),
@@ -55,6 +56,8 @@ def load_config(args: Namespace) -> Config:
         values.get("storage.size", config.storage_size),
         _receivers(values),
         values.get("web.external-url"),
+        thresholds.load(goals).objectives,
+        goals and goals.absolute(),
     )
 
 

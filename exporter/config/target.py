@@ -7,6 +7,7 @@ from ssl import SSLContext
 
 from exporter.config.address import Address
 from exporter.model import Limits, Role, Timing
+from exporter.signals.capacity import Objectives
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Config:
     storage_size: int = 512 * 2**20
     notify: tuple[str, ...] = field(default=(), repr=False)
     external_url: str | None = None
+    objectives: Objectives = Objectives()
+    thresholds_file: Path | None = None
 
     @property
     def url(self) -> str:

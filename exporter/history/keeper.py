@@ -47,7 +47,7 @@ class Keeper:
     ) -> None:
         """Without a folder, a short history is kept in memory. `recalled` is None if the exporter
         remembers nothing of its last run."""
-        self._path, self._config, self._clock = folder and folder / NAME, config, clock
+        self._path, self.config, self._clock = folder and folder / NAME, config, clock
         self._size = int(SHARE_OF_SIZE * config.storage_size) if folder else SIZE_IN_MEMORY
         self._sampler = Sampler(recalled or (), config.interval, config.fresh)
         self._afresh = recalled is None
@@ -77,7 +77,7 @@ class Keeper:
 
     async def ask(self, question: Question) -> History:
         return await self._use(
-            partial(reader.answer, question=question, interval=self._config.interval)
+            partial(reader.answer, question=question, interval=self.config.interval)
         )
 
     async def close(self) -> None:
@@ -124,8 +124,8 @@ class Keeper:
                 when = (polls[0].time, last, AFRESH, "", "", "", None, "started", "")
                 events.insert(0, Event(0, *when, Severity.ROUTINE))
             writer.add(db, self._in_order(db, polls, last, steady), events)
-            if self._clock() - self._expired_at >= min(EXPIRE_EVERY, self._config.retention / 10):
-                writer.expire(db, min(steady, polls[-1].time), self._config.retention)
+            if self._clock() - self._expired_at >= min(EXPIRE_EVERY, self.config.retention / 10):
+                writer.expire(db, min(steady, polls[-1].time), self.config.retention)
                 self._expired_at = self._clock()
             writer.shrink(db, self._size)
         db.sql.executescript("PRAGMA incremental_vacuum")

@@ -55,7 +55,7 @@ def load(folder: Path) -> Memory:
 
 def _usable(file: _File) -> Memory:
     if time.time() - file.time > OLDEST:
-        return Memory()
+        return file.memory.only_costs()
     same_boot = file.boot == _boot()
     memory = file.memory if same_boot else file.memory.after_reboot()
     # A host that went down may not have written the last saves to its disk.

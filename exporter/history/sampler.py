@@ -10,8 +10,18 @@ from exporter.analysis.limit import limited_by
 from exporter.history.sample import Sample, Subject, added, counts_between
 from exporter.model import Distribution, Labels, State
 from exporter.signals import availability, gpu, router, traffic
+from exporter.signals.capacity import Headroom
 from exporter.signals.declare import Group, Key, Points, number
-from exporter.signals.figures import FLOWS, GPU_LEVELS, LEVELS, SPREADS, SUMS, Figure
+from exporter.signals.figures import (
+    CAPACITIES,
+    FLOWS,
+    GPU_LEVELS,
+    GPU_SECONDS,
+    LEVELS,
+    SPREADS,
+    SUMS,
+    Figure,
+)
 from exporter.signals.limit import NOT_KNOWN
 from exporter.snapshot import Snapshot, WorkerStatus
 
@@ -77,6 +87,11 @@ class Sampler:
                     seconds * closed
                 )
         _add_limits(status.workers, samples, seconds)
+        for room in status.capacity:
+            _add_headroom(room, samples[Subject("model", room.deployment, room.model)])
+        for worker in (each for each in status.workers if each.gpu_count):
+            model = samples[Subject("model", worker.deployment, worker.model or "")]
+            _add_sum([model], GPU_SECONDS, round(seconds * (worker.gpu_count or 0), 2), False)
         if len(self._before) > len(snapshot.groups):
             kept = (item for item in self._before.items() if now - (item[1][0] or now) < REMEMBERED)
             self._before = dict(kept)
@@ -188,6 +203,13 @@ def _add_limits(
         groups[Subject("model", worker.deployment, worker.model or "")].append(worker)
     for subject, some in groups.items():
         samples[subject].sums[f"limit.{limited_by(some) or NOT_KNOWN}"] = seconds
+
+
+def _add_headroom(room: Headroom, sample: Sample) -> None:
+    if found := room.estimate:
+        rates = (found.rate, found.low, found.high, found.objective_rate)
+        sample.levels |= dict(zip(CAPACITIES, rates, strict=True))
+        sample.sums[f"ceiling.{room.role}.{found.ceiling}"] = sample.seconds
 
 
 def _facts(worker: WorkerStatus) -> str:

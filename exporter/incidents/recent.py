@@ -84,6 +84,7 @@ class FinishedStarts:
             elif began and event.after in (State.IDLE, State.SERVING) and key not in troubled:
                 self._first_at = self._first_at if self._done else now
                 self._done += [] if workers[key].follower else [(workers[key], now - began)]
+        self._done = [each for each in self._done if each[0].key not in troubled]
         waits = self._began and now - self._first_at < STARTS_TOGETHER
         if not self._done or waits or now - self._told_at < STARTS_TOGETHER:
             return []

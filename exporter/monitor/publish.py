@@ -13,6 +13,7 @@ from exporter import __version__
 from exporter.analysis.availability import Door, Downtime, of_deployment, router_door, worker_door
 from exporter.analysis.events import Changes, findings
 from exporter.analysis.gpus import GpuFaults
+from exporter.analysis.headroom import Side, headroom, sides_of
 from exporter.analysis.judgement import judge_workers
 from exporter.analysis.limit import limited_by
 from exporter.analysis.window import Window, ready_made
@@ -24,6 +25,7 @@ from exporter.monitor.slot import Slot
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals import availability, gpu, health
 from exporter.signals.availability import Level
+from exporter.signals.capacity import NEEDED
 from exporter.signals.declare import Group, Points, number
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import GpuStatus, ModelStatus, Snapshot, Status
@@ -49,7 +51,9 @@ def publish(
     past, machine = past or Past(Downtime(config.fresh)), socket.gethostname()
     known = {key: watch for key, watch in fleet.workers.items() if watch.is_known}
     watches = list(known.values())
-    workers = judge_workers([watch.observe(now) for watch in watches], config.limits)
+    workers = judge_workers(
+        [watch.observe(now) for watch in watches], config.limits, config.objectives
+    )
     names = {key: watch.name for key, watch in fleet.workers.items()}
     routers = [watch.view(names, now) for watch in fleet.routers.values() if watch.is_known]
     by_key = dict(zip(known, workers, strict=True))
@@ -58,13 +62,14 @@ def publish(
     past.downtime.add(doors, now)
     deployments = {each.status.deployment for each in workers} | {d.deployment for d in doors}
     awaited = {watch.deployment for watch in fleet.routers.values() if not watch.is_known}
-    models = _models(watches)
+    models, sides = _models(watches), sides_of(worker.status for worker in workers)
     cards = [_card(machine, card, watches, past.faults.of(card, now)) for card in gpus.value or ()]
     groups = (
         *(_door(door, past.downtime) for door in doors),
         *(group for worker in workers for group in worker.groups),
         *(router.group for router in routers),
         *(group for group, _ in (*models, *cards)),
+        *(_needed(*key, some) for key, some in sides.items()),
         Group((("host", machine),), _host_points(host, gpus)),
     )
     status = Status(
@@ -87,6 +92,8 @@ def publish(
             for name in sorted(deployments)
         ),
         limited_by=limited_by(worker.status for worker in workers),
+        capacity=tuple(headroom(*key, some, config.objectives) for key, some in sides.items()),
+        objectives=config.objectives,
     )
     unread = {watch.name for watch in fleet.workers.values() if not watch.is_known}
     unread |= {w.router.api.address.name for w in fleet.routers.values() if not w.is_known}
@@ -108,6 +115,12 @@ def _door(door: Door, downtime: Downtime) -> Group:
         points[availability.REASON, (door.cause,)] = 1.0
     values = (door.deployment, door.host, door.address, door.kind)
     return Group(tuple(zip(availability.ADDRESS, values, strict=True)), points)
+
+
+def _needed(deployment: str, model: str, sides: Sequence[Side]) -> Group:
+    needs = ((side.role, side.needed) for side in sides if side.workers)
+    points: Points = {(NEEDED, (role,)): round(n, 4) for role, n in needs if n is not None}
+    return Group((("deployment", deployment), ("model", model)), points)
 
 
 def _models(watches: Sequence[WorkerWatch]) -> list[tuple[Group, ModelStatus]]:

@@ -38,7 +38,7 @@ _WORDS = {
     *("connection_mode", "status", "attention_backend", "speculative_algorithm"),
 }
 # Among the launch arguments, a number can be a secret too.
-_SIZES = re.compile(r"\w+_(size|rank|tokens|requests|per_dp|steps)|nnodes")
+_SIZES = re.compile(r"\w+_(size|rank|tokens|requests|per_dp|steps|slots)|nnodes")
 _NESTED = ("internal_states", "architectures")
 
 

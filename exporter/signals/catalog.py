@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from exporter.signals import (
     availability,
+    capacity,
     gpu,
     health,
     kv,
@@ -35,6 +36,7 @@ SECTIONS: dict[str, list[Metric]] = {
         "Queues": queues,
         "KV cache": kv,
         "Limits": limit,
+        "Capacity": capacity,
         "Router": router,
         "Workers, host and ready-made gauges": health,
         "GPUs": gpu,
@@ -88,6 +90,8 @@ WORKER_PAGE = _wanted(
         *ranks.LEADER_FAMILIES,
         *pulse.STEADY,
         pulse.WITH_PID,
+        *capacity.MOMENTS,
+        *capacity.PREFILL_SUMS,
     ),
 )
 ROUTER_PAGE = _wanted(router.SIGNALS, (router.OWN_POLLS,), ())

@@ -87,6 +87,9 @@ LEVELS = {
         for role in ("prefill", "decode", "unified")
     },
 }
+# Of one model. Each `ceiling.ROLE.CEILING` among the sums is the time for which that one held.
+CAPACITIES = ("capacity", "capacity_low", "capacity_high", "objective_rate")
+GPU_SECONDS = "gpu_seconds"
 GPU_LEVELS = {
     "gpu_busy": gpu.UTILIZATION,
     "gpu_watts": gpu.POWER,

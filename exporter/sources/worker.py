@@ -125,6 +125,8 @@ def _figures(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
     for name, path in _FIGURES:
         value: Any = entry
         for key in path:
+            if isinstance(value, list):
+                value = {str(index): each for index, each in enumerate(value[:8])}
             value = value.get(key) if isinstance(value, dict) else None
         if _is_number(value):
             yield name, float(value)

@@ -100,7 +100,7 @@ def make_app(
             web.get("/api/events", events),
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
-            *past.routes(history),
+            *past.routes(history, history.config.thresholds_file if history else None),
             *incidents.routes(publisher.snapshot, desk),
             web.static("/static", Path(__file__).with_name("static")),
             web.get("/{anything:.+}", lost),

@@ -10,6 +10,7 @@ from exporter import palette
 from exporter.history.charts import CHARTS, GPU_CHARTS
 from exporter.incidents.record import ADVICE, Record
 from exporter.model import State
+from exporter.signals.capacity import Headroom
 from exporter.signals.limit import WORDS, Limit
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import gpu_state
@@ -82,6 +83,15 @@ def _faults(status: Status) -> list[Fault]:
     ]
 
 
+def _room_colour(room: Headroom | None) -> str:
+    """Orange is beyond the rate at which the objectives hold."""
+    if not (room and room.estimate and room.demand is not None):
+        return palette.UNKNOWN
+    if room.demand >= room.estimate.rate:
+        return palette.BAD
+    return palette.WARN if room.demand > room.estimate.objective_rate else palette.GOOD
+
+
 def around(record: Record) -> dict[str, str]:
     """The view of an incident. One that may still change is followed."""
     incident = record.incident
@@ -102,6 +112,8 @@ def render(
     chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
     limit = Limit[status.limited_by.upper()] if status.limited_by else None
     charts = GPU_CHARTS if "gpu" in view else dict(list(CHARTS.items())[: 9 - ("worker" in view)])
+    rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
+    room = max(rooms, key=lambda each: each.used or -1, default=None)
     return _TEMPLATES.get_template("status.html").render(
         status=status,
         view=view,
@@ -125,6 +137,8 @@ def render(
             ),
         ),
         limit=(WORDS[limit], palette.LIMITS[limit]) if limit is not None else None,
+        room=room,
+        room_colour=_room_colour(room),
         colours=_COLOURS,
         gpu_state=gpu_state,
         charts=charts,

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from math import isfinite
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -32,7 +33,7 @@ def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
     return Question(start, end, **names, summary=summary or "summary" in query)
 
 
-def routes(keeper: Keeper | None) -> list[web.RouteDef]:
+def routes(keeper: Keeper | None, thresholds: Path | None = None) -> list[web.RouteDef]:
     one_report = asyncio.Lock()
 
     async def ask(question: Question) -> History:
@@ -55,10 +56,11 @@ def routes(keeper: Keeper | None) -> list[web.RouteDef]:
         whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
         answer = msgspec.json.encode(await ask(question_of(whole, summary=True)))
         words = ("-P", "-m", "dashboards.report.piped", printable(request.query.get("zone", "")))
+        more = [thresholds] if thresholds else []
         pipe = asyncio.subprocess.PIPE
         async with one_report:
             child = await asyncio.create_subprocess_exec(
-                sys.executable, *words, stdin=pipe, stdout=pipe, stderr=pipe
+                sys.executable, *words, *more, stdin=pipe, stdout=pipe, stderr=pipe
             )
             page, complaint = await child.communicate(answer)
         if child.returncode:

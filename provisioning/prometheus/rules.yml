@@ -344,3 +344,123 @@ groups:
         tokens that disagree.
       description: Its figures may be wrong. Run `sglang-exporter record` under load, and report a bug.
       runbook: docs/runbook.md#sglangcountsdisagree
+- name: sglang-room
+  rules:
+  - alert: SGLangErrorBudgetFastBurn
+    expr: (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1h])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1h]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1h]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1h])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h])))
+      / ((sum by (deployment) (rate(sglx_responses_total[1h]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[1h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1h])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.144
+      and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[5m])))
+      / ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[5m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[5m])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.144
+      and sum by (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) or (clamp(sum by (deployment)
+      (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum
+      by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
+      / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.06
+      and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[30m])))
+      / ((sum by (deployment) (rate(sglx_responses_total[30m]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[30m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[30m])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.06
+      and sum by (deployment) (increase(sglx_requests_finished_total[6h])) >= 50)
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: Up to {{ $value | humanizePercentage }} of the requests to {{ $labels.deployment }} are
+        slow or fail.
+      description: The Serving board shows which objective is missed. Then see what limits it.
+      runbook: docs/runbook.md#sglangerrorbudgetfastburn
+  - alert: SGLangErrorBudgetSlowBurn
+    expr: (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1d])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1d]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1d]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1d])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d])))
+      / ((sum by (deployment) (rate(sglx_responses_total[1d]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[1d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1d])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.03
+      and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[2h])))
+      / ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[2h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[2h])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.03
+      and sum by (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) or (clamp(sum by (deployment)
+      (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d]))) / ((sum
+      by (deployment) (rate(sglx_ttft_seconds_count[3d]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[3d]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[3d])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d])))
+      / ((sum by (deployment) (rate(sglx_responses_total[3d]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[3d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[3d])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.01
+      and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(((sum
+      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]))) / ((sum by (deployment)
+      (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
+      / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace(min
+      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
+      unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.01
+      and sum by (deployment) (increase(sglx_requests_finished_total[3d])) >= 300)
+    for: 60m
+    labels:
+      severity: warning
+    annotations:
+      summary: Up to {{ $value | humanizePercentage }} of the requests to {{ $labels.deployment }} are
+        slow or fail.
+      description: The Serving board shows which objective is missed. Then see what limits it.
+      runbook: docs/runbook.md#sglangerrorbudgetslowburn
+  - alert: SGLangLittleHeadroom
+    expr: avg_over_time((max by (deployment, model) (sum by (deployment, model, role) (sglx_worker_demand_requests_per_second))
+      / (min by (deployment, model) (sum by (deployment, model, role) (sglx_worker_capacity_requests_per_second)
+      unless on (deployment, model, role) sglx_worker_capacity_unknown{reason!~"not_serving"}) <= 1.001
+      * min by (deployment, model) (sum by (deployment, model, role) (sglx_worker_capacity_requests_per_second
+      or ignoring (bound) sglx_worker_capacity_bound_requests_per_second{bound="lower"} or ignoring (bound,
+      reason) sglx_worker_capacity_unknown{reason!~"not_serving"} * 0)) unless on (deployment, model)
+      (sglx_worker_capacity_unknown unless on (deployment, model, role) sglx_worker_demand_requests_per_second)))[10m:30s])
+      > 0.85
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.model }} runs at {{ $value | humanizePercentage }} of its capacity.'
+      description: '`sglang-exporter capacity` says which role needs another worker, or which flag helps.'
+      runbook: docs/runbook.md#sglanglittleheadroom

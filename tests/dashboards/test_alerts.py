@@ -44,6 +44,18 @@ def latency(name, bound, good, every):
     )
 
 
+def ended(count):
+    return series("requests_finished_total", rising(count))
+
+
+def loaded(demand, capacity=1, at_least=None, **labels):
+    found = series("worker_demand_requests_per_second", demand, **labels)
+    if capacity:
+        return found | series("worker_capacity_requests_per_second", capacity, **labels)
+    found |= series("worker_capacity_bound_requests_per_second", at_least, bound="lower", **labels)
+    return found | series("worker_capacity_unknown", 1, reason="far", **labels)
+
+
 def ram(free):
     return series("host_memory_available_bytes", free) | series("host_memory_total_bytes", 100)
 
@@ -116,6 +128,11 @@ FAULTS = [
     ("GPUHot", series("gpu_temperature_celsius", 70) | series("gpu_temperature_margin_celsius", 2)),
     ("GPUHot", series("gpu_temperature_celsius", 88)),
     ("GPUThrottled", series("gpu_throttled", 1, reason="hardware_thermal")),
+    ("LittleHeadroom", loaded(0.9)),
+    ("LittleHeadroom", loaded(0.9) | loaded(0.9, None, 2, **PREFILL)),
+    ("ErrorBudgetFastBurn TTFTObjectiveMissed", ended(100) | latency("ttft", "5.0", 80, 100)),
+    ("ErrorBudgetFastBurn ErrorRate", ended(100) | answers(80, 20)),
+    ("ErrorBudgetFastBurn", ended(100) | series("unavailable_seconds_total", rising(15))),
     ("ExporterGone", exporter(lasts=10)),
     ("NoExporter", dict.fromkeys(HEALTHY, "stale")),
     ("WorkerUnreadable", worker("unreadable")),
@@ -164,6 +181,10 @@ LOOKALIKES = [
     ("WorkerWatchedTwice", from_afar(7.5)),
     ("CountsDisagree", series("worker_audit_mismatch", "0+0x9 1 1 0+0x99", figure="computed")),
     ("GPUHot", series("gpu_temperature_celsius", 88) | series("gpu_temperature_margin_celsius", 9)),
+    ("LittleHeadroom", loaded(0.8)),
+    ("LittleHeadroom", loaded(0.9) | loaded(0.9, None, 0.5, **PREFILL)),  # which may be lower
+    ("ErrorBudgetFastBurn", ended(0.2) | latency("ttft", "5.0", 0, 0.2)),  # few requests
+    ("ErrorBudgetSlowBurn", ended(100) | latency("ttft", "5.0", 99.5, 100)),
 ]
 
 
@@ -188,8 +209,20 @@ def test_a_lookalike_fires_nothing(tmp_path, changes):
     expect(tmp_path, changes, [])
 
 
+@pytest.mark.parametrize(("good", "fires"), [(98, True), (99.5, False)])
+def test_a_slow_burn_takes_an_hour_to_tell(tmp_path, good, fires):
+    (tmp_path / "rules.yml").write_text(json.dumps(DOCUMENT))
+    firing = 'count(ALERTS{alertstate="firing", alertname=~".*Burn"})'
+    tests = [{"expr": firing, "eval_time": "50m", "exp_samples": []}]
+    tests += [
+        {"expr": firing, "eval_time": "100m", "exp_samples": [{"labels": "{}", "value": 1}] * fires}
+    ]
+    given = HEALTHY | ended(100) | latency("ttft", "5.0", good, 100)
+    promtool(tmp_path, given, "1m", ["rules.yml"], promql_expr_test=tests)
+
+
 def test_every_alert_has_both_cases_and_a_runbook_entry():
-    assert {names.split()[0] for names, _ in FAULTS} == RULES.keys()
+    assert {names.split()[0] for names, _ in FAULTS} | {"ErrorBudgetSlowBurn"} == RULES.keys()
     assert {name for name, _ in LOOKALIKES} == RULES.keys()
     assert re.findall(r"^### SGLang(\w+)$", RUNBOOK.read_text(), re.M) == list(RULES)
 
@@ -221,7 +254,8 @@ def test_a_summary_names_the_thing_and_the_figure(tmp_path):
 def test_conditions_hold_on_real_output_only_where_the_fault_is(history, scenes, scene, conditions):
     span = getattr(scenes, scene)
     held = {n for n, rule in RULES.items() if history.series(rule["expr"], span.start, span.end)}
-    assert held == set(conditions.split())
+    # The windows of the burn rates reach back into other scenes.
+    assert {name for name in held if "Burn" not in name} == set(conditions.split())
 
 
 def test_a_real_start_meets_no_alerts_condition(history, scenes):

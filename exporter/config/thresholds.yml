@@ -1,5 +1,5 @@
 # What the alerts and the boards count as bad. To change some, put those keys in a file of your own
-# and run `sglang-dashboards --thresholds FILE`.
+# and give it as `--thresholds FILE` to sglang-dashboards, sglang-report and sglang-exporter.
 
 # Latency objectives. Each time must be a bucket bound; the build names the nearest if it is not.
 ttft_seconds: 5
@@ -10,6 +10,9 @@ error_ratio: 0.02  # 5xx answers, or failed KV transfers, over requests
 min_requests: 20  # in 10 minutes; with fewer, shares of requests raise no alert
 transfer_failures: 3  # in 5 minutes; fewer raise no alert
 restarts: 3  # in 30 minutes
+
+capacity_ratio: 0.85  # of the estimated capacity, in use
+gpu_hour_price: 0  # what one GPU costs an hour, in any currency; 0 shows no cost
 
 kv_usage_ratio: 0.9  # of the KV pool, held by requests
 memory_usage_ratio: 0.95  # of the host's RAM, or of a worker's cgroup limit

@@ -1,0 +1,60 @@
+"""Says how much more the workers of a running exporter can take, and what a given rate needs."""
+
+import asyncio
+import json
+from argparse import ArgumentTypeError
+from collections.abc import Sequence
+
+import msgspec
+
+from exporter.analysis.headroom import headroom, sides_of, speed_at, what_if
+from exporter.cli.common import Failure, Parser
+from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
+from exporter.snapshot import Status
+from exporter.words import printable
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0.001 <= float(text) <= 1e7:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError("must be a number above zero, such as 10 or 2.5")
+
+
+def main(argv: Sequence[str]) -> int:
+    parser = Parser("sglang-exporter capacity", __doc__)
+    add = parser.add_argument
+    add("url", nargs="?", help="the exporter, as with --url")
+    add("--rate", type=_amount, metavar="R", help="requests a second to plan for")
+    add("--prompt", type=_amount, metavar="TOKENS", help="another mean prompt length")
+    add("--output", type=_amount, metavar="TOKENS", help="another mean output length")
+    add("--json", action="store_true", help="as `capacity` in /api/status")
+    add_exporter_flags(parser)
+    args = parser.read(argv)
+    if args.output and args.output < 2:
+        parser.error("--output must be at least 2 tokens")
+    status = asyncio.run(read_once(exporter_of(args, args.url), "/api/status", Status))
+    found, goal, answers = sides_of(status.workers), status.objectives, []
+    if not found:
+        raise Failure("no worker of a known model is being read: see `sglang-exporter status`")
+    for (deployment, model), sides in found.items():
+        sides = [what_if(side, args.prompt, args.output, goal) for side in sides]
+        answers.append(answer := headroom(deployment, model, sides, goal, args.rate))
+        if not args.json:
+            print(printable(f"{deployment}: {model}"))
+            mixes = [side.model.mix for side in sides if side.model]
+            if len(mixes) == len(sides):
+                prompt = (
+                    f"{mixes[0].prompt:,.0f} prompt tokens ({mixes[0].cached_share:.0%} cached)"
+                )
+                output = f" and {mixes[-1].output:,.0f} output tokens" * (
+                    sides[-1].role != "prefill"
+                )
+                print(f"  For requests of {prompt}{output}:")
+            speed = [speed_at(sides, args.rate)] if args.rate and answer.estimate else []
+            print(*(f"  {line}" for line in (*answer.sentences, *speed) if line), sep="\n")
+    if args.json:
+        print(json.dumps(msgspec.to_builtins(answers)))
+    return 0

@@ -1,0 +1,169 @@
+"""How much a worker can take: what is read for that, what is learnt, and what is exported."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from exporter.model import Role
+from exporter.signals.declare import MODEL, TRAFFIC, WORKER, Kind, Metric
+
+# Sums over decode steps of: 1, batch, microseconds, batch squared, batch x microseconds, tokens.
+MOMENTS = tuple(f"loads.decode_moments.{n}" for n in range(6))
+PREFILL_SUMS = tuple(f"loads.total_prefill_{n}" for n in ("steps", "uncached_tokens", "busy_us"))
+
+
+class Ceiling(StrEnum):
+    SLOTS = "slots"
+    KV_POOL = "kv_pool"
+    PREFILL_TIME = "prefill_time"
+
+
+UNKNOWN = {
+    "not_serving": "it is not serving",
+    "version": "its SGLang release gives no usable step timings",
+    "no_limits": "its limits are not known, as /v1/loads cannot be read",
+    "shape": "pipeline stages and the Rust front end with DP are not modelled",
+    "few_requests": "it has served too few requests so far",
+    "narrow": "its batches have been too alike to tell how a larger one would fare",
+    "far": "its batches have been far smaller than a full one",
+    "kv_transfer": "KV transfer holds it up, and that is not modelled",
+}
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Today's kind of request, as means in tokens."""
+
+    requests: float  # that it rests on
+    prompt: float
+    cached_share: float
+    output: float
+    held: float  # in the KV pool, by a request that runs
+
+
+@dataclass(frozen=True)
+class Line:
+    """A step takes `fixed + each * size` seconds. Its size is in requests, or in prompt tokens."""
+
+    fixed: float
+    each: float
+    usual: float  # the mean size, where the line is surest
+    doubt: float  # by how much `each` may be off
+    largest: float = 0.0  # the largest size that was seen often
+
+
+@dataclass(frozen=True)
+class Model:
+    """All that is needed to predict a worker. Its limits and steps are of one DP group."""
+
+    role: Role
+    groups: int
+    gpus: int | None
+    mix: Mix
+    slots: float
+    pool: float
+    decode: Line | None = None
+    gain: float = 1.0  # tokens that a step gives a request: more with speculative decoding
+    spare_slots: float = 0.0  # for requests whose KV is on its way
+    reserved: float = 0.0  # tokens that a decode worker sets aside for each request
+    handoff: float = 0.0  # seconds for which a request holds room before its KV has come
+    full_batch: float | None = None  # what it runs while it is jammed
+    prefill: Line | None = None
+    chunk: float | None = None  # the most prompt tokens in a step; None if that is not to be used
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Requests a second."""
+
+    rate: float
+    low: float
+    high: float
+    ceiling: Ceiling
+    objective_rate: float  # up to which the TTFT and TPOT objectives hold
+    reach: float  # the full batch over the largest seen; 1 where no batch is extrapolated
+
+
+@dataclass(frozen=True)
+class WorkerCapacity:
+    demand: float | None = None  # arrivals, and a backlog as if it were to be cleared in a minute
+    estimate: Estimate | None = None
+    unknown: str | None = None  # a key of UNKNOWN
+    at_least: float | None = None  # where there is no estimate
+    model: Model | None = None
+
+
+@dataclass(frozen=True)
+class Objectives:
+    ttft_seconds: float = 5.0
+    tpot_seconds: float = 0.2
+    share: float = 0.99
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """Of one model's workers, as far as this exporter watches them."""
+
+    deployment: str
+    model: str
+    sentences: tuple[str, ...]
+    demand: float | None = None
+    estimate: Estimate | None = None
+    role: Role | None = None  # whose ceiling binds
+
+    @property
+    def used(self) -> float | None:
+        return (
+            self.demand / self.estimate.rate if self.estimate and self.demand is not None else None
+        )
+
+
+def _rate(name: str, help: str, *labels: str, note: str = "") -> Metric:
+    return Metric(
+        f"sglx_worker_{name}_requests_per_second", Kind.GAUGE, help, TRAFFIC, labels, note=note
+    )
+
+
+CAPACITY = _rate(
+    "capacity",
+    "The highest steady rate at which this worker could finish today's kind of request.",
+    note="It is absent when the data cannot tell. Add it up by role: a split deployment can take "
+    "the lower of its two sums. See [Capacity](capacity.md).",
+)
+BOUND = _rate(
+    "capacity_bound",
+    "The `lower` and `upper` end of the capacity's range. The first can stand alone.",
+    "bound",
+)
+OBJECTIVE = _rate("objective", "The rate up to which the TTFT and TPOT objectives should hold.")
+DEMAND = _rate(
+    "demand", "Arrivals over the window, and any backlog as if it were to be cleared in a minute."
+)
+CEILING = Metric(
+    "sglx_worker_capacity_ceiling_info",
+    Kind.GAUGE,
+    "1, with what bounds the capacity: `slots`, `kv_pool` or `prefill_time`.",
+    TRAFFIC,
+    ("ceiling",),
+)
+NOT_KNOWN = Metric(
+    "sglx_worker_capacity_unknown",
+    Kind.GAUGE,
+    "1, with the reason, while the capacity is absent.",
+    TRAFFIC,
+    ("reason",),
+    note=" ".join(f"`{name}`: {words}." for name, words in UNKNOWN.items()),
+)
+NEEDED = Metric(
+    "sglx_workers_needed",
+    Kind.GAUGE,
+    "The workers that this exporter's share of the demand needs to meet the objectives.",
+    MODEL,
+    ("role",),
+    note="It is a fraction, so that hosts add up.",
+)
+GPUS = Metric(
+    "sglx_worker_gpus",
+    Kind.GAUGE,
+    "The GPUs that the worker's launch settings call for, on all its nodes.",
+    WORKER,
+)

@@ -1,0 +1,186 @@
+"""Capacity is predicted from half the load, and compared with what saturation then gives."""
+
+import asyncio
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+
+import msgspec
+import pytest
+import yaml
+
+from benchmarks.capacity import RAMPS, measure
+from exporter.analysis.capacity import estimate, with_lengths
+from exporter.analysis.headroom import Side, headroom
+from exporter.analysis.memory import Memory
+from exporter.cli.capacity import main as ask
+from exporter.model import Role
+from exporter.signals.capacity import Line, Mix, Model, Objectives, WorkerCapacity
+from tests.dashboards.written import promtool, series
+from tests.support.engine import Engine
+
+CEILINGS = {"prefill": "prefill_time", "short": "prefill_time", "pool": "kv_pool"}
+
+
+@pytest.mark.parametrize("name", [name for name in RAMPS if name.startswith("1.0.1")])
+async def test_half_of_a_real_ramp_predicts_its_saturation(name):
+    said, _, truth, tpot, ttft = await measure(name)
+    assert said.estimate.rate == pytest.approx(truth, rel=0.1)
+    assert said.estimate.low < truth < said.estimate.high
+    assert said.estimate.ceiling == CEILINGS.get(name.rpartition("-")[2], "slots")
+    if tpot:
+        assert tpot[0] == pytest.approx(tpot[1], rel=0.1)
+        assert ttft[0] <= ttft[2] <= ttft[1]
+
+
+@pytest.fixture
+def learn(watch):
+    async def run(engine, rate, seconds=300, watching=None):
+        watching = watching or await watch(engine.page, routes=engine.routes)
+        for _ in range(seconds // 5):
+            engine.run(rate, 5)
+            await watching.poll()
+        return watching
+
+    return run
+
+
+def bending(batch):
+    return 0.02 + 0.0005 * batch + 0.0015 * max(batch - 6, 0)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"cached": 0.8, "prompt": 3000},
+        pytest.param({"step": bending}, id="bending"),
+        {"gain": 2.5},
+        {"groups": 4},
+        {"role": "decode"},
+        {"role": "prefill", "prompt": 100},
+        {"role": "prefill", "prompt": 6000, "cached": 0.5},
+    ],
+    ids=str,
+)
+async def test_a_simulated_worker_is_predicted_from_half_its_load(learn, settings):
+    truth = Engine(**settings).saturation()
+    watching = await learn(Engine(**settings), 0.55 * truth)
+    out = watching.output()
+    assert out.sum("worker_capacity_requests_per_second") == pytest.approx(truth, rel=0.1)
+    assert out.sum("worker_objective_requests_per_second") < out.sum(
+        "worker_capacity_requests_per_second"
+    )
+    assert 0.45 < out.sum("workers_needed") < 1
+
+
+async def test_it_follows_a_drifting_mix(learn):
+    before, after = Engine().saturation(), Engine(prompt=1200, output=200).saturation()
+    assert after < before / 2
+    watching = await learn(engine := Engine(), before / 2)
+    for n in range(1, 6):
+        engine.prompt, engine.output = 400 + 160 * n, 100 + 20 * n
+        await learn(engine, after / 2, 60, watching)
+    await learn(engine, after / 2, 300, watching)
+    assert watching.output().sum("worker_capacity_requests_per_second") == pytest.approx(
+        after, rel=0.1
+    )
+
+
+async def test_an_overload_is_known_as_one_and_needs_more_workers(learn):
+    truth = Engine().saturation()
+    watching = await learn(Engine(), 1.5 * truth, 120)
+    (room,) = watching.status.capacity
+    assert room.estimate.rate == pytest.approx(truth, rel=0.1)
+    assert room.used > 1.3
+    assert watching.output().sum("workers_needed") > 1.5
+
+
+@pytest.mark.parametrize(
+    ("settings", "rate", "reason"),
+    [({}, 0.03, "few_requests"), ({"slots": 2048, "pool": 10**7}, 1, "far")],
+)
+async def test_what_the_data_cannot_tell_is_absent(learn, settings, rate, reason):
+    out = (await learn(Engine(**settings), rate)).output()
+    assert out.sum("worker_capacity_requests_per_second") is out.sum("workers_needed") is None
+    assert out.by("reason", "worker_capacity_unknown") == {reason: 1}
+
+
+async def test_costs_outlast_a_restart_until_the_settings_change(learn, rig):
+    watching = await learn(engine := Engine(), 2)
+    stored = msgspec.msgpack.encode(watching.monitor.remember())
+    for slots, known in ((32, True), (64, False)):
+        engine.slots, memory = slots, msgspec.msgpack.decode(stored, type=Memory).only_costs()
+        again = rig(*watching.flags, memory=memory)
+        await again.poll()
+        assert bool((await again.poll()).sum("worker_capacity_requests_per_second")) == known
+
+
+async def test_the_command_answers_what_if(learn, stub, capsys):
+    watching = await learn(Engine(), 2.5)
+    exporter = await stub({"/api/status": msgspec.json.encode(watching.status)})
+    words = [exporter.address, "--rate", "20", "--prompt", "800", "--output", "150"]
+    assert await asyncio.to_thread(ask, [*words, "--json"]) == 0
+    (answer,) = json.loads(capsys.readouterr().out)
+    truth = Engine(prompt=800, output=150).saturation()
+    assert answer["estimate"]["low"] < truth < answer["estimate"]["high"]
+    assert await asyncio.to_thread(ask, words) == 0
+    count = int(re.search(r"For 20 requests/s, run (\d+) unified", capsys.readouterr().out)[1])
+    assert 20 / truth < count < 2 * 20 / truth
+
+
+MIX = Mix(500, 1000, 0, 101, 1050)
+DECODE = Model(Role.DECODE, 1, 8, MIX, 20, 10**6, Line(0.03, 0.001, 15, 0, 20), spare_slots=40)
+PREFILL = Model(Role.PREFILL, 1, 4, MIX, 20, 10**6, prefill=Line(0, 1e-4, 1000, 0))
+
+
+def side(model, count):
+    return Side(model.role, [WorkerCapacity(0.1, *estimate(model, Objectives()), model)] * count)
+
+
+def test_it_says_when_moving_gpus_or_a_flag_would_serve_more():
+    """A prefill worker takes 10 requests a second, and a decode worker 20 / (100 x 50 ms) = 4."""
+    said = " ".join(
+        headroom("d", "m", [side(PREFILL, 4), side(DECODE, 2)], Objectives(), 30).sentences
+    )
+    assert "about 8.0 requests/s" in said
+    assert "Decode's 20 slots fill first" in said
+    assert "as 2 prefill and 3 decode workers: about 12 requests/s" in said
+    assert "twice the --max-running-requests, which would give about 11 requests/s" in said
+    assert re.search("run 4 prefill and (9|10) decode workers", said)
+
+
+def test_requests_whose_kv_is_on_its_way_take_slots_where_there_are_no_spare_ones():
+    """16.4 requests run at 46 ms a step, and 3.5 a second wait for a second each."""
+    found = estimate(replace(DECODE, spare_slots=0, handoff=1.0), Objectives()).estimate
+    assert found.rate == pytest.approx(3.54, abs=0.03)
+
+
+def test_more_work_for_a_request_never_gives_more_capacity():
+    rng = Random(0)
+    for _ in range(200):
+        model = rng.choice((DECODE, PREFILL))
+        prompt, output = rng.uniform(10, 9000), rng.uniform(2, 900)
+        less, more = (
+            estimate(with_lengths(model, prompt * n, output * n), Objectives()).estimate
+            for n in (1, 1.5)
+        )
+        if less and more:
+            assert more.objective_rate <= more.rate < less.rate
+            assert more.low < more.rate < more.high
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_the_keda_query_is_empty_while_a_worker_cannot_tell(tmp_path, unknown):
+    recipe = Path(__file__).parents[2] / "provisioning/kubernetes/keda.yaml"
+    (trigger,) = yaml.safe_load(recipe.read_text())["spec"]["triggers"]
+    assert trigger["metadata"]["ignoreNullValues"] == "false"
+    given = series("workers_needed", 0.75, deployment="default")
+    given |= series("workers_needed", 0.5, instance="b", deployment="default")
+    reason = "far" if unknown else "not_serving"
+    given |= series("worker_capacity_unknown", 1, instance="c", deployment="default", reason=reason)
+    expected = [] if unknown else [{"labels": "{}", "value": 1.25}]
+    test = {"expr": trigger["metadata"]["query"], "eval_time": "1m", "exp_samples": expected}
+    promtool(tmp_path, given, "30s", promql_expr_test=[test])

@@ -47,6 +47,7 @@ bench: $(READY)
 	$(BIN)/python -m tests.gpu.bench
 	$(BIN)/python -m benchmarks.timing
 	$(BIN)/python -m benchmarks.history
+	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.cost $(ARGS)
 
 # Twenty minutes of churn and faults. Fails if memory, descriptors or threads grow.

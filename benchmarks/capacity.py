@@ -72,7 +72,7 @@ async def measure(name: str) -> Result:
         watching = [each async for _, each in polls][-1]
         watching.monitor.close()
     (said,), tpot, ttft = watching.status.capacity, None, None
-    if phases[-1] not in low:
+    if said.estimate and phases[-1] not in low:
         sent, (sides,) = sent_in(recorded, phases[-1]), sides_of(watching.status.workers).values()
         rate = arrivals(recorded, phases[-1])
         loads = [at_rate(side.model, rate / len(side.workers)) for side in sides]

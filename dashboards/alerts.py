@@ -19,6 +19,11 @@ _MODEL = "{{ $labels.model }}"
 _ROUTER = "deployment, host, router"
 _SHARE = "{{ $value | humanizePercentage }}"
 _CARD = f"{fleet.CARD}, uuid"
+# Every exporter serves the manual. This asks for the address of one that answers.
+RUNBOOK = (
+    f'http://{{{{ with query "topk(1, {health.BUILD.name})" }}}}'
+    '{{ . | first | label "instance" }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md'
+)
 
 
 class Alert(NamedTuple):
@@ -30,7 +35,7 @@ class Alert(NamedTuple):
     remedy: str
 
 
-def rules(t: Thresholds) -> dict[str, Any]:
+def rules(t: Thresholds, runbook: str = RUNBOOK) -> dict[str, Any]:
     groups = {
         "workers": _workers,
         "serving": _serving,
@@ -40,13 +45,13 @@ def rules(t: Thresholds) -> dict[str, Any]:
     }
     return {
         "groups": [
-            {"name": f"sglang-{name}", "rules": [_rule(alert) for alert in alerts(t)]}
+            {"name": f"sglang-{name}", "rules": [_rule(alert, runbook) for alert in alerts(t)]}
             for name, alerts in groups.items()
         ]
     }
 
 
-def _rule(alert: Alert) -> dict[str, Any]:
+def _rule(alert: Alert, runbook: str) -> dict[str, Any]:
     check(alert.expr, alert.summary)
     name, minutes = f"SGLang{alert.name}", alert.wait / 60
     wait = f"{minutes:.0f}m" if minutes.is_integer() else f"{alert.wait}s"
@@ -59,6 +64,7 @@ def _rule(alert: Alert) -> dict[str, Any]:
             "summary": alert.summary,
             "description": alert.remedy,
             "runbook": f"docs/runbook.md#{name.lower()}",
+            "runbook_url": f"{runbook}#{name.lower()}",
         },
     }
 
@@ -251,7 +257,9 @@ def _room(t: Thresholds) -> Iterator[Alert]:
 
     def burning(rate: float, *windows: str) -> str:
         goals = le(t.ttft_seconds), le(t.tpot_seconds)
-        misses = (f"{objectives.missed(s.over(w), *goals)} > {rate * budget:.4g}" for w in windows)
+        misses = (
+            f"{objectives.missed(s.over(w), *goals, True)} > {rate * budget:.4g}" for w in windows
+        )
         # With fewer requests, one or two slow ones would do.
         least = max(t.min_requests, round(3 / (rate * budget)))
         ended = total(s.over(windows[0]).during("increase", traffic.FINISHED), "deployment")
@@ -309,7 +317,7 @@ def _gpus(t: Thresholds) -> Iterator[Alert]:
         fleet.memory_faults(s.over("15m")),
         0,
         f"{_GPU} has uncorrected memory errors.",
-        "Stop its worker and reset the GPU. Replace the card if a row could not be remapped.",
+        "Stop its worker and the exporter, and reset the GPU. If a row is lost, replace the card.",
     )
     yield Alert(
         "GPUHot",
@@ -362,6 +370,15 @@ def _watching(t: Thresholds) -> Iterator[Alert]:
         300,
         f"{_WORKER} is reported {{{{ $value }}}} times, so its traffic is overcounted.",
         "Let one exporter watch it, and one Prometheus job scrape that exporter.",
+    )
+    yield Alert(
+        "LabelClash",
+        WARNING,
+        fleet.renamed_labels(),
+        0,
+        "A target label of job {{ $labels.job }} has replaced our label {{ $labels.label }}.",
+        "Set honor_labels: true on that job, or honorLabels on its PodMonitor. Until then, boards, "
+        "alerts and reports can be wrong.",
     )
     yield Alert(
         "CountsDisagree",

@@ -30,24 +30,27 @@ def unavailable(s: Scope) -> str:
     return f"{highest(_open(s), 'deployment')} == 0"
 
 
-def degraded(s: Scope) -> str:
-    """An exporter on a router's host does not see a worker die elsewhere, but that host's does."""
-    s = s.only("deployment")
-    signs = f"{_open(s)} == 0 or {s.now(availability.DEGRADED)} == 1 or {fleet.trusted_but_dead(s)}"
-    return f"group by (deployment) ({signs}) unless ({unavailable(s)})"
-
-
 def level(s: Scope) -> str:
-    """One of CODES for each deployment."""
-    known = f"group by (deployment) ({_open(s)}) * {CODES[Level.AVAILABLE]}"
-    return first(unavailable(s), degraded(s), known, on="deployment")
+    """One of CODES for each deployment: 1 if any address is open, and 1 more if nothing is amiss.
+
+    An exporter on a router's host does not see a worker die elsewhere, but that host's does.
+    """
+    s = s.only("deployment")
+    signs = f"{s.now(availability.DEGRADED)} == 1 or {fleet.trusted_in_pods(s)}"
+    whole = total(f"{_open(s)} or ({signs}) * 0", "deployment", "min")
+    return f"{highest(_open(s), 'deployment')} + {whole}"
 
 
 def with_reason(s: Scope, expr: str) -> str:
-    """Adds `reason` to the deployments of `expr` that are unavailable."""
-    reasons = highest(speaking(s, availability.REASON), "deployment, reason")
-    one = f"topk by (deployment) (1, {reasons} and on (deployment) ({unavailable(s)}))"
-    return first(f"({expr}) * on (deployment) group_left (reason) {one}", expr, on="deployment")
+    """Adds `reason` to the deployments of `expr` in which some address is unavailable."""
+    s = s.only("deployment")
+    reasons = total(s.now(availability.REASON), "deployment, reason", "group")
+    each = first(
+        f"topk by (deployment) (1, {reasons})",
+        total(s.now(availability.AVAILABLE), "deployment", "group"),
+        on="deployment",
+    )
+    return f"({expr}) * on (deployment) group_left (reason) ({each})"
 
 
 def seconds_unavailable(s: Scope) -> str:

@@ -5,8 +5,11 @@ from itertools import accumulate, pairwise
 
 from grafanalib import core as g
 
+from dashboards import availability
 from dashboards.panels import Json, Panel, source
-from dashboards.queries import Scope, le
+from dashboards.queries import Scope, check, le
+from exporter import palette
+from exporter.model import State
 from exporter.signals import health
 
 COLUMNS = 24
@@ -55,9 +58,35 @@ def board(
         sharedCrosshair=True,
         graphTooltip=1,
         links=[g.DashboardLink(tags=[TAG], includeVars=True, title="SGLang")],
+        annotations=g.Annotations(list(_marks())),
         templating=g.Templating([*_variables(), *variables]),
         panels=[panel | {"id": n} for n, panel in enumerate(_place(rows), start=1)],
     )
+
+
+def _marks() -> Iterator[Json]:
+    """They are drawn on every chart."""
+    s = PICKED.only("deployment", "host", "worker")
+    restarts = s.now(health.RESTARTS)
+    faults = s.now(health.STATE, state=f"~{State.DOWN}|{State.HUNG}|{State.STALLED}")
+    for name, colour, text, expr in (
+        (
+            "Restarts",
+            palette.MUTED,
+            "{{worker}} on {{host}} restarted",
+            f"{restarts} > {restarts} offset 30s",
+        ),
+        ("Incidents", palette.BAD, "{{worker}} on {{host}} is {{state}}", f"{faults} == 1"),
+        (
+            "No service",
+            palette.BAD,
+            "{{deployment}} is unavailable",
+            f"({availability.unavailable(s)}) + 1",
+        ),
+    ):
+        check(expr, text)
+        shown = {"name": name, "enable": True, "hide": True, "iconColor": colour}
+        yield shown | {"datasource": source(), "expr": expr, "step": "30s", "titleFormat": text}
 
 
 def _place(rows: Sequence[Row | str]) -> Iterator[Json]:

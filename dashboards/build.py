@@ -15,7 +15,8 @@ from dashboards import alerts, thresholds
 from dashboards.boards import gpus, kv, serving, wall
 from dashboards.queries import QueryError
 from dashboards.thresholds import Thresholds
-from exporter.cli.common import Failure, Parser, run
+from exporter.command import Failure, Parser, run
+from exporter.config.settings import parse_link
 
 PROGRAM = "sglang-dashboards"
 ROOT = "provisioning"
@@ -24,13 +25,13 @@ HEADER = "# Written by `sglang-dashboards`. Set thresholds with its --thresholds
 BOARDS = {"wall": wall, "serving": serving, "kv": kv, "gpus": gpus}
 
 
-def render(limits: Thresholds) -> dict[str, str]:
+def render(limits: Thresholds, runbook: str = alerts.RUNBOOK) -> dict[str, str]:
     """The text of each file, by its path under the provisioning root."""
     boards = {
         f"grafana/dashboards/{name}.json": json.dumps(_plain(module.build(limits)), indent=1) + "\n"
         for name, module in BOARDS.items()
     }
-    rules = alerts.rules(limits)
+    rules = alerts.rules(limits, runbook)
     resource = {
         "apiVersion": "monitoring.coreos.com/v1",
         "kind": "PrometheusRule",
@@ -72,10 +73,11 @@ def _build(argv: Sequence[str]) -> int:
     add = parser.add_argument
     add("--out", type=Path, default=ROOT, metavar="DIR", help="default: %(default)s")
     add("--thresholds", type=Path, metavar="FILE", help="your own")
+    add("--runbook-url", type=parse_link, metavar="URL", help="default: an exporter's own copy")
     add("--check", action="store_true", help="write nothing; fail if the boards or rules are stale")
     args = parser.read(argv)
     try:
-        files = render(thresholds.load(args.thresholds))
+        files = render(thresholds.load(args.thresholds), args.runbook_url or alerts.RUNBOOK)
         wanted = {args.out / name: text.encode() for name, text in files.items()}
         stale = {p: data for p, data in wanted.items() if not p.is_file() or p.read_bytes() != data}
         if args.check:

@@ -7,19 +7,31 @@ from exporter.signals.declare import Metric
 
 CARD = "host, gpu"
 LOST = 0  # the code of a worker whose exporter is gone
-STATE_CODES = {state: code for code, state in enumerate(State, start=1)}
+STATE_CODES = health.STATE_CODES
 HARMFUL_THROTTLES = "~" + "|".join(gpu.HARMFUL_THROTTLES)
-# The Xids that an application's own fault raises. They need no work on the GPU.
-APPLICATION_XIDS = "13|31|43|45|68"
+APPLICATION_XIDS = "|".join(gpu.APPLICATION_XIDS)
 _ROUTER = "deployment, host, router"
 _LOCAL = "(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"
 _SCRAPE_FAILS = "on (job, instance) up == 0"
 
 
-def _info(s: Scope, **where: str) -> str:
+def _any_model(s: Scope) -> dict[str, str]:
     """A worker whose model is not known yet may be the one asked about, so it is kept."""
-    model = {"model": f"~{s.match['model']}|"} if "model" in s.match else {}
-    return s.only("deployment", "host", "worker").nodes(health.INFO, **model, **where)
+    return {"model": f"~{s.match['model']}|"} if "model" in s.match else {}
+
+
+def _info(s: Scope, **where: str) -> str:
+    return s.only("deployment", "host", "worker").nodes(health.INFO, **_any_model(s), **where)
+
+
+def codes(s: Scope, **where: str) -> str:
+    """Each node's state, as one of STATE_CODES."""
+    return s.only("deployment", "host", "worker").now(health.STATE_CODE, **_any_model(s), **where)
+
+
+def lost_codes(s: Scope) -> str:
+    """LOST for the nodes that an exporter had when it stopped answering, up to an hour ago."""
+    return f"(last_over_time({codes(s)}[1h]) and {_SCRAPE_FAILS}) * {LOST}"
 
 
 def _once(info: str) -> str:
@@ -37,6 +49,19 @@ def of_model(s: Scope, expr: str) -> str:
     return f"({expr}) and on ({WORKER}) {_info(s)}"
 
 
+def renamed_labels() -> str:
+    """Prometheus gives a label of ours the prefix `exported_` if its target has one of that name.
+    The answer has that name as `label`."""
+    return " or ".join(
+        labelled(f'group by (job) ({metric.name}{{exported_{name}!=""}})', "label", name)
+        for metric, names in (
+            (health.STATE_CODE, (*health.INFO.scope, "role", "model")),
+            (gpu.UP, ("gpu",)),
+        )
+        for name in names
+    )
+
+
 def with_port(expr: str) -> str:
     """Adds `port`: with `host`, it names a worker better than a loopback address does."""
     return f'label_replace({expr}, "port", "$1", "worker", "(?:.*:)?(.*)")'
@@ -47,21 +72,18 @@ def in_state(s: Scope, *states: State) -> str:
 
 
 def state_code(s: Scope) -> str:
-    codes = (f"({s.nodes(health.STATE, state=st)} == 1) * {n}" for st, n in STATE_CODES.items())
-    return highest(" or ".join(codes), WORKER)
+    return highest(codes(s), WORKER)
 
 
 def states(s: Scope) -> str:
     """Each worker's state code and role, prefill first."""
-    ordered = _once(f"{_info(s, role='prefill')} or {_info(s)}")
-    return first(
-        f"{ordered} * on ({WORKER}) group_left () {state_code(s)}", lost_workers(s), on=WORKER
-    )
+    ordered = highest(f"{codes(s, role='prefill')} or {codes(s)}", f"{WORKER}, role")
+    return first(ordered, lost_workers(s), on=WORKER)
 
 
 def lost_workers(s: Scope) -> str:
     """Workers of the last hour whose exporter no longer answers."""
-    return f"{_once(f'last_over_time({_info(s)}[1h]) and {_SCRAPE_FAILS}')} * {LOST}"
+    return f"topk by ({WORKER}) (1, {highest(lost_codes(s), f'{WORKER}, role')})"
 
 
 def lost_exporters(s: Scope) -> str:
@@ -97,20 +119,25 @@ def trusted_but_dead(s: Scope) -> str:
     return (
         f"({dead} and on ({WORKER}) {here} == 1)"
         f" or ({dead} and on (deployment, worker) {anywhere} == 1)"
+        f" or {highest(trusted_in_pods(s), WORKER)} * 0 + 1"
+    )
+
+
+def trusted_in_pods(s: Scope) -> str:
+    """The same for workers that a router on another host knows by address, and not by name."""
+    hung, down = (STATE_CODES[state] for state in (State.HUNG, State.DOWN))
+    trusted = s.only("deployment").now(router.HEALTHY, worker=f"!{_LOCAL}")
+    addresses = f'label_replace({trusted} == 1, "address", "$1", "worker", "(.*)")'
+    return (
+        f"({codes(s)} == {hung} or {codes(s)} == {down}) and on (deployment, address) {addresses}"
     )
 
 
 def gpu_roles(s: Scope) -> str:
     """1 for each GPU of the scope's workers, and for each GPU of no worker, with a `role`."""
-    ties = s.now(gpu.WORKER_INFO)
-    roles = total(of_model(s, ties) if "model" in s.match else ties, f"{CARD}, role", "group")
-    free = f"{s.now(gpu.UP)} unless on ({CARD}) {s.only('host').now(gpu.WORKER_INFO)}"
-    return first(
-        labelled(f"group by ({CARD}) (count by ({CARD}) ({roles}) > 1)", "role", "shared"),
-        roles,
-        labelled(total(free, CARD, "group"), "role", "unassigned"),
-        on=CARD,
-    )
+    where = {name: f"~{want}|" for name, want in s.match.items() if name != "host"}
+    roles = total(s.only("host").now(gpu.ROLE_INFO, **where), f"{CARD}, role", "group")
+    return f"topk by ({CARD}) (1, {roles})"
 
 
 def per_gpu(s: Scope, expr: str, by: str = "") -> str:
@@ -144,7 +171,7 @@ def server_errors(s: Scope, by: str = "") -> str:
 def requests(s: Scope, by: str = "") -> str:
     """In the window. A router's responses would include health checks."""
     at_router = routed(s, router.REQUESTS, by, "increase")
-    return _larger(s.increase(traffic.RESPONSES, by), at_router, by)
+    return _larger(total(s.during("increase", traffic.RESPONSES), by), at_router, by)
 
 
 def error_ratio(s: Scope, by: str = "") -> str:
@@ -168,7 +195,8 @@ def _larger(workers: str, routers: str, by: str) -> str:
 
 
 def _while_read(s: Scope, expr: str, by: str) -> str:
-    read = s.only("deployment").now(router.UP, endpoint="metrics")
+    # The Prometheus Operator has an `endpoint` label of its own, which renames ours.
+    read = f'{router.UP.name}{{endpoint!="workers", exported_endpoint!="workers"}}'
     return total(f"{expr} and on ({_ROUTER}) {read} == 1", by)
 
 

@@ -11,9 +11,10 @@ SLOW_BURNS = ((3.0, "1d", "2h"), (1.0, "3d", "6h"))
 _BY = "deployment"
 
 
-def missed(s: Scope, ttft: str, tpot: str) -> str:
+def missed(s: Scope, ttft: str, tpot: str, settled: bool = False) -> str:
     """At most this share: a request that is slow in both ways counts twice. The bounds are spelled
-    as the `le` label is. Time without service counts as that share of the requests."""
+    as the `le` label is. Time without service counts as that share of the requests. With
+    `settled` it counts only if requests were served before the window, unlike in a first start."""
     s = s.only("deployment", "model")
     slow_tokens = first(s.within(tpot, traffic.TPOT, _BY), s.within(tpot, traffic.ITL, _BY), on=_BY)
     # A router's 503s are mostly answers to readiness probes, or come while nobody can be served.
@@ -27,6 +28,8 @@ def missed(s: Scope, ttft: str, tpot: str) -> str:
         on=_BY,
     )
     closed = total(availability.speaking(s, served.UNAVAILABLE_TIME, "rate"), _BY, "min")
+    if settled:
+        closed = f"({closed} and on ({_BY}) {s.now(traffic.FINISHED)} offset {s.window} > 0)"
     parts = (
         f"1 - {s.within(ttft, traffic.TTFT, _BY)}",
         f"1 - ({slow_tokens})",

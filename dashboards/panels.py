@@ -30,6 +30,9 @@ class Look(TypedDict, total=False):
     decimals: int
     top: float
     bottom: float  # where the axis starts unless values go lower; 0 without it
+    renamed: Mapping[str, str]  # a series' name: the words to show for it
+    explained: str  # the board that a click on it opens
+    every: str  # the least time between two points
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,8 @@ def graph(
         custom["axisSoftMax"] = _LEAST_SCALE.get(look["unit"], 1)
     mode = {"mode": "fixed", "fixedColor": look["colour"]} if "colour" in look else None
     defaults = {"custom": custom, "color": mode or {"mode": "palette-classic"}}
-    panel = _panel("timeseries", title, about, _targets(queries), look, options, defaults)
+    targets = _targets(queries, interval=look.get("every", ""))
+    panel = _panel("timeseries", title, about, targets, look, options, defaults)
     if line:
         alone = {
             "custom.stacking": {"mode": "none"},
@@ -179,12 +183,10 @@ def _stat(title: str, about: str, queries: Queries, look: Look, coloured: str) -
 
 
 def _targets(queries: Queries, **how: Any) -> list[g.Target]:
-    # A step of 15 s makes the rate interval a minute, as on the wall, at any scrape interval.
-    step = "15s" if any("$__rate_interval" in expr for expr in queries.values()) else ""
     for legend, expr in queries.items():
         check(expr, legend)
     return [
-        g.Target(expr=expr, legendFormat=legend, refId=ref, interval=step, intervalFactor=1, **how)
+        g.Target(expr=expr, legendFormat=legend, refId=ref, intervalFactor=1, **how)
         for ref, (legend, expr) in zip(ascii_uppercase, queries.items(), strict=False)
     ]
 
@@ -203,7 +205,7 @@ def _panel(
     mappings = _words(look.get("words", {}))
     if kind == "stat":
         mappings.append({"type": "special", "options": nothing})
-    defaults = {
+    defaults: Json = {
         "unit": look["unit"],
         "noValue": look["empty"],
         "decimals": look.get("decimals"),
@@ -219,6 +221,11 @@ def _panel(
         _override("byRegexp", f"/^{name}$/", _paint(colour, shade, kind, look.get("steps", ())))
         for name, colour in look.get("named", {}).items()
     ]
+    names = look.get("renamed", {}).items()
+    overrides += [_override("byName", name, {"displayName": words}) for name, words in names]
+    if name := look.get("explained"):
+        url = f"/d/sglx-{name}?${{__all_variables}}&${{__url_time_range}}"
+        defaults["links"] = [{"title": "The board that explains this", "url": url}]
     config = {"defaults": defaults | (more or {}), "overrides": overrides}
     base = g.Panel(
         title=title, description=about, dataSource=source(), targets=targets, maxDataPoints=None

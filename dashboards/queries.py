@@ -13,6 +13,7 @@ from exporter.signals.declare import Kind, Metric
 
 WORKER = "deployment, host, worker"  # two hosts can each have a 127.0.0.1:30000
 MODEL = "deployment, model"
+SLOW_SCRAPES = "130s"  # holds two samples at Prometheus's default interval of a minute
 _PARTS = {Kind.HISTOGRAM: ("_bucket", "_sum", "_count"), Kind.SUMMARY: ("_sum", "_count")}
 
 
@@ -39,9 +40,10 @@ class Scope:
 
     window: str
     match: Mapping[str, str] = field(default_factory=dict)
+    spare: str = ""  # a longer window, for the rates of series that have too few samples
 
     def over(self, window: str) -> Self:
-        return replace(self, window=window)
+        return replace(self, window=window, spare="")
 
     def only(self, *labels: str) -> Self:
         return replace(self, match={k: v for k, v in self.match.items() if k in labels})
@@ -63,15 +65,20 @@ class Scope:
     def rate(self, metric: Metric, part: str = "", /, **where: str) -> str:
         if metric.kind is Kind.GAUGE:
             raise QueryError(f"{metric.name} is a gauge: it has no rate")
-        return self.during("rate", metric, part, **where)
+        scopes = (self, self.over(self.spare)) if self.spare else (self,)
+        rates = " or ".join(each.during("rate", metric, part, **where) for each in scopes)
+        return f"({rates})" if self.spare else rates
 
     def median(self, metric: Metric, /, **where: str) -> str:
         return f"quantile_over_time(0.5, {self.now(metric, **where)}[{self.window}])"
 
     def live(self, expr: str, metric: Metric, by: str = "") -> str:
         """`expr`, while a worker that counts `metric` is read: totals stay flat when none is."""
-        series = self.now(metric, "_count" if metric.kind in _PARTS else "")
-        return f"({expr}) and on ({by}) ({series} and on ({WORKER}) {self.nodes(health.UP)} == 1)"
+        series, up = (
+            self.now(metric, "_count" if metric.kind in _PARTS else ""),
+            self.only().nodes(health.UP),
+        )
+        return f"({expr}) and on ({by}) ({series} and on ({WORKER}) {up} == 1)"
 
     def per_second(self, metric: Metric, by: str = "", /, **where: str) -> str:
         part = "_count" if metric.kind in _PARTS else ""
@@ -105,7 +112,9 @@ class Scope:
     def _unless(self, expr: str, other: Metric | None) -> str:
         if other is None:
             return expr
-        return f"{expr} unless on ({WORKER}) {self.during('last_over_time', other, '_count')}"
+        return (
+            f"{expr} unless on ({WORKER}) {self.only().during('last_over_time', other, '_count')}"
+        )
 
     def _matchers(self, metric: Metric, where: Mapping[str, str]) -> list[str]:
         known = labels_of(metric)
@@ -146,7 +155,12 @@ def check(expr: str, template: str = "") -> None:
     `template` is a legend or an annotation that names labels of the result.
     """
     made = re.findall(r', "(\w+)", "[^"]*", "', expr) + re.findall(r'\("(\w+)", ', expr)
-    known = {"job", "instance", *made}  # with those that label_replace and count_values make
+    known = {
+        "job",
+        "instance",
+        "alertname",
+        *made,
+    }  # with those that label_replace and count_values make
     for name in re.findall(r"\bsglx_\w+", expr):
         metric = METRICS.get(name) or METRICS.get(re.sub("_(bucket|sum|count)$", "", name))
         if metric is None:

@@ -226,6 +226,10 @@ class Server:
     rendezvous: int | None = None
     holders: tuple[Holder, ...] = ()
     recipe: int | None = None  # a checksum that is equal for launches that should take equally long
+    reached_at: str | None = None  # its address in another network namespace, if we can call it
+    container: str | None = None  # the name of its pod or container there
+    pod: str | None = None  # the id of its Kubernetes pod
+    first_node: str | None = None  # where a follower meets its leader
 
 
 @dataclass(frozen=True)
@@ -234,6 +238,7 @@ class Host:
     memory: Mapping[str, float] = field(default_factory=dict)
     strays: tuple[int, ...] = ()  # the PIDs of schedulers and front ends that belong to no server
     oom_kills: float | None = None  # since the host booted
+    pods: frozenset[str] = frozenset()  # the ids of those whose sandbox runs
 
 
 @dataclass(frozen=True)
@@ -251,6 +256,7 @@ class Timing:
     fresh: float  # for how long a reading stands
     window: float
     limits: Limits
+    refine: bool = True  # whether sums are used to place samples inside SGLang's buckets
 
 
 class Verdict(NamedTuple):

@@ -57,6 +57,8 @@ class WorkerStatus:
     start: Progress | None = None
     capacity: WorkerCapacity | None = None
     gpu_count: int | None = None  # that its launch settings call for, on all its nodes
+    address: str = ""  # differs from `worker` where that is a pod's or a container's name
+    leader: str | None = None  # of a follower: that worker, or its host or pod if it is elsewhere
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -113,6 +115,7 @@ class GpuStatus:
     power_watts: float | None
     temperature_celsius: float | None
     faults: tuple[str, ...] = ()
+    role: str | None = None  # of the worker that has it, or last had it
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ BASE = {"model", "words", "threads"}
 MAY_USE = {
     **{part: set() for part in (*BASE, "signals", "demo", "__init__")},
     "config": {"signals"},
+    "command": {"config"},
     "snapshot": {"signals"},
     "palette": {"signals"},
     "tables": {"snapshot"},
@@ -35,7 +36,7 @@ MAY_USE = {
     "recording": {"signals", "config", "sources"},
     "cli": {
         *("config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"),
-        *("recording", "history", "incidents"),
+        *("recording", "history", "incidents", "command"),
     },
     "__main__": {"cli"},
 }
@@ -87,7 +88,7 @@ def test_boards_know_only_the_declarations():
     ]
     assert parts(imported_by(*shared)) <= {"model", "signals", "analysis", "palette"}
     assert not [name for name in imported_by(*shared) if name.startswith("dashboards.report")]
-    assert not parts(imported_by("dashboards")) & {"monitor", "web", "demo"}
+    assert not parts(imported_by("dashboards")) & {"monitor", "web", "demo", "cli", "incidents"}
 
 
 def test_no_module_imports_itself_in_a_circle():

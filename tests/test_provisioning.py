@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from exporter.config.settings import parse_duration
 from tests.support.programs import need
 
 ROOT = Path(__file__).parent.parent
@@ -26,7 +27,7 @@ def test_prometheus_accepts_its_files_and_grafana_knows_its_interval():
         "datasources"
     ]
     scrape_interval = yaml.safe_load((ROOT / config).read_text())["global"]["scrape_interval"]
-    assert source["jsonData"]["timeInterval"] == scrape_interval
+    assert parse_duration(source["jsonData"]["timeInterval"]) >= parse_duration(scrape_interval)
 
 
 @pytest.mark.parametrize("form", ["", "gpu", "demo"])

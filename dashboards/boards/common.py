@@ -2,7 +2,7 @@
 
 from dashboards.fleet import with_port
 from dashboards.panels import Queries, Words
-from dashboards.queries import WORKER, Scope
+from dashboards.queries import WORKER, Scope, labelled
 from exporter import palette
 from exporter.signals import traffic
 from exporter.signals.declare import Metric
@@ -12,6 +12,7 @@ BY_WORKER = f"{WORKER}, role"
 EACH_WORKER = "{{role}} {{host}}:{{port}}"
 EACH_GPU = "{{role}} {{host}} #{{gpu}}"
 
+NO_DATA = "No data"
 NO_WORKER = "No worker is being read"
 NO_REQUESTS = "No requests, or no worker is being read"
 NO_TRANSFERS = "No transfers: idle, not disaggregated, or SGLang before 0.5.10"
@@ -38,6 +39,11 @@ def percentiles(s: Scope, metric: Metric, *points: int) -> Queries:
 def tpot_percentiles(s: Scope, *points: int) -> Queries:
     stand_in = {f"ITL p{p}": s.quantile(p / 100, traffic.ITL, unless=traffic.TPOT) for p in points}
     return {**percentiles(s, traffic.TPOT, *points), **stand_in}
+
+
+def whichever(queries: Queries) -> Queries:
+    """Alternatives as one query, so that on a healthy board no query is without an answer."""
+    return {"{{name}}": " or ".join(labelled(expr, "name", name) for name, expr in queries.items())}
 
 
 def each_worker(expr: str) -> Queries:

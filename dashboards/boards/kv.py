@@ -20,6 +20,7 @@ from dashboards.panels import Panel, graph, timeline
 from dashboards.queries import highest, ratio, total
 from dashboards.thresholds import Thresholds
 from exporter.signals import health, kv, queues, traffic
+from exporter.signals.figures import STAGES, SUMS
 
 s = PICKED
 NO_HICACHE = "HiCache is off, or no worker is being read"
@@ -61,17 +62,10 @@ def build(t: Thresholds) -> Dashboard:
 
 def _stages() -> Row:
     def stage(name: str) -> str:
-        return s.mean(traffic.STAGE, stage=name)
+        figure = SUMS[f"{name}_sum"]
+        return s.mean(figure.metric, **{label: f"~{want}" for label, want in figure.where.items()})
 
-    # `decode_bootstrap` and `decode_transferred` pass while prefill's stages do, so they are left
-    # out: stacking them would count the same time twice.
-    path = {
-        "handshake, and room on decode": stage("prefill_bootstrap"),
-        "waiting for prefill": s.mean(traffic.QUEUE_TIME, role="!decode"),
-        "computing": stage("prefill_forward"),
-        "sending KV": stage("prefill_transfer_kv_cache"),
-        "waiting for a decode slot": stage("decode_waiting"),
-    }
+    path = {STAGES[name]: stage(name) for name in STAGES if name != "request_process"}
     shades = (c.PALE_DECODE, c.PALE_PREFILL, c.PREFILL, c.TRANSFER, c.DECODE)
     return row(
         9,

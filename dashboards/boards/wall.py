@@ -1,35 +1,44 @@
-"""One screen, for reading across a room. Its 26 grid rows fit 1080p with Grafana's controls."""
+"""One screen, for reading across a room. Its 27 grid rows fill 1080p in kiosk mode.
+
+From the top: can clients be served, how fast, what limits it and how much room is left, the GPUs.
+"""
+
+from dataclasses import replace
 
 from grafanalib.core import Dashboard
 
-from dashboards import availability, fleet, limit
+from dashboards import availability, capacity, fleet, limit
 from dashboards import colours as c
 from dashboards.board import PICKED, Row, board, row
-from dashboards.boards import common
-from dashboards.boards.common import percentiles, tpot_percentiles
+from dashboards.boards import common, machines
+from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whichever
+from dashboards.boards.machines import MOST_GPUS as MOST_GPUS
+from dashboards.boards.machines import MOST_WORKERS as MOST_WORKERS
 from dashboards.panels import Panel, Queries, graph, stat, tiles
-from dashboards.queries import WORKER, first, highest, labelled, total
+from dashboards.queries import MODEL, SLOW_SCRAPES, first, highest, labelled, total
 from dashboards.thresholds import Thresholds
 from exporter import palette
-from exporter.model import Role, State
-from exporter.signals import gpu, health, kv, queues, traffic
+from exporter.analysis.headroom import first_full
+from exporter.model import Role
+from exporter.signals import health, kv, queues, traffic
+from exporter.signals.capacity import Ceiling
 from exporter.signals.declare import Metric
+from exporter.signals.figures import LEVELS
 
-s = PICKED.over("1m")
-NO_DATA = "No data"
-# Beyond these counts a tile each is too small to read, and the healthy ones share tiles.
-MOST_WORKERS, MOST_GPUS = 8, 16
+s = replace(PICKED, window="1m", spare=SLOW_SCRAPES)
+# Histograms have many series, so they are read over one window that suits any scrape interval.
+spread = PICKED.over(SLOW_SCRAPES)
 
 
 def build(t: Thresholds) -> Dashboard:
     return board(
         "wall",
         "Wall",
-        "Whether the deployment is well, how fast it is, and what limits it.",
-        row(5, _available(), _limit(), _workers(), _exporters()),
+        "Whether clients can be served, how fast, what limits that, and how much room is left.",
+        row(4, _available(), machines.workers(s), _alerts()),
         *_speed(t),
-        _pressure(t),
-        _gpus(t),
+        row(6, _limit(), *_pressure(t), *_room(t)),
+        row(6, machines.busy(s), machines.gpu_health(s, t), _errors(), machines.exporters(s)),
         since="15m",
         refresh="5s",
     )
@@ -46,79 +55,44 @@ def _available() -> Panel:
         unit="none",
         words={n: (level.capitalize(), colours[level]) for level, n in availability.CODES.items()},
         empty="Not known",
-        span=6,
+        span=8,
+        explained="serving",
+    )
+
+
+def _alerts() -> Panel:
+    firing = 'ALERTS{alertstate="firing", alertname=~"SGLang.*", deployment=~"$deployment|"'
+    levels = (
+        f'group by (alertname) ({firing}, severity="{severity}"}}) * {code}'
+        for severity, code in (("critical", 2), ("warning", 1))
+    )
+    named = (
+        f'label_replace(topk(4, {" or ".join(levels)}), "name", "$1", "alertname", "SGLang(.*)")'
+    )
+    return tiles(
+        "Alerts firing",
+        "The four gravest. The runbook says what to do about each. This is also None if "
+        "Prometheus has not been given the rules.",
+        {"{{name}}": first(named, f"group({s.only().now(health.BUILD)}) * 0")},
+        unit="none",
+        words={0: ("None", palette.QUIET), 1: ("Warning", c.WARN), 2: ("Critical", c.BAD)},
+        empty=NO_DATA,
+        span=5,
+        explained="gpus",
     )
 
 
 def _limit() -> Panel:
-    queries = {"": limit.verdict(s)}
     return tiles(
         "Limited by",
         common.LIMIT_ABOUT,
-        queries,
+        {"": limit.verdict(s)},
         unit="none",
         words=common.LIMITS,
         empty=NO_DATA,
         span=4,
+        explained="kv",
     )
-
-
-def _workers() -> Panel:
-    states = f"({fleet.states(s)})"
-    leaders = f"({states} and on ({WORKER}) {s.now(health.UP)})"  # a follower is not counted
-    crowd = f"on () count({states}) > {MOST_WORKERS}"
-    well = {state: fleet.STATE_CODES[state] for state in (State.SERVING, State.IDLE)}
-    shared = " or ".join(
-        labelled(
-            f'count_values by (role) ("workers", count by (role) ({leaders} == {code})) * {code}',
-            "state",
-            state,
-        )
-        for state, code in well.items()
-    )
-    alone = f"{states} unless on ({WORKER}) ({fleet.in_state(s, *well)} and {crowd})"
-    counted = f'label_replace(({shared}) and {crowd}, "name", "($1)", "workers", "(.*)")'
-    named = f'label_join({fleet.with_port(alone)}, "name", ":", "host", "port")'
-    return tiles(
-        "Workers",
-        "Hung: the scheduler loop is silent, or a start makes no progress. Stalled: work waits and "
-        "no token moves. Down: the port is closed, or a process ended. Unreadable: it answers, "
-        "but not with metrics. Silent: the loop has stopped, and it is too early to say hung. "
-        "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
-        f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
-        {"{{role}} {{name}}": f"{counted} or {named}"},
-        unit="none",
-        words=c.STATES,
-        empty="No worker is being watched",
-        span=11,
-    )
-
-
-def _exporters() -> Panel:
-    return tiles(
-        "Exporters",
-        "Gone: Prometheus cannot scrape an exporter, so its workers and GPUs are missing from "
-        "every figure. Overlap: two exporters watch one worker, so its traffic counts twice. "
-        "Mismatch: SGLang's two counts of a worker's tokens disagree, so figures may be wrong.",
-        {
-            "": first(
-                f"group({fleet.lost_exporters(s.only())}) * -1",
-                f"group({fleet.watched_twice(s)}) * -2",
-                f"group({s.now(health.MISMATCH)} == 1) * -3",
-                f"count({s.only().now(health.BUILD)})",
-            )
-        },
-        unit="suffix: up",
-        colour=c.GOOD,
-        words={-1: ("Gone", c.BAD), -2: ("Overlap", c.WARN), -3: ("Mismatch", c.WARN)},
-        empty=NO_DATA,
-        span=3,
-    )
-
-
-def _whichever(queries: Queries) -> Queries:
-    """Alternatives as one query, so that on a healthy wall no query is without an answer."""
-    return {"{{name}}": " or ".join(labelled(expr, "name", name) for name, expr in queries.items())}
 
 
 def _bounded(name: str, expr: str, metric: Metric) -> Queries:
@@ -138,20 +112,25 @@ def _whole(queries: Queries) -> Queries:
 
 
 def _speed(t: Thresholds) -> tuple[Row, Row]:
-    """Each figure of the last minute stands above its own trend."""
-    prefill = {
-        source: s.per_second(traffic.PREFILL_TOKENS, source=source)
-        for source in ("computed", "cached")
-    }
+    """Each figure stands above its own trend."""
+    ended = {"ended": s.per_second(traffic.FINISHED)}
+    sources = {"computed": c.PREFILL, "cached": c.PALE_PREFILL}
+    prefill = {name: s.per_second(traffic.PREFILL_TOKENS, source=name) for name in sources}
     decode = {"generated": s.per_second(traffic.GENERATED_TOKENS)}
     sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
     running = total(s.now(queues.RUNNING, role="!prefill"))
-    ttft, tpot = percentiles(s, traffic.TTFT, 50, 99), _whichever(tpot_percentiles(s, 50, 99))
-    sources = {"computed": c.PREFILL, "cached": c.PALE_PREFILL}
     slow_ttft, slow_tpot = [(t.ttft_seconds, c.WARN)], [(t.tpot_seconds, c.WARN)]
-    tails = {".*p50": c.MUTED}
     figures = row(
         5,
+        stat(
+            "Requests/s",
+            "Requests that ended over the last minute, and those that are running now.",
+            {**ended, **_bounded("running", running, queues.RUNNING)},
+            unit="short",
+            named={"ended": c.UNIFIED, "running.*": c.MUTED},
+            empty=NO_DATA,
+            explained="serving",
+        ),
         stat(
             "Prefill tokens/s",
             "Prompt tokens computed, and served from the prefix cache, over the last minute. A "
@@ -160,6 +139,29 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             unit="short",
             named=sources,
             empty=NO_DATA,
+            explained="serving",
+        ),
+        stat(
+            "Time to first token",
+            "From arrival at the worker, over the last two minutes. Green is within the "
+            "objective. If it is orange, see what limits the deployment.",
+            percentiles(spread, traffic.TTFT, 50, 99),
+            unit="s",
+            colour=palette.BRIGHT_GOOD,
+            steps=slow_ttft,
+            empty="No samples",
+            explained="kv",
+        ),
+        stat(
+            "Time per output token",
+            "Each request's mean, over the last two minutes. Green is within the objective. If it "
+            f"is orange, batches are too large, or GPUs are slowed. {common.STAND_IN}",
+            whichever(tpot_percentiles(spread, 50, 99)),
+            unit="s",
+            colour=palette.BRIGHT_GOOD,
+            steps=slow_tpot,
+            empty="No samples",
+            explained="serving",
         ),
         stat(
             "KV transfer",
@@ -167,227 +169,167 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             "rank by SGLang's own clock, which can exceed the link's. A low speed adds to TTFT.",
             {
                 **_bounded("sent", sent["sent"], kv.TRANSFER_BYTES),
-                "speed p50": s.quantile(0.5, kv.TRANSFER_SPEED),
+                "speed p50": spread.quantile(0.5, kv.TRANSFER_SPEED),
             },
             unit="Bps",
             colour=c.TRANSFER,
             empty=NO_DATA,
+            explained="kv",
         ),
         stat(
             "Decode tokens/s",
-            "Output tokens over the last minute, and the requests that produce them now. A fall "
-            "with as many requests running means slower steps.",
-            {**_whole(decode), **_bounded("running", running, queues.RUNNING)},
+            "Output tokens over the last minute. A fall with as many requests running means "
+            "slower steps.",
+            _whole(decode),
             unit="short",
-            named={"generated": c.DECODE, "running.*": c.PALE_DECODE},
+            colour=c.DECODE,
             empty=NO_DATA,
-        ),
-        stat(
-            "Time to first token",
-            "From arrival at the worker, over the last minute. Orange is above the objective: "
-            "see what limits the deployment.",
-            ttft,
-            unit="s",
-            named=tails,
-            steps=slow_ttft,
-            empty="No samples",
-        ),
-        stat(
-            "Time per output token",
-            "Each request's mean, over the last minute. Orange is above the objective: batches "
-            f"are too large, or GPUs are slowed. {common.STAND_IN}",
-            tpot,
-            unit="s",
-            named=tails,
-            steps=slow_tpot,
-            empty="No samples",
+            explained="serving",
         ),
     )
-    trend = "The trend of the figure above. A gap means no samples, or no worker being read."
-    trends = row(
-        5,
-        graph(
-            "Computed and cached",
-            trend,
-            prefill,
-            unit="short",
+    about = "The trend of the figure above. A gap means no samples, or no worker being read."
+
+    def flow(title: str, queries: Queries, unit: str, colour: str, empty: str = NO_DATA) -> Panel:
+        return graph(
+            title,
+            about,
+            queries,
+            unit=unit,
+            colour=colour,
             named=sources,
             stack=True,
             legend=False,
-            empty=NO_DATA,
-        ),
-        graph(
-            "Sent",
-            trend,
-            sent,
-            unit="Bps",
-            colour=c.TRANSFER,
-            stack=True,
+            empty=empty,
+            every="15s",
+        )
+
+    def tail(title: str, queries: Queries, objective: list[tuple[float, str]]) -> Panel:
+        return graph(
+            title,
+            about,
+            queries,
+            unit="s",
+            colour=c.BRIGHT,
+            steps=objective,
             legend=False,
-            empty="Not disaggregated, or not read",
-        ),
-        graph(
-            "Generated",
-            trend,
-            decode,
-            unit="short",
-            colour=c.DECODE,
-            stack=True,
-            legend=False,
-            empty=NO_DATA,
-        ),
-        *(
-            graph(
-                f"{name}, p50 and p99",
-                trend,
-                queries,
-                unit="s",
-                named=c.PERCENTILES,
-                steps=steps,
-                legend=False,
-                empty="No samples",
-            )
-            for name, queries, steps in (
-                ("TTFT", ttft, slow_ttft),
-                ("TPOT or ITL", tpot, slow_tpot),
-            )
-        ),
-    )
-    return figures, trends
+            empty="No samples",
+            every="30s",
+        )
 
-
-def _pressure(t: Thresholds) -> Row:
-    def waiting(role: str, queue: str) -> str:
-        return total(s.now(queues.QUEUED, role=role, queue=queue))
-
-    recent = s.over("5m")
-    return row(
-        5,
-        stat(
-            "Requests waiting",
-            "For prefill: in its waiting queue. For transfer: computed, KV not yet sent. For "
-            "decode: without KV room or a running slot. A number that stays high marks a jam.",
-            _whichever(
-                {
-                    "for prefill": waiting("prefill", "~waiting|grammar"),
-                    "for transfer": waiting("prefill", "inflight"),
-                    "for decode": waiting("decode", "!transfer"),
-                    "for a batch": waiting("unified", "~waiting|grammar"),
-                }
-            ),
-            unit="short",
-            named={".*prefill": c.PREFILL, ".*transfer": c.TRANSFER, ".*decode": c.DECODE},
-            colour=c.UNIFIED,
-            empty=NO_DATA,
-            span=5,
-        ),
-        stat(
-            "KV cache in use, fullest worker",
-            "The share of the pool that requests hold; cached prefixes count as free. When it is "
-            "nearly full, new requests wait and running ones are retracted.",
-            _whichever({role.value: highest(s.now(kv.USAGE, role=role)) for role in Role}),
-            unit="percentunit",
-            decimals=0,
-            named=c.ROLES,
-            steps=[(t.kv_usage_ratio, c.WARN)],
-            empty=NO_DATA,
-            span=5,
-        ),
-        stat(
-            "Errors in 5 minutes",
-            "Seconds in which nobody could be served, when a dead router counts no errors. Then "
-            "5xx answers at the router or the workers, failed KV transfers, and requests that "
-            "were aborted or sent back to wait for KV room. An error inside a stream is still a "
-            "200, and a client that gives up shows as an abort.",
-            _whichever(
-                _whole(
-                    {
-                        "s unavailable": highest(availability.seconds_unavailable(recent)),
-                        "5xx": fleet.server_errors(recent),
-                        "KV failed": fleet.transfer_failures(recent),
-                        "aborted": recent.increase(traffic.ABORTED),
-                        "retracted": recent.increase(traffic.RETRACTED),
-                    }
-                )
-            ),
-            unit="short",
-            colour=c.MUTED,
-            steps=[(1, c.WARN)],
-            empty=NO_DATA,
-            span=5,
-        ),
-    )
-
-
-def _busy() -> Queries:
-    lost, unmeasured = f"{s.now(gpu.UP)} - 1 < 0", f"{s.now(gpu.UP)} * -2"
-    busy = fleet.per_gpu(s, first(lost, s.now(gpu.UTILIZATION), unmeasured, on=fleet.CARD))
-    shared = f"{busy} >= 0 and on () count({busy}) > {MOST_GPUS}"
-    # The host's name takes most of a tile, so it is shown only where there are several.
-    hosts = total(s.now(gpu.UP), "host", "group")
-    named = f'label_replace({hosts}, "place", "$1 ", "host", "(.*)")'
-    place = first(f"{named} and on () count({hosts}) > 1", hosts, on="host")
-    alone = f"({busy} unless ({shared})) * on (host) group_left (place) ({place})"
-    means = f'label_join({total(shared, "role, host", "avg")}, "name", "", "host")'
-    return {"{{role}} {{name}}": f'{means} or label_join({alone}, "name", "#", "place", "gpu")'}
-
-
-def _gpus(t: Thresholds) -> Row:
-    def each(expr: str) -> str:
-        return fleet.per_gpu(s, expr)
-
-    throttled = f"{s.now(gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)} == 1"
-    hot = fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius)
-    findings = {
-        ("No driver", c.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
-        ("GPU lost", c.BAD): each(f"{s.now(gpu.UP)} == 0"),
-        ("ECC error", c.BAD): each(fleet.memory_faults(s.over("15m"))),
-        ("Xid error", c.BAD): each(fleet.recent_xids(s, 900, f"!{fleet.APPLICATION_XIDS}")),
-        ("Xid error", c.WARN): each(fleet.recent_xids(s, 900, f"~{fleet.APPLICATION_XIDS}")),
-        ("Throttled", c.WARN): each(throttled),
-        ("Hot", c.WARN): each(hot),
-        ("No data", c.UNKNOWN): fleet.lost_exporters(s),
-        ("Healthy", c.GOOD): each(s.now(gpu.UP)),
-    }
-    return row(
+    return figures, row(
         6,
+        flow("Ended", ended, "short", c.UNIFIED),
+        flow("Computed and cached", prefill, "short", c.PREFILL),
+        tail("TTFT p99", percentiles(spread, traffic.TTFT, 99), slow_ttft),
+        tail("TPOT or ITL, p99", whichever(tpot_percentiles(spread, 99)), slow_tpot),
+        flow("Sent", sent, "Bps", c.TRANSFER, "Not disaggregated, or not read"),
+        flow("Generated", decode, "short", c.DECODE),
+    )
+
+
+def _pressure(t: Thresholds) -> tuple[Panel, Panel]:
+    def waiting(name: str) -> str:
+        figure = LEVELS[f"waiting_{name}"]
+        return total(s.now(figure.metric, **{k: f"~{v}" for k, v in figure.where.items()}))
+
+    queued = {f"for {name}": waiting(name) for name in ("prefill", "transfer", "decode")}
+    return stat(
+        "Requests waiting",
+        "For prefill: in its waiting queue. For transfer: computed, KV not yet sent. For "
+        "decode: without KV room or a running slot. A number that stays high marks a jam.",
+        whichever({**queued, "for a batch": waiting("unified")}),
+        unit="short",
+        named={".*prefill": c.PREFILL, ".*transfer": c.TRANSFER, ".*decode": c.DECODE},
+        colour=c.UNIFIED,
+        empty=NO_DATA,
+        span=4,
+        explained="kv",
+    ), stat(
+        "KV cache in use, fullest worker",
+        "The share of the pool that requests hold; cached prefixes count as free. When it is "
+        "nearly full, new requests wait and running ones are retracted.",
+        whichever({role.value: highest(s.now(kv.USAGE, role=role)) for role in Role}),
+        unit="percentunit",
+        decimals=0,
+        named=c.ROLES,
+        steps=[(t.kv_usage_ratio, c.WARN)],
+        empty=NO_DATA,
+        span=4,
+        explained="kv",
+    )
+
+
+def _room(t: Thresholds) -> tuple[Panel, Panel, Panel]:
+    fullest = f"topk(1, {capacity.used(s)})"
+    ceiling = f"on ({MODEL}) group_left (role, ceiling) {capacity.ceiling(s)}"
+    why = " `sglang-exporter capacity` says more, or why it is not known."
+    return (
         tiles(
-            "GPUs busy",
-            "The share of time in which a kernel ran, in the colour of the GPU's role. A "
-            "deadlocked GPU reads 100% too, but draws little power. Lost: it no longer answers. "
-            f"Beyond {MOST_GPUS} GPUs, a tile is the mean of a role on a host.",
-            _busy(),
+            "Capacity in use",
+            f"Demand over the estimated capacity, and what runs out first.{why}",
+            {"{{role}} {{ceiling}}": f"{fullest} * {ceiling}"},
             unit="percentunit",
             decimals=0,
-            colour=c.UNKNOWN,
-            named=c.ROLES,
-            words={-1: ("Lost", c.BAD), -2: ("n/a", c.UNKNOWN)},
-            empty=common.NO_GPU,
-            span=15,
+            colour=c.GOOD,
+            steps=[(t.capacity_ratio, c.WARN), (1, c.BAD)],
+            renamed={
+                f"{role} {each}": first_full(role, each)[:-1] for role in Role for each in Ceiling
+            },
+            empty="Not known",
+            span=4,
+            explained="serving",
         ),
         stat(
-            "GPU power, of the limit",
-            "Power drawn over power allowed, by role. Busy GPUs on little power are waiting, as "
-            "in a deadlock, not computing.",
+            "Capacity, requests/s",
+            f"The highest steady rate for today's kind of request, and its range.{why}",
             {
-                "{{role}}": total(
-                    each(f"{s.now(gpu.POWER)} / {s.now(gpu.POWER_LIMIT)}"), "role", "avg"
-                )
+                "about": total(capacity.rate(s)),
+                "from": total(capacity.bound(s, "lower")),
+                "to": total(capacity.bound(s, "upper")),
             },
-            unit="percentunit",
-            decimals=0,
-            named=c.ROLES,
-            empty=NO_DATA,
-            span=5,
-        ),
-        tiles(
-            "GPU health",
-            "The worst finding on any GPU: an unreadable driver, a lost card, an uncorrected "
-            "memory error or an Xid in the last 15 minutes, slowed clocks, or heat.",
-            {"": first(*(f"group({seen}) * {n}" for n, seen in enumerate(findings.values())))},
-            unit="none",
-            words=dict(enumerate(findings)),
-            empty=NO_DATA,
+            unit="short",
+            decimals=1,
+            named={"from|to": c.MUTED},
+            empty="Not known",
             span=4,
+            explained="serving",
         ),
+        stat(
+            "Workers needed",
+            f"To meet the objectives at the present demand, backlog included.{why}",
+            {"{{role}}": capacity.needed(s)},
+            unit="none",
+            decimals=1,
+            named=c.ROLES,
+            empty="Not known",
+            span=4,
+            explained="serving",
+        ),
+    )
+
+
+def _errors() -> Panel:
+    recent = PICKED.over("5m")
+    others = {
+        "KV failed": fleet.transfer_failures(recent),
+        "aborted": recent.increase(traffic.ABORTED),
+        "retracted": recent.increase(traffic.RETRACTED),
+    }
+    closed = highest(availability.seconds_unavailable(recent))
+    return stat(
+        "Errors in 5 minutes",
+        "Seconds in which nobody could be served, when a dead router counts no errors. Then "
+        "5xx answers at the router or the workers, failed KV transfers, and requests that "
+        "were aborted or sent back to wait for KV room. An error inside a stream is still a "
+        "200, and a client that gives up shows as an abort.",
+        {
+            **_whole({"s down": closed, "5xx": fleet.server_errors(recent)}),
+            **whichever(_whole(others)),
+        },
+        unit="short",
+        colour=c.MUTED,
+        steps=[(1, c.WARN)],
+        empty=NO_DATA,
+        span=7,
+        explained="serving",
     )

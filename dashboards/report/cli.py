@@ -17,7 +17,7 @@ from dashboards.report.period import Period, stamp
 from dashboards.report.prometheus import Prometheus
 from dashboards.report.request import PROGRAM, Request, read_request
 from dashboards.report.sources import Found, FromExporter, FromPrometheus, Source, wait_for
-from exporter.cli.common import Failure, run
+from exporter.command import Failure, run
 from exporter.model import ReadError, Reason
 from exporter.sources.http import open_session
 
@@ -104,7 +104,7 @@ def _cause(error: ReadError, request: Request) -> str:
         return "it refuses access: see --username and --bearer-token-file"
     if request.exporter and reason in (Reason.NOT_FOUND, Reason.HTTP_ERROR):
         return "it gives no history: see its log, and its --storage.size"
-    if request.fallback:
+    if request.fallback and reason != "clash":
         local = f"no exporter with a history answers on {request.fallback.address.name}"
         return f"{detail}, and {local}: give --exporter or --prometheus"
     return detail

@@ -12,7 +12,7 @@ from dashboards.report.measuring import Measuring
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus
 from dashboards.report.timeline import Incident
-from dashboards.thresholds import Thresholds
+from dashboards.thresholds import Thresholds, load
 from exporter.analysis import spans as spells
 from exporter.analysis.window import quantile
 from exporter.history.answer import Totals
@@ -20,7 +20,7 @@ from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS
 from exporter.signals.figures import STAGES as STAGES
 from exporter.signals.limit import NOT_KNOWN as NOT_KNOWN
 
-FEW_REQUESTS = 20
+FEW_REQUESTS = load().min_requests
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Figures:
     # more: a dead router counts nothing.
     failed: float = 0.0
     concurrency: float | None = None  # the mean number of requests in flight
+    min_requests: int = FEW_REQUESTS  # with fewer, nothing is claimed
     room: Room | None = None
     met_objectives: float | None = None  # at least: a request may be slow in both ways
     budget_left: float | None = None  # of the misses that this period allows; below 0 if overspent
@@ -155,6 +156,7 @@ def figures_of(
         unavailable_seconds=closed,
         failed=failed,
         concurrency=sums["duration_sum"] / covered if "duration_sum" in sums else None,
+        min_requests=objectives.min_requests,
         room=_room(sums),
         met_objectives=met,
         budget_left=1 - (1 - met) / budget if met is not None and budget else None,

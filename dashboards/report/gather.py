@@ -1,25 +1,23 @@
 """Everything that a report says, as data. This is also its JSON form."""
 
 import asyncio
-import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from dashboards import fleet
 from dashboards.queries import Scope
 from dashboards.report.figures import Figures, figures_of
 from dashboards.report.growth import Growth
 from dashboards.report.inventory import Inventory, inventory_of, read_cards, read_spells
 from dashboards.report.measuring import Measuring
 from dashboards.report.period import Period
-from dashboards.report.prometheus import Prometheus
+from dashboards.report.prometheus import Prometheus, as_pattern
 from dashboards.report.timeline import Incident, incidents, scraping, watched
 from dashboards.thresholds import Thresholds
 from exporter.analysis import incidents as grouping
 from exporter.history.answer import Summary
-
-_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
+from exporter.model import ReadError
 
 
 class Reading(NamedTuple):
@@ -54,9 +52,7 @@ def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Acco
 
 
 def scope_of(**names: str | None) -> Scope:
-    """Each name stays text: it is escaped as a pattern, and that as a PromQL string."""
-    patterns = {label: _SPECIAL.sub(r"\\\g<0>", name) for label, name in names.items() if name}
-    return Scope("1m", {k: json.dumps(v, ensure_ascii=False)[1:-1] for k, v in patterns.items()})
+    return Scope("1m", {label: as_pattern(name) for label, name in names.items() if name})
 
 
 async def read_prometheus(
@@ -65,6 +61,12 @@ async def read_prometheus(
     """None if no worker was watched in the period."""
     scrape, gaps = await scraping(source, s, period)
     span = watched(period, gaps)
+    for moment in (span.end, (span.start + span.end) // 2):
+        for clash, _ in await source.rows(fleet.renamed_labels(), moment):
+            cure = f"set honor_labels: true on the job {clash.get('job')}"
+            raise ReadError(
+                "clash", f"a target label has replaced our label {clash['label']}: {cure}"
+            )
     spells = await read_spells(source, s, span) if scrape else []
     if not spells:
         return None

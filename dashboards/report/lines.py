@@ -22,15 +22,13 @@ async def chart_lines(
     }
     for name, figure in LEVELS.items():
         where = {label: f"~{pattern}" for label, pattern in figure.where.items()}
-        if not figure.highest:
+        if name.startswith("waiting"):
             queries[name] = total(growth.once(s.now(figure.metric, **where), figure.metric))
     for name in ("ttft", "tpot", "itl"):
         metric = SPREADS[name].metric
         rates = slow.rate(metric, "_bucket")
-        if metric is traffic.ITL:
-            rates += (
-                f" unless on ({WORKER}) {slow.during('last_over_time', traffic.TPOT, '_count')}"
-            )
+        if real := traffic.STANDS_IN_FOR.get(metric):
+            rates += f" unless on ({WORKER}) {slow.during('last_over_time', real, '_count')}"
         for p in (50, 99):  # copies of a worker leave its percentiles as they are
             queries[f"{name}_p{p}"] = f"histogram_quantile({p / 100}, {total(rates, 'le')}) >= 0"
     found = await asyncio.gather(*(source.lines(expr, period, step) for expr in queries.values()))

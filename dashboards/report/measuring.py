@@ -3,12 +3,13 @@
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from math import ceil
 
 from dashboards import capacity, fleet, limit
 from dashboards.queries import MODEL, WORKER, Scope, highest, total
 from dashboards.report.growth import Growth
-from dashboards.report.period import Period
-from dashboards.report.prometheus import Prometheus
+from dashboards.report.period import DAY, Period
+from dashboards.report.prometheus import MOST_POINTS, Prometheus, Row
 from dashboards.report.timeline import Incident, unseen
 from exporter.history.answer import Totals
 from exporter.signals import gpu, health, router, traffic
@@ -69,10 +70,13 @@ class Measuring:
     async def _peaks(self, window: int) -> dict[str, float]:
         """A window must lie inside the period."""
         period, peaks = self._period, {}
+        # Stores limit the points of a subquery. Steps as long as the window still see every moment.
+        step = max(5, ceil(period.seconds / (MOST_POINTS if not self._source.is_large else 2000)))
+        window = max(window, step)
         for name, figure in FLOWS.items() if period.seconds > window else ():
             rates = self._s.over(f"{window}s").rate(figure.metric, **figure.where)
             each = total(self._growth.once(rates, figure.metric))
-            span = f"[{period.seconds - window}s:{60 if period.is_long else 5}s]"
+            span = f"[{period.seconds - window}s:{step}s]"
             if peak := await self._source.value(f"max_over_time({each}{span})", period.end):
                 peaks[name] = peak
         return peaks
@@ -80,7 +84,7 @@ class Measuring:
     async def _counts(self) -> dict[str, list[float]]:
         counts = {}
         for name, figure in SPREADS.items():
-            without = traffic.TPOT if figure.metric is traffic.ITL else None
+            without = traffic.STANDS_IN_FOR.get(figure.metric)
             by_bound: dict[float, float] = defaultdict(float)
             for labels, value in await self._growth.of(figure.metric, "_bucket", without):
                 by_bound[float(labels["le"])] += value
@@ -101,15 +105,27 @@ class Measuring:
 
     async def _router_errors(self, deployments: set[str]) -> dict[str, float]:
         """Most routers count the 503s of readiness probes too, so those are weighed apart."""
-        period, s = self._period, self._s.only("deployment")
+        s = self._s.only("deployment")
         rows = await self._growth.of(router.RESPONSES, code="~5..|200")
         rows = [row for row in rows if row.labels["code"] not in ("200", "503")]
-        rows += await self._source.rows(fleet.refusals(s.over(f"{period.seconds}s")), period.end)
+        rows += await self._refusals(s)
         failed: dict[tuple[str, ...], float] = defaultdict(float)
         for labels, value in (row for row in rows if row.labels["deployment"] in deployments):
             key = labels["host"], labels["router"], labels.get("code", "503")
             failed[key] = max(failed[key], value)  # however many exporters read that router
         return {"router_errors": sum(failed.values())} if failed else {}
+
+    async def _refusals(self, s: Scope) -> list[Row]:
+        """They are looked for scrape by scrape, so a day at a time, and only on days with 503s."""
+        period, sums = self._period, defaultdict[tuple[tuple[str, str], ...], float](float)
+        for end in range(period.end, period.start, -DAY):
+            day = s.over(f"{min(DAY, end - period.start)}s")
+            changes = s.over(f"{DAY + 120}s").during("changes", router.RESPONSES, code="503")
+            some = f"count({changes} > 0)"
+            if await self._source.value(some, end):
+                for labels, value in await self._source.rows(fleet.refusals(day), end):
+                    sums[tuple(labels.items())] += value
+        return [Row(dict(labels), value) for labels, value in sums.items()]
 
     async def _room(self, gaps: Sequence[Incident]) -> dict[str, float]:
         s, period, sums = self._s, self._period, defaultdict[str, float](float)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from exporter.cli.common import Failure
+from exporter.command import Failure
 
 
 def charts_folder(path: Path) -> Path:

@@ -1,8 +1,10 @@
 """Queries to Prometheus, a few at a time and each within its limit on points."""
 
 import asyncio
+import json
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from math import isfinite
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ MOST_POINTS = 10_000  # Prometheus refuses over 11,000 a series
 STRETCH = 6 * 3600
 AT_ONCE = 4
 TIMEOUT = 180.0
+SOME_HOSTS, MOST_NAMED = "\0", 40
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
 Samples = list[tuple[float, float]]
 
@@ -46,6 +50,11 @@ class _Answer(Struct):
     data: _Data
 
 
+def as_pattern(name: str) -> str:
+    """A name stays text: it is escaped as a pattern, and that as a PromQL string."""
+    return json.dumps(_SPECIAL.sub(r"\\\g<0>", name), ensure_ascii=False)[1:-1]
+
+
 class Prometheus:
     def __init__(
         self, session: ClientSession, target: Target, progress: Callable[[int, int], None]
@@ -54,6 +63,7 @@ class Prometheus:
         self._session, self._target, self._progress = session, target, progress
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._asked = self._done = 0
+        self.is_large = False  # too many hosts to look at each one at every scrape
 
     async def rows(self, expr: str, at: float) -> list[Row]:
         found = await self._ask("query", query=expr, time=str(at))
@@ -72,25 +82,28 @@ class Prometheus:
         return [line for line in lines if line.samples]
 
     async def lines(self, expr: str, period: Period, step: int, clue: str = "") -> list[Line]:
-        """Over a long period, `expr` is asked only where `clue` finds something in a STRETCH."""
+        """Over a long period or a large fleet, `expr` is asked only for the hosts on which `clue`
+        finds something in a STRETCH. Their names then take the place of SOME_HOSTS in it."""
         first = period.end - period.seconds // step * step  # the last point is the period's end
         span = MOST_POINTS * step
-        starts: Iterable[int] = range(first, period.end + 1, span)
-        if clue and period.is_long:
-            span, whole = STRETCH, Period(period.start - STRETCH, period.end)
-            found = await self.lines(f"group({clue})", whole, STRETCH)
-            starts = [
-                int(at) - span + step for line in found for at, _ in line.samples if at >= first
-            ]
+        hosts = {start: {".*"} for start in range(first, period.end + 1, span)}
+        if clue and (period.is_long or self.is_large):
+            span, hosts = STRETCH, defaultdict(set)
+            whole = Period(period.start - STRETCH, period.end)
+            for labels, clues in await self.lines(f"group by (host) ({clue})", whole, STRETCH):
+                for at in (at for at, _ in clues if at >= first):
+                    hosts[int(at) - span + step].add(as_pattern(labels.get("host", "")))
         parts = (
             self._ask(
                 "query_range",
-                query=expr,
+                query=expr.replace(
+                    SOME_HOSTS, "|".join(names) if len(names) <= MOST_NAMED else ".*"
+                ),
                 start=str(max(start, first)),
                 end=str(min(start + span - step, period.end)),
                 step=str(step),
             )
-            for start in starts
+            for start, names in sorted(hosts.items())
         )
         joined: dict[tuple[tuple[str, str], ...], Samples] = defaultdict(list)
         for part in await asyncio.gather(*parts):

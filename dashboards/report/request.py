@@ -13,8 +13,8 @@ from dashboards.queries import Scope
 from dashboards.report.gather import scope_of
 from dashboards.report.period import Period, local, make_period, parse_time
 from dashboards.thresholds import Thresholds
-from exporter.cli.access import add_access_flags, target_of
-from exporter.cli.common import Parser
+from exporter.command import Parser
+from exporter.config.access import add_access_flags, target_of
 from exporter.config.address import Address, parse_address
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config, Target

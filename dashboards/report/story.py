@@ -74,7 +74,7 @@ def _speed(f: Figures, objective_ratio: float) -> str:
             return ""
         misses = ", counting failed requests as misses" if f.failed >= 0.5 else ""
         within = f"{spread.within:.1%} were within {latency(spread.objective)}{misses}"
-        if spread.samples < FEW_REQUESTS:
+        if spread.samples < f.min_requests:
             return f"; {within}"
         verdict = "meeting" if spread.within >= objective_ratio else "missing"
         return f"; {within}, {verdict} the objective of {100 * objective_ratio:g}%"
@@ -100,7 +100,7 @@ def _budget(f: Figures) -> str:
         f.met_objectives is None
         or f.budget_left is None
         or not f.ttft
-        or f.ttft.samples < FEW_REQUESTS
+        or f.ttft.samples < f.min_requests
     ):
         return ""
     met = f"At least {f.met_objectives:.1%} of requests met both objectives"
@@ -183,7 +183,7 @@ def _blind(account: Account) -> str:
 
 def _limit(account: Account) -> str:
     shares, requests = account.figures.limited_by, account.figures.requests
-    if requests is None or requests.total < FEW_REQUESTS:
+    if requests is None or requests.total < account.figures.min_requests:
         return "There were too few requests to say what limits the deployment."
     if account.covered_seconds < LONG_ENOUGH:
         return "The range is too short to say what limits the deployment."

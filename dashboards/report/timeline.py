@@ -1,6 +1,7 @@
 """What went wrong and when, and when nothing is known."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -9,9 +10,10 @@ from statistics import median
 from dashboards import availability, fleet
 from dashboards.queries import WORKER, Scope, first, highest, labels_of, total
 from dashboards.report.period import SHORTEST, Period
-from dashboards.report.prometheus import STRETCH, Prometheus, Samples
+from dashboards.report.prometheus import SOME_HOSTS, STRETCH, Prometheus, Samples
+from exporter.analysis.gpus import LOST, THROTTLED
 from exporter.analysis.spans import KINDS as KINDS
-from exporter.analysis.spans import Span, tidy
+from exporter.analysis.spans import Span, is_removal, tidy
 from exporter.model import State
 from exporter.signals import availability as served
 from exporter.signals import gpu, health, kv, router
@@ -19,6 +21,7 @@ from exporter.signals.declare import Metric
 from exporter.words import plural
 
 Incident = Span
+MOST_SCRAPES = 200_000  # whose times are fetched
 ONE_EPISODE = 60  # seconds; faults closer together than this are one incident
 OF_WORKERS = ("outage", "hang", "stall", "unreadable", "pause", "start")
 
@@ -43,6 +46,11 @@ async def coverage(source: Prometheus, s: Scope, period: Period) -> tuple[float,
 async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Incident]]:
     """The usual time between scrapes, or 0 without any, and when each exporter was not scraped."""
     step = 60 if period.is_long else period.fine_step
+    ever = s.over(f"{period.seconds + 120}s").only().during("last_over_time", health.BUILD)
+    hosts = await source.value(f"count({ever})", period.end) or 0
+    source.is_large = hosts * period.seconds / step > MOST_SCRAPES
+    if source.is_large:
+        return await _scraping_a_fleet(source, s, period)
     # A sample is served for five minutes after its scrape, so its own time is asked for.
     lines = await source.lines(
         highest(f"timestamp({s.now(health.POLLS)})", "host"),
@@ -64,6 +72,38 @@ async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float,
         )
         gaps += [Incident(*hole, "gap", host, "", "its exporter was not scraped") for hole in own]
     return usual, gaps
+
+
+async def _scraping_a_fleet(
+    source: Prometheus, s: Scope, period: Period
+) -> tuple[float, list[Incident]]:
+    """By counting samples in steps, so a gap is timed only to a step."""
+    step, coarse = max(period.chart_step // 8, 130), max(period.chart_step, 130)
+    s = s.only()
+    counts, own = await asyncio.gather(
+        source.lines(
+            highest(s.over(f"{step}s").during("count_over_time", health.BUILD)), period, step
+        ),
+        source.lines(
+            total(s.over(f"{coarse}s").during("count_over_time", health.BUILD), "host", "group"),
+            period,
+            coarse,
+        ),
+    )
+    samples = [sample for line in counts for sample in line.samples]
+    if not samples:
+        return 0.0, []
+    ends = [period.start, *(at for at, _ in samples), period.end + step]
+    blank = [(a, b - step) for a, b in pairwise(ends) if b - step - a > step / 2]
+    gaps = [Incident(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
+    for labels, seen in own:
+        holes = ((a, b - coarse) for (a, _), (b, _) in pairwise(seen) if b - a > coarse)
+        alone = (hole for hole in holes if not unseen(sum(hole) / 2, "", gaps))
+        gaps += [
+            Incident(*hole, "gap", labels["host"], "", "its exporter was not scraped")
+            for hole in alone
+        ]
+    return step / median(count for _, count in samples), gaps
 
 
 def _usual_pause(times: list[float]) -> float:
@@ -108,7 +148,8 @@ async def incidents(
             if not unseen(run[0][0], labels.get("host", ""), gaps, slack)
         ]
 
-    wide = s.over(f"{STRETCH + 60}s")
+    wide, everywhere = s.over(f"{STRETCH + 60}s"), s
+    s = replace(s, match={**s.match, "host": SOME_HOSTS})
 
     def state(kind: str, which: State, since: str = "") -> Awaitable[list[Incident]]:
         expr = fleet.of_model(s, fleet.in_state(s, which))
@@ -137,7 +178,7 @@ async def incidents(
         clue = f"{wide.during(extreme, metric, **where)} == {value}"
         return spans("gpu", expr, clue, lambda *_: detail, ONE_EPISODE)
 
-    closed = availability.unavailable(s)
+    closed = availability.unavailable(everywhere)
     has_served = f"{s.only('deployment').over('1d').during('max_over_time', served.AVAILABLE)} == 1"
     was_closed = f"{wide.only('deployment').during('min_over_time', served.AVAILABLE)} == 0"
     restarts = s.now(health.RESTARTS)
@@ -171,8 +212,8 @@ async def incidents(
         state("unreadable", State.UNREADABLE),
         counted("transfer", kv.TRANSFER_FAILURES, WORKER, "failed request"),
         counted("gpu", gpu.ECC_ERRORS, fleet.CARD, "uncorrected ECC error", type="uncorrected"),
-        flagged(gpu.UP, 0, "lost"),
-        flagged(gpu.THROTTLED, 1, "slowed by heat or power supply", reason=fleet.HARMFUL_THROTTLES),
+        flagged(gpu.UP, 0, LOST),
+        flagged(gpu.THROTTLED, 1, THROTTLED, reason=fleet.HARMFUL_THROTTLES),
         flagged(gpu.NVML_PROBLEM, 1, "the driver cannot be read", reason="!no_library"),
         spans(
             "gpu",
@@ -182,7 +223,22 @@ async def incidents(
             backdated=True,
         ),
     )
-    trimmed = (_trimmed(each, gaps, slack) for some in found for each in some)
+    # A worker that was scaled in is down for a moment, and then has no series.
+    before = f"{s.nodes(health.UP)} offset {step}s == 0"
+    was_unread = f"{wide.during('min_over_time', health.UP)} == 0"
+    left = await spans(
+        "", f"{highest(before, WORKER)} unless on ({WORKER}) {s.nodes(health.UP)}", was_unread
+    )
+    gone: dict[tuple[str, ...], list[Incident]] = defaultdict(list)
+    for each in left:
+        gone[each.place].append(each)
+    faults = (
+        e
+        for some in found
+        for e in some
+        if not (is_removal(e) and any(e.touches(g, step) for g in gone[e.place]))
+    )
+    trimmed = (_trimmed(each, gaps, slack) for each in faults)
     return sorted([*tidy(trimmed, period.start, period.end), *gaps], key=lambda each: each.start)
 
 

@@ -42,19 +42,28 @@ def worker_door(worker: Judged, limits: Limits) -> Door | None:
     place = (status.deployment, status.host, status.worker, "worker")
     sentence = f"worker {status.worker} is {_state(worker)}"
     if _is_unable(worker, limits) or status.state is State.STALLED:
-        return Door(*place, Level.UNAVAILABLE, sentence, f"worker {status.state}")
+        return Door(
+            *place,
+            Level.UNAVAILABLE,
+            sentence,
+            "node lost"
+            if worker.lost_node and status.state not in _UNABLE
+            else f"worker {status.state}",
+        )
     return Door(*place, Level.UNKNOWN if status.problem else Level.AVAILABLE, sentence)
 
 
 def _state(worker: Judged) -> str:
     status = worker.status
+    if worker.lost_node and status.state not in _UNABLE:
+        return f"without its node {worker.lost_node}"
     return f"silent ({status.reason})" if status.state is State.SILENT else status.state
 
 
 def _is_unable(worker: Judged, limits: Limits) -> bool:
     silence = worker.seen.evidence.silence or 0.0
     long_silent = worker.status.state is State.SILENT and silence >= limits.hung_after
-    return worker.status.state in _UNABLE or long_silent
+    return worker.status.state in _UNABLE or long_silent or bool(worker.lost_node)
 
 
 def router_door(router: RouterView, workers: Mapping[str, Judged], limits: Limits) -> Door:

@@ -9,7 +9,14 @@ from exporter.signals.gpu import Gpu
 # Seconds for which a fault stands after it was last seen: an error is an instant, and throttling
 # comes and goes.
 ERROR_STANDS, THROTTLE_STANDS = 900.0, 60.0
-_ECC = "an uncorrected memory error"
+LOST, THROTTLED = "lost", "slowed by heat or its power supply"
+_ECC, _ROW = "an uncorrected memory error", "a memory row could not be replaced"
+
+
+def kind_of(fault: str) -> str:
+    """The `fault` of sglx_gpu_fault_info."""
+    xid = "application_xid" if fault.removeprefix("Xid ") in gpu.APPLICATION_XIDS else "xid"
+    return {LOST: "lost", THROTTLED: "throttled", _ECC: "memory", _ROW: "memory"}.get(fault, xid)
 
 
 def is_instant(fault: str) -> bool:
@@ -29,11 +36,11 @@ class GpuFaults:
 
     def _seen(self, card: Gpu) -> Iterator[tuple[str, float]]:
         if not card.value(gpu.UP):
-            yield "lost", 0.0
+            yield LOST, 0.0
         if card.value(gpu.REMAP_FAILED):
-            yield "a memory row could not be replaced", 0.0
+            yield _ROW, 0.0
         if any(card.value(gpu.THROTTLED, reason) for reason in gpu.HARMFUL_THROTTLES):
-            yield "slowed by heat or its power supply", THROTTLE_STANDS
+            yield THROTTLED, THROTTLE_STANDS
         for (metric, labels), count in card.points.items():
             if metric is gpu.XIDS and self._grew(card, f"Xid {labels[0]}", count, 0.0):
                 yield f"Xid {labels[0]}", ERROR_STANDS

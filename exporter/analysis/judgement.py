@@ -23,6 +23,7 @@ class Judged:
     seen: Observation
     status: WorkerStatus
     groups: list[Group]
+    lost_node: str = ""  # a follower of it whose processes have ended
 
 
 @dataclass
@@ -37,6 +38,7 @@ class _Side:
 def judge_workers(
     observations: Sequence[Observation], limits: Limits, goal: Objectives = Objectives()
 ) -> list[Judged]:
+    observations = _tied(observations)
     alone = [judge(each.evidence, limits) for each in observations]
     sides: dict[tuple[str, str | None, str | None], _Side] = defaultdict(_Side)
     for seen, verdict in zip(observations, alone, strict=True):
@@ -58,7 +60,37 @@ def judge_workers(
         )
         model = replace(lent, full_batch=None) if lent else seen.model
         judged.append(_with_verdict(seen, verdict, _capacity(seen, verdict, model, goal)))
-    return judged
+    ended = (j for j in judged if j.status.state is State.DOWN and j.seen.evidence.opened)
+    lost = {j.status.leader: j.status.worker for j in ended if j.status.leader}
+    return [
+        replace(j, lost_node=lost[j.status.worker])
+        if j.status.worker in lost and _outlived(j, judged)
+        else j
+        for j in judged
+    ]
+
+
+def _outlived(leader: Judged, judged: Sequence[Judged]) -> bool:
+    """Whether it was already running when its follower was last seen."""
+    gone = (
+        j.seen.evidence.gone_for or 0.0 for j in judged if j.status.leader == leader.status.worker
+    )
+    return (leader.seen.evidence.age or 0.0) > max(gone)
+
+
+def _tied(observations: Sequence[Observation]) -> list[Observation]:
+    """Names each follower's leader where that is watched here too."""
+    leaders = {
+        o.rendezvous: o.status.worker
+        for o in observations
+        if o.rendezvous and not o.status.follower
+    }
+    return [
+        replace(o, status=replace(o.status, leader=leaders[o.rendezvous]))
+        if o.status.follower and o.rendezvous in leaders
+        else o
+        for o in observations
+    ]
 
 
 def _kind(seen: Observation) -> tuple[object, ...]:
@@ -135,6 +167,9 @@ def _with_verdict(seen: Observation, verdict: Verdict, known: WorkerCapacity | N
     facts = (status.role or "", status.model or "", status.version or "", status.parallelism)
     points: Points = {(up, ()): float(status.problem is None), (info, facts): 1.0}
     points |= {(state, (each,)): float(each is verdict.state) for each in State}
+    node = (status.role or "", status.model or "", status.address, str(status.follower).lower())
+    points[health.STATE_CODE, node] = float(health.STATE_CODES[verdict.state])
+    points |= {(health.LEADER, (status.leader,)): 1.0} if status.leader else {}
     charge: Charge | None = seen.charge
     if verdict.state in (State.DOWN, State.HUNG, State.STALLED, State.STARTING):
         charge = Charge(verdict.state)

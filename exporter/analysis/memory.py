@@ -68,6 +68,7 @@ class WorkerMemory:
     clocks: Clocks | None
     found_at: Place | None = None  # if it was discovered
     costs: Costs | None = None
+    name: str = ""
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,12 @@ class Observation:
     charge: Charge
     model: Model | str = "not_serving"  # or why there is none
     demand: float | None = None
+    rendezvous: int | None = None  # equal for the nodes of one worker
 
 
-def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) -> Observation:
+def observe(
+    deployment: str, host: str, name: str, worker: Tracker, now: float, address: str = ""
+) -> Observation:
     loop, page, footprint = worker.loop(now), worker.answers.page, worker.footprint
     gauges = worker.gauges(loop)
     evidence = _evidence(worker, loop, gauges, now)
@@ -59,6 +62,8 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
         settings=worker.setup.settings,
         start=evidence.progress,
+        address=address or name,
+        leader=footprint.last.first_node if footprint.last else None,
         gpu_count=None if worker.follower else gpus_of(worker.setup),
     )
     charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
@@ -72,6 +77,7 @@ def observe(deployment: str, host: str, name: str, worker: Tracker, now: float) 
         computed_ago=max(0.0, worker.life.read_at - worker.life.computed_at),
         charge=charge,
         model=_model(worker, charge),
+        rendezvous=footprint.last.rendezvous if footprint.last else None,
         demand=worker.learner.demand(charge) if gauges else None,
     )
 

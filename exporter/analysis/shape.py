@@ -1,6 +1,7 @@
 """How the samples of one source bucket divide among the grid cells that overlap it."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import erfc, exp, inf, log, log1p, sqrt
@@ -84,3 +85,24 @@ def spans(source: tuple[float, ...], grid: tuple[float, ...]) -> tuple[Span, ...
     top = OVERFLOW_REACH * max((0.0, *source, *grid)) or 1.0
     edges = [max(edge, 0.0) for edge in (0.0, *source, top)]
     return tuple(Span(low, high, grid) for low, high in pairwise(edges))
+
+
+class EvenPlacer:
+    """Spreads each bucket's samples evenly, so percentiles are as SGLang's own buckets give."""
+
+    def __init__(self, source: tuple[float, ...], grid: tuple[float, ...]) -> None:
+        self._spans, self._cells = spans(source, grid), len(grid) + 1
+
+    def place(self, counts: Sequence[float], total: float) -> list[float]:
+        cells = [0.0] * self._cells
+        for span, count in zip(self._spans, counts, strict=True):
+            dealt, width = 0.0, span.high - span.low
+            for cell, edge in enumerate(span.edges[1:] if count else (), span.first_cell):
+                # In 256ths, which add up exactly in floats.
+                reached = (
+                    count * (edge - span.low) / width * 256 // 1 / 256
+                    if edge < span.high
+                    else count
+                )
+                cells[cell], dealt = cells[cell] + reached - dealt, reached
+        return cells

@@ -39,6 +39,7 @@ _KIND_OF: dict[tuple[str, str], str] = {
 # Two findings this close together, in seconds, are of one moment: polls and scrapes differ in time.
 SLACK = 20.0
 AFRESH = "exporter"  # the kind of a stored event that says that nothing before it was remembered
+REMOVED_WITHIN = 120.0
 SERVING = (Level.AVAILABLE, Level.DEGRADED)
 NEVER_UP = "it was not seen running before"
 
@@ -62,6 +63,11 @@ class Span:
         return self.start <= other.end + slack and other.start <= self.end + slack
 
 
+def is_removal(span: Span) -> bool:
+    """Of a span at whose end the worker was no longer watched, as after scaling in."""
+    return span.kind in ("outage", "unreadable") and span.end - span.start <= REMOVED_WITHIN
+
+
 @dataclass
 class Spells:
     """Makes spans of events, one by one. It is stored."""
@@ -80,7 +86,8 @@ class Spells:
             self.interrupt(event.began)
         key = "\n".join((event.kind, event.deployment, event.host, event.subject))
         if old := self.begun.pop(key, None):
-            self.ended.append(replace(old, end=max(event.began, old.start)))
+            old = replace(old, end=max(event.began, old.start))
+            self.ended += [] if event.after == GONE and is_removal(old) else [old]
         kind, detail, subject = _KIND_OF.get((event.kind, event.after)), "", event.subject
 
         def span(kind: str, detail: str) -> Span:

@@ -8,6 +8,7 @@ from statistics import fmean
 from exporter.analysis.starts import doing, timing
 from exporter.analysis.startup import GpuUse
 from exporter.model import Limits, Problem, Reason, State, Tree, Verdict
+from exporter.signals.queues import WAITS_FOR
 from exporter.snapshot import Phase, Progress
 from exporter.words import duration, plural
 
@@ -22,15 +23,6 @@ BLIND_PATIENCE = 4
 UNSEEN_PATIENCE = 6
 
 _PAUSED = "generation is paused, or it drains before a stop"
-_WAITS_FOR = {
-    "bootstrap": "a decode worker to answer and reserve KV room",
-    "inflight": "a decode worker to take their KV",
-    "prealloc": "a prefill worker to answer, or for KV room",
-    "transfer": "KV from a prefill worker",
-    "retracted": "KV room",
-    "grammar": "a grammar to compile",
-    "waiting": "a place in a batch",
-}
 
 
 @dataclass(frozen=True)
@@ -179,7 +171,7 @@ def _with_evidence(sentence: str, seen: Evidence, *more: str) -> str:
 def _waits(seen: Evidence) -> str:
     parts = [
         f"{plural(seen.queues[name], 'request')} in the {name} queue, waiting for {what}"
-        for name, what in _WAITS_FOR.items()
+        for name, what in WAITS_FOR.items()
         if seen.queues.get(name)
     ]
     if seen.running:

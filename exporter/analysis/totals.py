@@ -4,6 +4,7 @@ from itertools import accumulate
 from operator import add, sub
 
 from exporter.analysis.placement import Placer
+from exporter.analysis.shape import EvenPlacer
 from exporter.model import Distribution, Page
 from exporter.signals.declare import Key, Kind, Points, Take
 from exporter.signals.plan import Wire, Wires
@@ -12,11 +13,12 @@ Bounds = tuple[float, ...]
 
 
 class Totals:
-    def __init__(self) -> None:
+    def __init__(self, refine: bool = True) -> None:
+        self._placer = Placer if refine else EvenPlacer
         self.points: Points = {}
         # A difference of two counters can dip when one is read a moment before the other.
         self._owed: dict[Key, float] = {}
-        self._placers: dict[Key, tuple[Bounds, Placer]] = {}
+        self._placers: dict[Key, tuple[Bounds, Placer | EvenPlacer]] = {}
 
     def add(self, counted: dict[Key, Wires], grown: Page) -> None:
         points = self.points = dict(self.points)
@@ -45,7 +47,7 @@ class Totals:
             cumulative = now.cumulative
             if any(counts):
                 if self._placers.get(key, (None,))[0] != bounds:
-                    self._placers[key] = bounds, Placer(bounds, now.bounds)
+                    self._placers[key] = bounds, self._placer(bounds, now.bounds)
                 placed = self._placers[key][1].place(counts, total)
                 cumulative = tuple(map(add, cumulative, accumulate(placed)))
             now = Distribution(now.bounds, cumulative, now.total + total)

@@ -32,7 +32,7 @@ class Tracker:
     def __init__(self, timing: Timing, starts: Starts | None = None) -> None:
         self.starts, self.course = starts or Starts(), Course()
         self.timing, self.answers = timing, Answers()
-        self.traffic = Traffic(timing.window, timing.fresh)
+        self.traffic = Traffic(timing.window, timing.fresh, timing.refine)
         self.footprint, self.life = Footprint(), Life()
         self.backlog, self.learner = Backlog(), Learner(timing.window, timing.fresh)
         self.setup, self.peers, self.awaited = Setup(), Peers(), Awaited()

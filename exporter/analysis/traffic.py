@@ -26,7 +26,8 @@ _RUNNING, _BYTES = (queues.RUNNING, ()), (kv.TRANSFER_BYTES, ())
 
 
 class Traffic:
-    def __init__(self, window: float, fresh: float) -> None:
+    def __init__(self, window: float, fresh: float, refine: bool = True) -> None:
+        self._refine = refine
         self.survey = survey(())
         self.identity: Identity | None = None
         self.window = Window(window, fresh)
@@ -53,7 +54,9 @@ class Traffic:
         self._look()
 
     def remember(self) -> Counts:
-        totals, settlement = self._books.get(self.identity or _NOBODY, (Totals(), Settlement()))
+        totals, settlement = self._books.get(
+            self.identity or _NOBODY, (Totals(self._refine), Settlement())
+        )
         levels = pack_page(self._pages.known), pack_page(self._loads.known)
         return Counts(*levels, pack_points(totals.points), dict(settlement.totals), self.identity)
 
@@ -63,7 +66,7 @@ class Traffic:
         self._look()
         if counts.identity:
             self.identity = counts.identity
-            totals, settlement = self._books[counts.identity] = Totals(), Settlement()
+            totals, settlement = self._books[counts.identity] = Totals(self._refine), Settlement()
             totals.points = unpack_points(counts.totals)
             settlement.totals |= counts.settled
 
@@ -112,7 +115,9 @@ class Traffic:
         if identity != self.identity:
             self.identity, self.window = identity, self._new_window()
             if identity:  # the newest is last
-                self._books[identity] = self._books.pop(identity, (Totals(), Settlement()))
+                self._books[identity] = self._books.pop(
+                    identity, (Totals(self._refine), Settlement())
+                )
                 if len(self._books) > MOST_IDENTITIES:
                     del self._books[next(iter(self._books))]
         self._add(self._grown)

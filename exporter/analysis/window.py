@@ -57,7 +57,7 @@ def ready_made(windows: Iterable[Window]) -> Points:
                 rates[_RATES[key]] += (
                     value - (before if isinstance(before, float) else 0)
                 ) / seconds
-            elif key != _ITL or _TPOT not in last:
+            elif (traffic.STANDS_IN_FOR.get(key[0]), ()) not in last:
                 new = list(value.cumulative)
                 if isinstance(before, Distribution):
                     new = list(map(sub, new, before.cumulative))

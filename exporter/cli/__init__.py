@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from exporter.cli.common import run
+from exporter.command import run
 
 COMMANDS = {
     "status": "show workers, states and GPUs from a running exporter",

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import msgspec
 
 from exporter.analysis.headroom import headroom, sides_of, speed_at, what_if
-from exporter.cli.common import Failure, Parser
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
+from exporter.command import Failure, Parser
 from exporter.snapshot import Status
 from exporter.words import printable
 

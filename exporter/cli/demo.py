@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from exporter.cli.common import Parser
 from exporter.cli.serve import serve, start_logging
+from exporter.command import Parser
 from exporter.config import settings
 from exporter.config.address import Address
 from exporter.config.load import add_flags, load_config

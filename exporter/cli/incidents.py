@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from exporter.cli.common import Failure, Parser
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
+from exporter.command import Failure, Parser
 from exporter.config.target import Config
 from exporter.history.folder import folder_of
 from exporter.incidents import shelf
@@ -66,7 +66,7 @@ def _stored(base: Path) -> list[tuple[Record, str]]:
         (record, str(folder / shelf.NAME / record.id))
         for folder in (base, *base.glob("*/"))
         for record in shelf.read_all(folder, ours=False)
-        if not record.part_of
+        if record.stands
     ]
     return sorted(found, key=lambda pair: -pair[0].incident.start)
 

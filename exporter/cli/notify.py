@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Sequence
 
-from exporter.cli.common import Parser
+from exporter.command import Parser
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError

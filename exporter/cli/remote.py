@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from aiohttp import ClientSession
 
-from exporter.cli.access import add_access_flags, target_of
-from exporter.cli.common import Failure
+from exporter.command import Failure
+from exporter.config.access import add_access_flags, target_of
 from exporter.config.address import parse_address
 from exporter.config.settings import ConfigError, parse_listen
 from exporter.config.target import Config, Target

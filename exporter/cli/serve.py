@@ -12,7 +12,7 @@ from typing import Protocol
 from exporter import __version__
 from exporter.analysis.memory import Memory
 from exporter.cli import COMMANDS
-from exporter.cli.common import Failure, Parser
+from exporter.command import Failure, Parser
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.target import Config

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from exporter.cli.common import Failure, Parser
+from exporter.command import Failure, Parser
 from exporter.config.address import parse_address
 from exporter.config.settings import ConfigError
 from exporter.model import ReadError, Server

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from exporter.cli.common import Failure, Parser
 from exporter.cli.remote import add_exporter_flags, exporter_of, read
 from exporter.cli.terminal import draw
+from exporter.command import Failure, Parser
 from exporter.config.target import Target
 from exporter.snapshot import Status
 from exporter.sources.http import open_session

@@ -17,8 +17,8 @@ from rich.text import Text
 
 from exporter.analysis.starts import timing
 from exporter.analysis.waiting import Outcome, Waiting
-from exporter.cli.common import Parser
 from exporter.cli.terminal import COLOURS
+from exporter.command import Parser
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError, parse_duration

@@ -58,6 +58,7 @@ def load_config(args: Namespace) -> Config:
         values.get("web.external-url"),
         thresholds.load(goals).objectives,
         goals and goals.absolute(),
+        values.get("percentiles.refine", config.refine),
     )
 
 

@@ -115,6 +115,7 @@ SERVING = (
     Setting("web.listen-address", parse_listen, "HOST:PORT", "default: 127.0.0.1:10930"),
     Setting("web.config.file", parse_text, "FILE", "TLS and logins, as for Prometheus's exporters"),
     _duration("window", "what the ready-made gauges cover (default: 1m)"),
+    Setting("percentiles.refine", parse_switch, "BOOL", "false: as coarse as SGLang's buckets"),
     Setting("thresholds", parse_text, "FILE", "the latency objectives, as for the boards"),
 )
 STORAGE = (

@@ -65,6 +65,7 @@ class Config:
     external_url: str | None = None
     objectives: Objectives = Objectives()
     thresholds_file: Path | None = None
+    refine: bool = True
 
     @property
     def url(self) -> str:
@@ -85,4 +86,4 @@ class Config:
 
     @property
     def timing(self) -> Timing:
-        return Timing(self.interval, self.fresh, self.window, self.limits)
+        return Timing(self.interval, self.fresh, self.window, self.limits, self.refine)

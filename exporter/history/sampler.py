@@ -111,9 +111,9 @@ class Sampler:
         if not read:
             return
         before, late = self._since(group, now)
-        has_tpot = (traffic.TPOT, ()) in group.points
+        spare = {own for own, real in traffic.STANDS_IN_FOR.items() if (real, ()) in group.points}
         for key, value in group.points.items():
-            if key[0] not in _WANTED or (has_tpot and key[0] is traffic.ITL):
+            if key[0] not in _WANTED or key[0] in spare:
                 continue
             old = before.get(key)
             for name, figure in _figures(key, role):

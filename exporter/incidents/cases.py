@@ -34,6 +34,7 @@ class Cases:
             record.incident, record.title = incident, incident.title
             self.current.append(record)
         for record in unmatched:  # what it rested on has turned out to be no fault
+            record.withdrawn |= record.incident.ongoing
             record.incident = replace(record.incident, ongoing=False)
         self.current += [record for record in unmatched if record.told != "over"]
         self._forget(now)

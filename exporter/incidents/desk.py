@@ -56,7 +56,7 @@ class Desk:
     @property
     def records(self) -> list[Record]:
         """Newest first."""
-        own = (record for record in self._cases.records.values() if not record.part_of)
+        own = (record for record in self._cases.records.values() if record.stands)
         return sorted(own, key=lambda record: -record.incident.start)
 
     def holds(self, worker: WorkerStatus) -> bool:
@@ -185,7 +185,10 @@ class Desk:
             self._start(self._save(record, {}))
 
     async def _save(self, record: Record, files: dict[str, bytes]) -> bool:
-        removed, saved = {each.id for each in self.records[shelf.MOST_RECORDS :]}, True
+        removed, saved = (
+            {each.id for each in list(self._cases.records.values())[: -shelf.MOST_RECORDS]},
+            True,
+        )
         try:
             if self.shelf:
                 oldest = self._recent.time - self._config.retention

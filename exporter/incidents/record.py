@@ -42,6 +42,11 @@ class Record(Struct):
     told_until: float = 0.0  # its end, as it then stood
     came_back: bool = False
     part_of: str = ""  # the id of the incident that it turned out to belong to
+    withdrawn: bool = False  # it turned out to be no fault, as when a worker is scaled in
+
+    @property
+    def stands(self) -> bool:
+        return not (self.part_of or self.withdrawn)
 
     @property
     def has_files(self) -> bool:

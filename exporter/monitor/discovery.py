@@ -18,7 +18,8 @@ GRPC = Problem(
 )
 OTHER_NETWORK = Problem(
     Reason.OTHER_NETWORK,
-    "it runs in another network namespace, as in a container: give its published port as --worker",
+    "it runs in another network namespace that has no route from here, or listens only on its own "
+    "loopback: start it with --host 0.0.0.0, or give its published port as --worker",
 )
 DYNAMO_PORT = Problem(
     Reason.NO_PORT,
@@ -33,23 +34,28 @@ NOTHING_FOUND = (
 
 
 def address_of(server: Server) -> Address:
-    return Address(
-        server.host.lower(), server.port or 0, "https" if server.tls else "http", here=True
-    )
+    host = server.reached_at or server.host.lower()
+    return Address(host, server.port or 0, "https" if server.tls else "http", here=True)
+
+
+def is_hidden(server: Server) -> bool:
+    return bool(server.network and not server.reached_at)
 
 
 def name_of(server: Server) -> str:
     if server.port is None:
         return f"pid-{server.pid}"
-    return f"netns-{server.network}:{server.port}" if server.network else address_of(server).name
+    if is_hidden(server):
+        return f"netns-{server.network}:{server.port}"
+    return f"{server.container}:{server.port}" if server.container else address_of(server).name
 
 
 def key_of(server: Server) -> str:
-    return address_of(server).key if server.port and not server.network else name_of(server)
+    return address_of(server).key if server.port and not is_hidden(server) else name_of(server)
 
 
 def obstacle(server: Server) -> Problem | None:
-    if server.network:
+    if is_hidden(server):
         return OTHER_NETWORK
     if server.port is None and server.dynamo:
         return DYNAMO_PORT
@@ -88,7 +94,9 @@ async def find_router(
     """A router overwrites its command line, so its two ports are told apart by asking them."""
     api = metrics = None
     for host, port in server.listening:
-        target = Target(Address(host, port))
+        if server.network and host not in ("0.0.0.0", "::", server.reached_at):
+            continue
+        target = Target(Address(server.reached_at or host, port, here=bool(server.network)))
         with suppress(ReadError):
             await fetch(session, target, "/metrics", timeout)
             metrics = metrics or target

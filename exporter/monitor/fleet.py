@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from exporter.analysis.copies import Peers, peers_of
 from exporter.analysis.memory import Memory, RouterMemory, WorkerMemory
@@ -12,28 +11,20 @@ from exporter.analysis.starts import Starts
 from exporter.analysis.tracker import Tracker
 from exporter.config.address import Address
 from exporter.config.target import Config, Deployment, Router, Target
-from exporter.model import Problem, Server
+from exporter.model import Host, Server
 from exporter.monitor import discovery
+from exporter.monitor.found import LINGER as LINGER
+from exporter.monitor.found import Found, Wanted
 from exporter.monitor.router import RouterWatch
 from exporter.monitor.slot import Calls, Slot
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals.declare import SPLIT
 from exporter.signals.gpu import Gpu
 
-# For how long a process that has gone stays listed as down, and a worker that a router no longer
-# lists keeps its totals.
-LINGER = 15 * 60.0
 # Totals are kept for as many workers as were ever watched at once, and this many more.
 SPARE_PARKED = 64
 # The last raw pages of this many workers are held in memory, as evidence.
 MOST_WITH_PAGES = 32
-
-
-class _Wanted(NamedTuple):
-    deployment: str
-    name: str
-    target: Target
-    blocked: Problem | None = None
 
 
 class Fleet:
@@ -57,7 +48,7 @@ class Fleet:
         self.searches: dict[tuple[int, int], Slot[Router]] = {}  # for each router process's ports
         self._servers: Sequence[Server] = ()
         self._cards: Sequence[Gpu] = ()
-        self._found: dict[str, tuple[float, _Wanted]] = {}
+        self._found = Found()
         self._router_seen_at: dict[str, float] = {}
         self._parked: dict[tuple[str, str], tuple[float, WorkerWatch]] = {}
         self._most_watched = 0
@@ -81,8 +72,8 @@ class Fleet:
             seen = worker.clocks and worker.clocks.processes
             if finder and worker.found_at and seen:
                 target = Target(Address(*worker.found_at, here=True), finder.access)
-                wanted = _Wanted(finder.name, target.address.name, target)
-                self._found[worker.key] = seen.seen_at, wanted
+                wanted = Wanted(finder.name, worker.name or target.address.name, target)
+                self._found.add(worker.key, wanted, seen.seen_at)
         for router in memory.routers:
             if finder and router.metrics and router.seen_at is not None:
                 api, metrics = Address(*router.api), Address(*router.metrics)
@@ -122,10 +113,15 @@ class Fleet:
         for search in self.searches.values():
             search.reset()
 
-    def saw_host(self, servers: Sequence[Server], cards: Sequence[Gpu]) -> None:
+    def saw_host(
+        self, servers: Sequence[Server], cards: Sequence[Gpu], pods: frozenset[str] = frozenset()
+    ) -> None:
         self._servers, self._cards = servers, cards
         if self.finder:
-            self._find_workers(self.finder)
+            delisted = {key for watch in self.routers.values() for key in watch.delisted}
+            self._found.update(
+                self.finder, Host(tuple(servers), pods=pods), delisted, self._clock()
+            )
             self._find_routers(self.finder)
             self._follow()
         for key, watch in self.workers.items():
@@ -147,23 +143,6 @@ class Fleet:
         if server or watch.footprint.last or watch.target.address.is_local:
             watch.saw_process(server, discovery.gpus_of(watch.target, server, self._cards))
 
-    def _find_workers(self, finder: Deployment) -> None:
-        now = self._clock()
-        # A name made of a PID gives way to the real one, and goes with its process.
-        self._found = {
-            key: (at, wanted)
-            for key, (at, wanted) in self._found.items()
-            if now - at < LINGER and wanted.target.address.port
-        }
-        for server in reversed(self._servers):
-            if not (server.is_router or server.encoder):
-                target = Target(discovery.address_of(server), finder.access)
-                name, obstacle = discovery.name_of(server), discovery.obstacle(server)
-                self._found[discovery.key_of(server)] = (
-                    now,
-                    _Wanted(finder.name, name, target, obstacle),
-                )
-
     def _find_routers(self, finder: Deployment) -> None:
         now, searches = self._clock(), {}
         for server in self._servers:
@@ -174,7 +153,7 @@ class Fleet:
                 searches[server.identity] = search
                 if search.value:
                     self._router_seen_at[search.value.api.address.key] = now
-                elif server.network:
+                elif discovery.is_hidden(server):
                     search.fail(discovery.OTHER_NETWORK)
                 else:
                     timeout = self._config.timeout
@@ -210,28 +189,30 @@ class Fleet:
                 watch.poll()
         self.routers[key].router = router
 
-    def _wanted(self) -> Iterator[tuple[str, _Wanted]]:
+    def _wanted(self) -> Iterator[tuple[str, Wanted]]:
         """In order of precedence."""
         for deployment in self._config.deployments:
             for target in deployment.workers:
-                yield target.address.key, _Wanted(deployment.name, target.address.name, target)
-        for key, (_, wanted) in self._found.items():
-            yield key, wanted
+                yield target.address.key, Wanted(deployment.name, target.address.name, target)
+        yield from self._found.workers.items()
         for watch in () if self.finder else self.routers.values():
             for key, listed in watch.listed.items():
+                if key in watch.delisted and key in self.workers and self.workers[key].page.problem:
+                    continue  # it was taken off the list and then stopped, which is no fault
                 target = Target(listed.address, watch.router.listed, listed.role)
                 blocked = discovery.GRPC if listed.grpc else None
-                yield key, _Wanted(watch.deployment, listed.address.name, target, blocked)
+                yield key, Wanted(watch.deployment, listed.address.name, target, blocked)
 
     def _follow(self) -> None:
         now, old, self.workers = self._clock(), self.workers, {}
         for key, (deployment, name, target, blocked) in self._wanted():
             if key in self.workers:
                 continue
-            moved = key in old and old[key].deployment != deployment
+            moved = key in old and (old[key].deployment, old[key].name) != (deployment, name)
             watch = None if moved else old.pop(key, None)
             is_new = watch is None
-            watch = watch or self._parked.pop((deployment, key), (0, None))[1]
+            parked = self._parked.pop((deployment, key), (0, None))[1]
+            watch = watch or (parked if parked and parked.name == name else None)
             watch = watch or WorkerWatch(
                 deployment, name, target, self._config, self._calls, self._starts
             )

@@ -180,7 +180,7 @@ class Monitor:
         """Whether a local port may belong to a server whose process cannot be tied to it."""
         host = self._host.value
         return host is None or any(
-            s.network or s.port is None for s in host.servers if not s.is_router
+            discovery.is_hidden(s) or s.port is None for s in host.servers if not s.is_router
         )
 
     def _took_gpus(self) -> None:
@@ -191,7 +191,7 @@ class Monitor:
         if self._host.took > self._config.fresh:
             self._host.fail(_SCAN_STUCK)
         if host := self._host.value:
-            self._fleet.saw_host(host.servers, self._gpus.value or ())
+            self._fleet.saw_host(host.servers, self._gpus.value or (), host.pods)
             if self._fleet.finder and not (host.servers or host.strays or self._said_nothing_found):
                 log.warning(discovery.NOTHING_FOUND)
             self._said_nothing_found = True

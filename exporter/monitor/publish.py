@@ -12,7 +12,7 @@ import psutil
 from exporter import __version__
 from exporter.analysis.availability import Door, Downtime, of_deployment, router_door, worker_door
 from exporter.analysis.events import Changes, findings
-from exporter.analysis.gpus import GpuFaults
+from exporter.analysis.gpus import GpuFaults, kind_of
 from exporter.analysis.headroom import Side, headroom, sides_of
 from exporter.analysis.judgement import judge_workers
 from exporter.analysis.limit import limited_by
@@ -38,6 +38,7 @@ class Past:
     downtime: Downtime
     changes: Changes = field(default_factory=Changes)
     faults: GpuFaults = field(default_factory=GpuFaults)
+    owners: dict[str, list[str]] = field(default_factory=dict)  # the workers of each GPU
 
 
 def publish(
@@ -63,7 +64,7 @@ def publish(
     deployments = {each.status.deployment for each in workers} | {d.deployment for d in doors}
     awaited = {watch.deployment for watch in fleet.routers.values() if not watch.is_known}
     models, sides = _models(watches), sides_of(worker.status for worker in workers)
-    cards = [_card(machine, card, watches, past.faults.of(card, now)) for card in gpus.value or ()]
+    cards = [_card(machine, card, watches, past, now) for card in gpus.value or ()]
     groups = (
         *(_door(door, past.downtime) for door in doors),
         *(group for worker in workers for group in worker.groups),
@@ -152,10 +153,19 @@ def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelSta
 
 
 def _card(
-    machine: str, card: Gpu, watches: Sequence[WorkerWatch], faults: tuple[str, ...]
+    machine: str, card: Gpu, watches: Sequence[WorkerWatch], past: Past, now: float
 ) -> tuple[Group, GpuStatus]:
     users = [w for w in watches if any(c.uuid == card.uuid for c in w.footprint.gpus.cards)]
     ties: Points = {(gpu.WORKER_INFO, (w.deployment, w.name, w.role or "")): 1.0 for w in users}
+    # It keeps its role while its worker is down or starting.
+    owners = users or [w for w in watches if w.name in past.owners.get(card.uuid, ())]
+    past.owners[card.uuid] = [watch.name for watch in owners]
+    facts = ((w.role or "worker", w.deployment, w.model or "", w.name) for w in owners)
+    values = [set(some) for some in zip(*facts, strict=True)] or [{"unassigned"}, {""}, {""}, {""}]
+    role = min(values[0]) if len(values[0]) == 1 else "shared"
+    ties[gpu.ROLE_INFO, (role, *(min(some) * (len(some) == 1) for some in values[1:]))] = 1.0
+    faults = past.faults.of(card, now)
+    ties |= {(gpu.FAULT, (kind_of(fault),)): 1.0 for fault in faults}
     status = GpuStatus(
         index=card.index,
         name=card.name,
@@ -167,6 +177,7 @@ def _card(
         power_watts=card.value(gpu.POWER),
         temperature_celsius=card.value(gpu.TEMPERATURE),
         faults=faults,
+        role=role if owners else None,
     )
     labels = (("host", machine), ("gpu", str(card.index)), ("uuid", card.uuid))
     return Group(labels, card.points | ties), status

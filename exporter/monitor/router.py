@@ -22,6 +22,7 @@ from exporter.config.address import Address
 from exporter.config.target import Config, Router
 from exporter.model import Page, Reason, Role, State
 from exporter.monitor.complaints import Complaints
+from exporter.monitor.found import LINGER
 from exporter.monitor.slot import Calls, Slot
 from exporter.signals import router as signals
 from exporter.signals.catalog import ROUTER_PAGE
@@ -51,6 +52,7 @@ class RouterWatch:
         self.deployment, self.router, self._config, self._then = deployment, router, config, then
         self._session, self._clock = calls.session, calls.clock
         self.listed: dict[str, Listed] = {}
+        self.delisted: dict[str, float] = {}  # when each left a list that still had others
         name = f"router {router.api.address.name}"
         self._listing = Slot[Listing](name, calls, self._took_listing)
         self._readiness = Slot[bool](name, calls, lambda: None, set(Reason))
@@ -122,6 +124,10 @@ class RouterWatch:
                 {k: self._absences[k] + 1 for k in self.listed if k not in now}
             )
             kept = {k: self.listed[k] for k, n in self._absences.items() if n < LISTINGS_TO_FORGET}
+            gone = dict.fromkeys(self.listed if now else (), self._clock()) | self.delisted
+            self.delisted = {
+                k: at for k, at in gone.items() if k not in now and self._clock() - at < LINGER
+            }
             self.listed = now | kept
             if now:
                 self._complaints.good()

@@ -99,7 +99,9 @@ class WorkerWatch:
         return self.page.value is not None or self.page.problem is not None
 
     def observe(self, now: float) -> Observation:
-        return observe(self.deployment, self.host, self.name, self.tracker, now)
+        return observe(
+            self.deployment, self.host, self.name, self.tracker, now, self.target.address.name
+        )
 
     def traces(self, now: float) -> Traces:
         tracker = self._tracker
@@ -108,7 +110,7 @@ class WorkerWatch:
 
     def remember(self, key: str) -> WorkerMemory:
         memory, address = remember(self.deployment, key, self.tracker), self.target.address
-        return replace(memory, found_at=address.place if address.here else None)
+        return replace(memory, found_at=address.place if address.here else None, name=self.name)
 
     def recall(self, memory: WorkerMemory) -> None:
         recall(self._tracker, memory)

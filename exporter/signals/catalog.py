@@ -24,12 +24,14 @@ from exporter.signals.declare import Kind, Metric, Read, Signal, Take
 WORKER_SIGNALS = (*traffic.SIGNALS, *queues.SIGNALS, *kv.SIGNALS)
 
 SECTIONS: dict[str, list[Metric]] = {
-    title: [
-        metric
-        for value in vars(module).values()
-        for metric in (value.values() if isinstance(value, dict) else [value])
-        if isinstance(metric, Metric)
-    ]
+    title: list(
+        {
+            metric: None
+            for value in vars(module).values()
+            for metric in (value.values() if isinstance(value, dict) else [value])
+            if isinstance(metric, Metric)
+        }
+    )
     for title, module in {
         "Availability": availability,
         "Traffic": traffic,

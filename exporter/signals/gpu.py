@@ -36,6 +36,20 @@ INFO = _gauge("info", "Always 1, with the GPU's name and driver.", "name", "driv
 WORKER_INFO = _gauge(
     "worker_info", "1 for each worker that runs on the GPU.", "deployment", "worker", "role"
 )
+ROLE_INFO = _gauge(
+    "role_info",
+    "1, with the role of the worker that has the GPU, or last had it. It can be `shared`.",
+    *("role", "deployment", "model", "worker"),
+    note="A GPU of no worker is `unassigned`, and lacks the other labels.",
+)
+FAULT = _gauge(
+    "fault_info",
+    "1 for each fault: `lost`, `memory`, `xid`, `application_xid` or `throttled`.",
+    "fault",
+    note="An error stands for 15 minutes, and throttling for one.",
+)
+# The Xids that an application's own fault raises. They need no work on the GPU.
+APPLICATION_XIDS = ("13", "31", "43", "45", "68")
 UNAVAILABLE = _gauge(
     "signal_missing",
     "1 for each metric that the GPU does not give: `not_supported`, or `error` if a read failed.",

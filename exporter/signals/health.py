@@ -1,5 +1,6 @@
 """What the exporter itself finds out: each worker's state and evidence, and the host's memory."""
 
+from exporter.model import State
 from exporter.signals.declare import HOST, MODEL, WORKER, Kind, Metric
 
 
@@ -16,6 +17,13 @@ INFO = _gauge(
     "info", "Always 1, with what is known of the worker.", "role", "model", "version", "parallelism"
 )
 STATE = _gauge("state", "1 for the worker's state and 0 for each of the others.", "state")
+STATE_CODES = {state: code for code, state in enumerate(State, start=1)}
+STATE_CODE = _gauge(
+    "state_code",
+    "The state as one number, for boards. Follower nodes have it too.",
+    *("role", "model", "address", "follower"),
+    note=", ".join(f"{code} is `{state}`" for state, code in STATE_CODES.items()) + ".",
+)
 PROBLEM = _gauge("problem", "1, with the reason, while the worker cannot be read.", "reason")
 SETTING = _gauge(
     "setting_info",
@@ -109,6 +117,14 @@ FOLLOWER = {
     )
     for metric in (UP, INFO, STATE)
 }
+
+LEADER = Metric(
+    "sglx_follower_leader_info",
+    Kind.GAUGE,
+    "1, with a follower's first node: its `worker`, or its host or pod if it is watched elsewhere.",
+    WORKER,
+    ("leader",),
+)
 
 HOST_MEMORY = {
     key: Metric(f"sglx_host_{key}_bytes", Kind.GAUGE, help, HOST)

@@ -16,6 +16,17 @@ from exporter.signals.declare import (
     Signal,
 )
 
+# Each `queue`, with what its requests wait for.
+WAITS_FOR = {
+    "bootstrap": "a decode worker to answer and reserve KV room",
+    "inflight": "a decode worker to take their KV",
+    "prealloc": "a prefill worker to answer, or for KV room",
+    "transfer": "KV from a prefill worker",
+    "retracted": "KV room",
+    "grammar": "a grammar to compile",
+    "waiting": "a place in a batch",
+}
+
 RUNNING = Metric(
     "sglx_requests_running",
     Kind.GAUGE,
@@ -52,6 +63,7 @@ def _split(name: str, since: Era = Era.V0_5_8) -> Read:
 
 
 def _queue(name: str, owners: frozenset[Role], *reads: Read) -> Signal:
+    assert name in WAITS_FOR
     return Signal(QUEUED, (name,), reads, owners)
 
 

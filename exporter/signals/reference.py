@@ -21,7 +21,8 @@ histogram_quantile(0.99, sum by (model, le) (rate(sglx_ttft_seconds_bucket[5m]))
 - **Counters and histograms** start at 0 when the exporter first reads a worker, and never fall.
   They stay, unmoving, while it cannot be read, and then catch up: check `sglx_worker_up`.
 - **Gauges** are absent when they are not known. `sglx_worker_signal_missing` says why.
-- **Histogram bounds** are the same on every worker and finer than SGLang's. Sum, count and the
+- **Histogram bounds** are the same on every worker, and mostly finer than SGLang's defaults.
+  Sum, count and the
   counts at SGLang's default bounds are measured. Counts between them are estimated, and can be
   fractions: see [Performance](performance.md#percentiles).
 - `worker` is `address:port`, and is unique together with `host`.

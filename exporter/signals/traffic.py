@@ -118,6 +118,8 @@ ITL = Metric(
     note="Tokens that arrive together share their gap equally, so speculative decoding, "
     "`--stream-interval` and unstreamed requests smooth pauses away.",
 )
+# A worker's figures of the first count only if it lacks the second.
+STANDS_IN_FOR = {ITL: TPOT}
 DURATION = Metric(
     "sglx_request_duration_seconds",
     Kind.HISTOGRAM,

@@ -46,6 +46,12 @@ class Launch:
     rendezvous: str = ""  # where the nodes of one worker meet
     recipe: int | None = None
 
+    @property
+    def first_node(self) -> str | None:
+        """Of a follower. In a LeaderWorkerSet, a name's first part is the leader's pod."""
+        found = re.match(r"(?:tcp://)?([\d.]{7,15}(?=:)|[\w-]{1,63})[\w.-]*:\d+$", self.rendezvous)
+        return found[1] if found and self.follower else None
+
 
 def recognise(argv: Sequence[str], read_config: Callable[[str], Any]) -> Launch | None:
     """Wrappers such as sudo, timeout or a shell are not servers: their child is."""

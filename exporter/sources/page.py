@@ -7,6 +7,7 @@ is asked only about series text not seen before, and only for the families that 
 import re
 import time
 from collections import defaultdict
+from functools import lru_cache
 from math import inf, nan
 from weakref import WeakValueDictionary
 
@@ -21,7 +22,9 @@ MAX_SERIES_TEXT = 4096
 MAX_LABEL = 512
 # No real figure is near this, and one such would swamp a total for good.
 ABSURD = 1e19
-MOST_MEMO_BYTES = 32 * 2**20
+# A line takes about this much of the memo, so the limit is of two million different lines.
+MEMO_LINE_BYTES = 80
+MOST_MEMO_BYTES = 2_000_000 * MEMO_LINE_BYTES
 # Series text that no page has held for between one and two of these is forgotten.
 MEMO_SECONDS = 60.0
 
@@ -29,6 +32,8 @@ MEMO_SECONDS = 60.0
 _SUM, _COUNT = -1.0, -2.0
 _PARTS = {"_sum": _SUM, "_count": _COUNT, "_bucket": inf}
 _LINE = re.compile(rb"[ \t]*([\w:]++)(?:[ \t]*(\{.*\}))?[ \t]*(\S+)")
+
+_BOUND = re.compile(rb'(?<=[{,])le="([^"]*)"')
 
 _Meaning = tuple[Series | None, float | None]
 _SKIP: _Meaning = (None, None)
@@ -51,10 +56,10 @@ class PageParser:
             for prefix in prefixes
         }
         self._bucketed = wanted.bucketed
-        # What the text before a line's last space means. Shared by all workers.
-        self._memo: dict[bytes, _Meaning] = {}
-        self._older: dict[bytes, _Meaning] = {}
-        self._memo_bytes, self._memo_began = 0, time.monotonic()
+        # What the text before a line's last space means, by its hash. Shared by all workers.
+        self._memo: dict[int, _Meaning] = {}
+        self._older: dict[int, _Meaning] = {}
+        self._memo_began = time.monotonic()
 
     def parse(self, body: bytes) -> Page:
         """A series without a believable value, and a histogram that lacks a part, are NaN."""
@@ -62,9 +67,9 @@ class PageParser:
             raise ReadError(Reason.MALFORMED, "/metrics is cut short, or is not a metrics page")
         if len(body) > MAX_LINES and body.count(b"\n") > MAX_LINES:
             raise ReadError(Reason.TOO_LARGE, f"/metrics has over {MAX_LINES:,} lines")
-        if time.monotonic() - self._memo_began > MEMO_SECONDS:
-            self._older, self._memo = self._memo, {}
-            self._memo_bytes, self._memo_began = 0, time.monotonic()
+        is_full = len(self._memo) * MEMO_LINE_BYTES > MOST_MEMO_BYTES
+        if is_full or time.monotonic() - self._memo_began > MEMO_SECONDS:
+            self._older, self._memo, self._memo_began = self._memo, {}, time.monotonic()
         try:
             page, histograms = self._read(body.split(b"\n"))
         except (ValueError, KeyError, IndexError):
@@ -79,7 +84,7 @@ class PageParser:
         recall, room = self._memo.get, MAX_SERIES
         for line in lines:
             head, _, text = line.rpartition(b" ")
-            meaning = recall(head)
+            meaning = recall(hash(head))
             if meaning is None or not text:
                 meaning, text = self._learn(line, head)
             series, part = meaning
@@ -98,39 +103,46 @@ class PageParser:
 
     def _learn(self, line: bytes, head: bytes) -> tuple[_Meaning, bytes]:
         """The slow way, which also copes with time stamps and odd spacing."""
+        if line[len(head) + 1 :] and (meaning := self._older.pop(hash(head), None)):
+            return self._memo.setdefault(hash(head), meaning), line[len(head) + 1 :]
         match = _LINE.match(line)
         if match is None:
-            return (self._remember(head, _SKIP) if head.startswith(b"#") else _SKIP), b""
+            self._memo |= {hash(head): _SKIP} if head.startswith(b"#") else {}
+            return _SKIP, b""
         name, labels, text = match[1], match[2] or b"", match[3]
-        if (meaning := self._memo.get(name + labels) or self._older.get(name + labels)) is None:
+        key = hash(name + labels)
+        if (meaning := self._memo.get(key) or self._older.pop(key, None)) is None:
             family, suffix, keep = self._names.get(name, ("", "", None))
             wanted = family and (keep is None or keep.search(labels))
             meaning = _identify(family, suffix, labels) if wanted else _SKIP
-        return self._remember(name + labels, meaning), text
-
-    def _remember(self, head: bytes, meaning: _Meaning) -> _Meaning:
-        if head not in self._memo:
-            if self._memo_bytes > MOST_MEMO_BYTES:
-                self._memo.clear()
-                self._older.clear()
-                self._memo_bytes = 0
-            self._memo[head] = meaning
-            self._memo_bytes += len(head) + 100
-        return meaning
+        return self._memo.setdefault(key, meaning), text
 
 
 def _identify(family: str, suffix: str, text: bytes) -> _Meaning:
     if len(text) > MAX_SERIES_TEXT:
         raise ReadError(Reason.TOO_LARGE, f"a series has over {MAX_SERIES_TEXT} bytes of labels")
+    # The buckets of a histogram differ only in their bound, so the rest is parsed once.
+    plain = _BOUND.search(text) if suffix == "_bucket" and b"\\" not in text else None
+    if plain:
+        return _parsed(family, "_bucket", _BOUND.sub(b'le="0"', text))[0], _bound(plain[1])
+    return _parsed(family, suffix, text)
+
+
+def _bound(text: str | bytes) -> float:
+    if not (0 <= (bound := float(text)) < ABSURD or bound == inf):
+        raise ValueError
+    return bound
+
+
+@lru_cache(maxsize=256)
+def _parsed(family: str, suffix: str, text: bytes) -> _Meaning:
     (parsed,) = text_string_to_metric_families(f"series{text.decode()} 0\n")
     labels = parsed.samples[0].labels
     if any(len(value) > MAX_LABEL for value in labels.values()):
         raise ReadError(Reason.TOO_LARGE, f"a label is longer than {MAX_LABEL} characters")
     if suffix != "_bucket":
         return _shared(Series.of(family, labels)), _PARTS.get(suffix)
-    bound = float(labels.pop("le"))
-    if not (0 <= bound < ABSURD or bound == inf):
-        raise ValueError
+    bound = _bound(labels.pop("le"))
     return _shared(Series.of(family, labels)), bound
 
 

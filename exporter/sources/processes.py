@@ -13,6 +13,7 @@ import psutil
 import yaml
 
 from exporter.model import Host, Server
+from exporter.sources import networks
 from exporter.sources.launch import Launch, recognise, whole_number
 from exporter.sources.locks import Locks
 from exporter.sources.memory import host_memory, oom_kills
@@ -38,6 +39,8 @@ class Scanner:
         self._bystanders: dict[int, Process] = {}
         self._ports: dict[tuple[int, int], Listening] = {}
         self._scans = 0
+        self._sandboxes: dict[tuple[int, int], str | None] = {}
+        self._places: dict[tuple[int, int], tuple[str | None, ...]] = {}
         self._schedulers: set[tuple[int, int]] = set()
         self._locks, self._weights = Locks(self._proc), WeightFiles(self._proc)
 
@@ -45,7 +48,7 @@ class Scanner:
         self._scans += 1
         if self._scans % SCANS_BETWEEN_FULL_READS == 0:
             self._launches |= {(p.pid, p.started, p.name): None for p in self._bystanders.values()}
-            self._bystanders, self._ports = {}, {}
+            self._bystanders, self._ports, self._places = {}, {}, {}
         processes = self._proc.processes(self._bystanders)
         self._schedulers &= {(p.pid, p.started) for p in processes.values() if p.state != "Z"}
         known, self._launches = self._launches, {}
@@ -85,7 +88,21 @@ class Scanner:
         }
         servers.sort(key=lambda server: server.identity[::-1])
         kills = oom_kills(self._proc)
-        return Host(tuple(servers), host_memory(), tuple(sorted(strays)), kills)
+        pods = (
+            self._pods(processes)
+            if any(server.pod for server in servers) or self._sandboxes
+            else frozenset()
+        )
+        return Host(tuple(servers), host_memory(), tuple(sorted(strays)), kills, pods)
+
+    def _pods(self, processes: dict[int, Process]) -> frozenset[str]:
+        """A pod's sandbox outlives a crash of its containers, and ends when the pod is deleted."""
+        pauses = ((p.pid, p.started) for p in processes.values() if p.name == "pause")
+        known = self._sandboxes
+        self._sandboxes = {
+            key: known.get(key) or networks.pod_of(self._proc, key[0]) for key in pauses
+        }
+        return frozenset(filter(None, self._sandboxes.values()))
 
     def _launch(self, process: Process) -> Launch | None:
         argv = self._proc.argv(process.pid)
@@ -128,6 +145,10 @@ class Scanner:
             spawned = [pair for pair in listening if pair[1] >= FIRST_SPAWNED_PORT]
             host, port = spawned[0] if spawned else listening[-1]
         network = self._proc.network(top.pid)
+        network = None if network == self._proc.network("self") else network
+        reached_at, container, pod = self._place(
+            top, "0.0.0.0" if launch.is_router else host, network
+        )
         tree = None if launch.is_router else measure(self._proc, list(_family(top, children)))
         if tree is None and not launch.is_router:
             return None
@@ -143,7 +164,7 @@ class Scanner:
             follower=launch.follower,
             grpc=launch.grpc,
             tls=launch.tls,
-            network=None if network == self._proc.network("self") else network,
+            network=network,
             tree=tree,
             encoder=launch.encoder,
             dynamo=launch.dynamo,
@@ -151,11 +172,30 @@ class Scanner:
             weights=_checksum(launch.model_path),
             rendezvous=_checksum(launch.rendezvous),
             recipe=launch.recipe,
+            reached_at=reached_at,
+            container=container,
+            pod=pod,
+            first_node=launch.first_node,
         )
+
+    def _place(self, top: Process, bound: str, network: int | None) -> tuple[str | None, ...]:
+        """Its address, its container's name and its pod's id. Remembered once it can be reached."""
+        if place := self._places.get((top.pid, top.started)):
+            return place
+        proc, pid = self._proc, top.pid
+        address = networks.address_in(proc, pid, bound) if network else None
+        place = (
+            address,
+            networks.name_in(proc, pid) if network else None,
+            networks.pod_of(proc, pid),
+        )
+        if address or not network:
+            self._places[pid, top.started] = place
+        return place
 
     def _listening(self, top: Process, launch: Launch) -> Listening:
         """Remembered once complete: Linux lists every socket of the host to answer."""
-        found = self._ports.get((top.pid, top.started)) or _sockets(top.pid)
+        found = self._ports.get((top.pid, top.started)) or networks.listening(self._proc, top.pid)
         has_api = any(port >= FIRST_SPAWNED_PORT for _, port in found)
         if len(found) > 1 if launch.is_router else has_api and not launch.dynamo:
             self._ports[top.pid, top.started] = found
@@ -175,14 +215,3 @@ def _family(top: Process, children: dict[int, list[Process]]) -> Iterator[Proces
     for child in children.get(top.pid, ()):
         if child.started >= top.started:  # or its parent was an earlier holder of this PID
             yield from _family(child, children)
-
-
-def _sockets(pid: int) -> Listening:
-    try:
-        sockets = psutil.Process(pid).net_connections("tcp")
-    except psutil.Error:
-        return ()
-    found = {
-        (s.laddr.ip, s.laddr.port) for s in sockets if s.status == psutil.CONN_LISTEN and s.laddr
-    }
-    return tuple(sorted(found, key=lambda pair: pair[::-1]))

@@ -1,6 +1,8 @@
 """The endpoints of a router: its list of workers, and its metrics on another port."""
 
+import re
 from dataclasses import dataclass
+from functools import cache, partial
 
 from aiohttp import ClientSession
 from msgspec import Raw, Struct
@@ -16,6 +18,7 @@ from exporter.sources.worker import read_flag, read_page
 
 MAX_WORKERS = 4096
 _ROLES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "regular": Role.UNIFIED}
+_RANK = re.compile(r"@\d+$")
 _PARSER = PageParser(ROUTER_PAGE)
 
 
@@ -50,12 +53,10 @@ async def read_listing(session: ClientSession, target: Target, timeout: float) -
     answer = decode_list(body, _Workers, "/workers")
     if (entries := answer.urls if answer.workers is None else answer.workers) is None:
         raise ReadError(Reason.MALFORMED, "/workers is not the JSON expected")
-    if len(entries) > MAX_WORKERS:
-        raise ReadError(Reason.TOO_LARGE, f"/workers lists over {MAX_WORKERS} entries")
     merged: dict[str, Listed] = {}
-    unusable = 0
+    unusable, address_of = 0, cache(partial(listed_address, router=target.address))
     for entry in map(_entry, entries):
-        if entry is None or (address := listed_address(entry.url, target.address)) is None:
+        if entry is None or (address := address_of(_RANK.sub("", entry.url))) is None:
             unusable += 1
             continue
         other_rank, healthy = merged.get(address.key), optional(entry.is_healthy, bool)
@@ -65,6 +66,8 @@ async def read_listing(session: ClientSession, target: Target, timeout: float) -
             False if other_rank and other_rank.healthy is False else healthy,
             entry.url.startswith("grpc") or "grpc" in _word(entry.connection_mode),
         )
+        if len(merged) > MAX_WORKERS:
+            raise ReadError(Reason.TOO_LARGE, f"/workers lists over {MAX_WORKERS} workers")
     return Listing(tuple(merged.values()), unusable)
 
 

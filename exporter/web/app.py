@@ -16,7 +16,7 @@ from exporter.incidents.desk import Desk
 from exporter.signals.declare import Group
 from exporter.snapshot import Event, Snapshot
 from exporter.threads import in_thread
-from exporter.web import exposition, incidents, past
+from exporter.web import exposition, incidents, manual, past
 
 
 class Publisher(Protocol):
@@ -102,6 +102,7 @@ def make_app(
             web.get("/-/ready", ready),
             *past.routes(history, history.config.thresholds_file if history else None),
             *incidents.routes(publisher.snapshot, desk),
+            *manual.routes(),
             web.static("/static", Path(__file__).with_name("static")),
             web.get("/{anything:.+}", lost),
         ]

@@ -23,7 +23,8 @@ def _chooser(request: web.Request) -> Callable[[WorkerStatus], bool]:
     def is_chosen(worker: WorkerStatus) -> bool:
         with suppress(ValueError):
             return (
-                worker.worker == name or parse_address(worker.worker).key == parse_address(name).key
+                worker.worker == name
+                or parse_address(worker.address).key == parse_address(name).key
             )
         return False
 

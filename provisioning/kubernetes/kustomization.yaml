@@ -10,7 +10,11 @@ resources:
 patches:
   - path: sidecar.yaml
     target:
-      kind: Deployment
+      kind: Deployment|StatefulSet
+      labelSelector: sglang-exporter=enabled
+  - path: sidecar-lws.yaml
+    target:
+      kind: LeaderWorkerSet
       labelSelector: sglang-exporter=enabled
 
 images:

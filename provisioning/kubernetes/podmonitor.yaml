@@ -9,6 +9,7 @@ spec:
   podMetricsEndpoints:
     - port: sglx-metrics
       interval: 15s
+      honorLabels: true
       relabelings:
         - targetLabel: job
           replacement: sglang-exporter

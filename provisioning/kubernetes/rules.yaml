@@ -18,6 +18,8 @@ spec:
         summary: Clients of {{ $labels.deployment }} cannot be served.
         description: '`sglang-exporter status` on the router''s host gives the reason.'
         runbook: docs/runbook.md#sglangunavailable
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangunavailable
     - alert: SGLangRouterDown
       expr: max by (deployment, host, router) (sglx_router_state{state=~"down|hung"} == 1) and on (deployment,
         host, router) min_over_time(sglx_router_state{state="down"}[1d]) == 0
@@ -28,6 +30,8 @@ spec:
         summary: Router {{ $labels.router }} on {{ $labels.host }} does not answer.
         description: Read the end of its log, then start it again.
         runbook: docs/runbook.md#sglangrouterdown
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangrouterdown
     - alert: SGLangWorkerHung
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"hung"}
         == 1)
@@ -38,6 +42,8 @@ spec:
         summary: Worker {{ $labels.worker }} on {{ $labels.host }} is hung.
         description: Save the output of `sglang-exporter stacks` on that host, then restart the worker.
         runbook: docs/runbook.md#sglangworkerhung
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerhung
     - alert: SGLangWorkerStalled
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"stalled"}
         == 1)
@@ -48,6 +54,8 @@ spec:
         summary: Worker {{ $labels.worker }} on {{ $labels.host }} has work waiting and moves no token.
         description: '`sglang-exporter status` says what its requests wait for. Check the other role first.'
         runbook: docs/runbook.md#sglangworkerstalled
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerstalled
     - alert: SGLangWorkerWaiting
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"paused|silent|starting"}
         == 1) and on (deployment, host, worker) sglx_worker_progress_age_seconds > 1800
@@ -58,6 +66,8 @@ spec:
         summary: Worker {{ $labels.worker }} on {{ $labels.host }} has made no progress for a long time.
         description: '`sglang-exporter status` says what it waits for. Continue it, or restart it.'
         runbook: docs/runbook.md#sglangworkerwaiting
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerwaiting
     - alert: SGLangWorkerDown
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
         == 1) and on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) ==
@@ -69,6 +79,8 @@ spec:
         summary: Worker {{ $labels.worker }} on {{ $labels.host }} is down.
         description: Read the end of its log and the kernel's, then start it again.
         runbook: docs/runbook.md#sglangworkerdown
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerdown
     - alert: SGLangWorkerNotSeen
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
         == 1) unless on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d])
@@ -81,6 +93,8 @@ spec:
           alive.
         description: Start it, or correct its address, or take it out of the exporter's configuration.
         runbook: docs/runbook.md#sglangworkernotseen
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkernotseen
     - alert: SGLangWorkerRestartLoop
       expr: max by (deployment, host, worker) (sglx_worker_restarts_total - min_over_time(sglx_worker_restarts_total[30m]))
         >= 3
@@ -91,6 +105,8 @@ spec:
           minutes.
         description: Read the log of the run before this one. Check that no probe kills a slow start.
         runbook: docs/runbook.md#sglangworkerrestartloop
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerrestartloop
     - alert: SGLangRoleMissing
       expr: group by (deployment, role) (sglx_worker_info{role=~"prefill|decode"}) and on (deployment)
         count by (deployment) (group by (deployment, role) (sglx_worker_info{role=~"prefill|decode"}))
@@ -103,12 +119,16 @@ spec:
         summary: Deployment {{ $labels.deployment }} has only {{ $labels.role }} workers.
         description: Start the other role, or give its exporter the same --deployment.
         runbook: docs/runbook.md#sglangrolemissing
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangrolemissing
     - alert: SGLangRouterTrustsDeadWorker
       expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down|hung"}
         == 1) and on (deployment, host, worker) sglx_router_worker_healthy{worker=~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
         == 1) or (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state",
         state=~"down|hung"} == 1) and on (deployment, worker) sglx_router_worker_healthy{worker!~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
-        == 1)
+        == 1) or max by (deployment, host, worker) ((sglx_worker_state_code == 5 or sglx_worker_state_code
+        == 6) and on (deployment, address) label_replace(sglx_router_worker_healthy{worker!~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
+        == 1, "address", "$1", "worker", "(.*)")) * 0 + 1
       for: 1m
       labels:
         severity: critical
@@ -117,6 +137,8 @@ spec:
           sends it requests.
         description: Remove the worker from the router, or restart it.
         runbook: docs/runbook.md#sglangroutertrustsdeadworker
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangroutertrustsdeadworker
   - name: sglang-serving
     rules:
     - alert: SGLangErrorRate
@@ -124,23 +146,21 @@ spec:
         and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
         == 1)) or label_replace(sum by (deployment) (sum by (deployment) (max by (deployment, host, router,
         code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on (deployment,
-        host, router) sglx_router_up{endpoint="metrics"} == 1) or label_replace(sum by (deployment) (max
-        by (deployment, host, router) (sum_over_time((max by (job, instance, deployment, host, router)
-        (clamp_min(sglx_router_responses_total{code="503"} - sglx_router_responses_total{code="503"} offset
-        5s, 0)) - clamp_min(max by (job, instance, deployment, host, router) (clamp_min(sglx_router_responses_total{code="503"}
+        host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"} == 1) or label_replace(sum
+        by (deployment) (max by (deployment, host, router) (sum_over_time((max by (job, instance, deployment,
+        host, router) (clamp_min(sglx_router_responses_total{code="503"} - sglx_router_responses_total{code="503"}
+        offset 5s, 0)) - clamp_min(max by (job, instance, deployment, host, router) (clamp_min(sglx_router_responses_total{code="503"}
         - sglx_router_responses_total{code="503"} offset 5s, 0)) - max by (job, instance, deployment,
         host, router) (clamp_min(sglx_router_requests_total - sglx_router_requests_total offset 10s, 0)),
-        0))[5m:5s] offset 1ms)) and on (deployment, host, router) sglx_router_up{endpoint="metrics"} ==
-        1), "code", "503", "", "")), "side", "router", "", ""))) / ((max by (deployment) (((sum by (deployment)
-        (increase(sglx_responses_total[5m]))) and on (deployment) (sglx_responses_total and on (deployment,
-        host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"} == 1)) or label_replace(sum by (deployment)
-        (max by (deployment, host, router) (increase(sglx_router_requests_total[5m])) and on (deployment,
-        host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router", "", ""))) > 0), 1) >
-        0.02 and max by (deployment) (((sum by (deployment) (increase(sglx_responses_total[10m]))) and
-        on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
-        == 1)) or label_replace(sum by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[10m]))
-        and on (deployment, host, router) sglx_router_up{endpoint="metrics"} == 1), "side", "router",
-        "", "")) >= 20
+        0))[5m:5s] offset 1ms)) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
+        exported_endpoint!="workers"} == 1), "code", "503", "", "")), "side", "router", "", ""))) / ((max
+        by (deployment) ((sum by (deployment) (increase(sglx_responses_total[5m]))) or label_replace(sum
+        by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[5m]))
+        and on (deployment, host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"}
+        == 1), "side", "router", "", ""))) > 0), 1) > 0.02 and max by (deployment) ((sum by (deployment)
+        (increase(sglx_responses_total[10m]))) or label_replace(sum by (deployment) (max by (deployment,
+        host, router) (increase(sglx_router_requests_total[10m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
+        exported_endpoint!="workers"} == 1), "side", "router", "", "")) >= 20
       for: 5m
       labels:
         severity: critical
@@ -148,6 +168,8 @@ spec:
         summary: '{{ $value | humanizePercentage }} of requests to {{ $labels.deployment }} fail.'
         description: Look for a faulty worker, then at the router's responses on the Serving board.
         runbook: docs/runbook.md#sglangerrorrate
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorrate
     - alert: SGLangTransferFailures
       expr: round(max by (deployment, model) ((sum by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m])))
         and on (deployment, model, role) (sglx_kv_transfer_failures_total and on (deployment, host, worker)
@@ -162,6 +184,8 @@ spec:
         summary: '{{ $value }} KV transfers of {{ $labels.model }} failed in 5 minutes.'
         description: Check that both roles are up, then the bootstrap port and the link between them.
         runbook: docs/runbook.md#sglangtransferfailures
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangtransferfailures
     - alert: SGLangTTFTObjectiveMissed
       expr: ((sum by (deployment, model) (rate(sglx_ttft_seconds_bucket{le="5.0"}[10m]))) / ((sum by (deployment,
         model) (rate(sglx_ttft_seconds_count[10m]))) > 0)) < 0.99 and ((sum by (deployment, model) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2m])))
@@ -175,6 +199,8 @@ spec:
           5 s.
         description: See what limits the deployment, and which stage grew, on the KV board.
         runbook: docs/runbook.md#sglangttftobjectivemissed
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangttftobjectivemissed
     - alert: SGLangTPOTObjectiveMissed
       expr: ((((sum by (deployment, model) (rate(sglx_tpot_seconds_bucket{le="0.2"}[10m]))) / ((sum by
         (deployment, model) (rate(sglx_tpot_seconds_count[10m]))) > 0)) < 0.99 and ((sum by (deployment,
@@ -196,6 +222,8 @@ spec:
         description: Look for large batches, retractions and throttled GPUs. Without TPOT, ITL stands
           in.
         runbook: docs/runbook.md#sglangtpotobjectivemissed
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangtpotobjectivemissed
     - alert: SGLangKVCachePressure
       expr: max by (deployment, host, worker) (avg_over_time(sglx_kv_cache_usage_ratio[5m]) or avg_over_time(sglx_kv_pool_usage_ratio[5m]))
         > 0.9
@@ -207,6 +235,8 @@ spec:
           }} of a KV pool in use.
         description: Add workers of this role, enlarge the pool, or run fewer requests at once.
         runbook: docs/runbook.md#sglangkvcachepressure
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangkvcachepressure
     - alert: SGLangHostMemoryPressure
       expr: max by (host) (1 - sglx_host_memory_available_bytes / sglx_host_memory_total_bytes) > 0.95
       for: 5m
@@ -216,6 +246,8 @@ spec:
         summary: '{{ $value | humanizePercentage }} of the RAM of {{ $labels.host }} is in use.'
         description: Shrink the host cache, which is sized per rank, before the kernel kills a worker.
         runbook: docs/runbook.md#sglanghostmemorypressure
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanghostmemorypressure
     - alert: SGLangWorkerMemoryPressure
       expr: max by (deployment, host, worker) ((sglx_worker_cgroup_memory_used_bytes) / ((sglx_worker_cgroup_memory_limit_bytes)
         > 0)) > 0.95
@@ -227,6 +259,8 @@ spec:
           }} of its cgroup's memory limit.
         description: Raise the limit or shrink the host cache, before the kernel kills the worker.
         runbook: docs/runbook.md#sglangworkermemorypressure
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkermemorypressure
   - name: sglang-gpus
     rules:
     - alert: SGLangGPULost
@@ -238,6 +272,8 @@ spec:
         summary: GPU {{ $labels.gpu }} on {{ $labels.host }} no longer answers.
         description: Take the host out of service, read the kernel log, and power it off and on.
         runbook: docs/runbook.md#sglanggpulost
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpulost
     - alert: SGLangGPUDriverUnreadable
       expr: max by (host, reason) (sglx_nvml_problem{reason!~"no_library"})
       for: 5m
@@ -247,6 +283,8 @@ spec:
         summary: 'The NVIDIA driver on {{ $labels.host }} cannot be read: {{ $labels.reason }}.'
         description: Run nvidia-smi there. Until it is mended, no other GPU alert can fire for this host.
         runbook: docs/runbook.md#sglanggpudriverunreadable
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpudriverunreadable
     - alert: SGLangGPUXid
       expr: max by (host, gpu, uuid, code) (time() - sglx_gpu_xid_last_seen_time_seconds{code!~"13|31|43|45|68"}
         < 900)
@@ -256,6 +294,8 @@ spec:
         summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
         description: 'Look the code up in the runbook: most need a GPU reset.'
         runbook: docs/runbook.md#sglanggpuxid
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuxid
     - alert: SGLangGPUApplicationXid
       expr: max by (host, gpu, uuid, code) (time() - sglx_gpu_xid_last_seen_time_seconds{code=~"13|31|43|45|68"}
         < 900)
@@ -265,6 +305,8 @@ spec:
         summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
         description: A kernel faulted. Read the worker's log.
         runbook: docs/runbook.md#sglanggpuapplicationxid
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuapplicationxid
     - alert: SGLangGPUMemoryErrors
       expr: max by (host, gpu, uuid) (increase(sglx_gpu_ecc_errors_total{type="uncorrected"}[15m]) > 0
         or sglx_gpu_row_remap_failed == 1)
@@ -272,8 +314,11 @@ spec:
         severity: critical
       annotations:
         summary: GPU {{ $labels.gpu }} on {{ $labels.host }} has uncorrected memory errors.
-        description: Stop its worker and reset the GPU. Replace the card if a row could not be remapped.
+        description: Stop its worker and the exporter, and reset the GPU. If a row is lost, replace the
+          card.
         runbook: docs/runbook.md#sglanggpumemoryerrors
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpumemoryerrors
     - alert: SGLangGPUHot
       expr: max by (host, gpu, uuid) (sglx_gpu_temperature_margin_celsius <= 3 or (sglx_gpu_temperature_celsius
         >= 87 unless on (host, gpu) sglx_gpu_temperature_margin_celsius))
@@ -285,6 +330,8 @@ spec:
           down.
         description: Check airflow and fans before it slows every GPU of its worker.
         runbook: docs/runbook.md#sglanggpuhot
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuhot
     - alert: SGLangGPUThrottled
       expr: max by (host, gpu, uuid) (avg_over_time(sglx_gpu_throttled{reason=~"hardware_slowdown|software_thermal|hardware_thermal|power_brake"}[10m]))
         > 0.5
@@ -296,6 +343,8 @@ spec:
           {{ $value | humanizePercentage }} of the time.
         description: Check airflow, fans and power cables. It slows every GPU of its worker.
         runbook: docs/runbook.md#sglanggputhrottled
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggputhrottled
   - name: sglang-watching
     rules:
     - alert: SGLangExporterGone
@@ -308,6 +357,8 @@ spec:
         summary: The exporter on {{ $labels.host }} does not answer.
         description: Check the host, then the exporter. No alert can fire for its workers or GPUs.
         runbook: docs/runbook.md#sglangexportergone
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangexportergone
     - alert: SGLangNoExporter
       expr: absent(sglx_exporter_build_info) unless on () (group by (job, instance, host) (last_over_time(sglx_exporter_build_info[1d]))
         and on (job, instance) up == 0)
@@ -318,6 +369,8 @@ spec:
         summary: Prometheus has no data from any sglang-exporter.
         description: Check Prometheus's targets. No other SGLang alert can fire.
         runbook: docs/runbook.md#sglangnoexporter
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangnoexporter
     - alert: SGLangWorkerUnreadable
       expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
         == 1)
@@ -328,6 +381,8 @@ spec:
         summary: Worker {{ $labels.worker }} on {{ $labels.host }} gives no metrics.
         description: '`sglang-exporter status` gives the reason. Its traffic is missing from every figure.'
         runbook: docs/runbook.md#sglangworkerunreadable
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerunreadable
     - alert: SGLangWorkerWatchedTwice
       expr: count by (host, worker) ({__name__=~"sglx_worker_up|sglx_follower_up"}) > 1 or group by (host,
         worker) (count_values by (host, worker, port) ("started", label_replace(sglx_worker_start_time_seconds,
@@ -343,6 +398,25 @@ spec:
           its traffic is overcounted.
         description: Let one exporter watch it, and one Prometheus job scrape that exporter.
         runbook: docs/runbook.md#sglangworkerwatchedtwice
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerwatchedtwice
+    - alert: SGLangLabelClash
+      expr: label_replace(group by (job) (sglx_worker_state_code{exported_deployment!=""}), "label", "deployment",
+        "", "") or label_replace(group by (job) (sglx_worker_state_code{exported_host!=""}), "label",
+        "host", "", "") or label_replace(group by (job) (sglx_worker_state_code{exported_worker!=""}),
+        "label", "worker", "", "") or label_replace(group by (job) (sglx_worker_state_code{exported_role!=""}),
+        "label", "role", "", "") or label_replace(group by (job) (sglx_worker_state_code{exported_model!=""}),
+        "label", "model", "", "") or label_replace(group by (job) (sglx_gpu_up{exported_gpu!=""}), "label",
+        "gpu", "", "")
+      labels:
+        severity: warning
+      annotations:
+        summary: A target label of job {{ $labels.job }} has replaced our label {{ $labels.label }}.
+        description: 'Set honor_labels: true on that job, or honorLabels on its PodMonitor. Until then,
+          boards, alerts and reports can be wrong.'
+        runbook: docs/runbook.md#sglanglabelclash
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanglabelclash
     - alert: SGLangCountsDisagree
       expr: max by (deployment, host, worker, figure) (sglx_worker_audit_mismatch == 1)
       for: 2m
@@ -353,6 +427,8 @@ spec:
           }} tokens that disagree.
         description: Its figures may be wrong. Run `sglang-exporter record` under load, and report a bug.
         runbook: docs/runbook.md#sglangcountsdisagree
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangcountsdisagree
   - name: sglang-room
     rules:
     - alert: SGLangErrorBudgetFastBurn
@@ -363,42 +439,44 @@ spec:
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[1h]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[1h]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[1h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1h])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.144
-        and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m])))
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 1h > 0) > 0, "part", "3", "", "")), 0, 1) > 0.144 and clamp(sum by (deployment) (label_replace(1
+        - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m]))) / ((sum by (deployment)
+        (rate(sglx_ttft_seconds_count[5m]))) > 0), "part", "0", "", "") or label_replace(1 - (((sum by
+        (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment) (rate(sglx_tpot_seconds_count[5m])))
+        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m])))
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[5m])))
-        / ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[5m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[5m])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.144
-        and sum by (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) or (clamp(sum by (deployment)
-        (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum
-        by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 5m > 0) > 0, "part", "3", "", "")), 0, 1) > 0.144 and sum by (deployment) (increase(sglx_requests_finished_total[1h]))
+        >= 21) or (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
+        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.06
-        and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m])))
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 6h > 0) > 0, "part", "3", "", "")), 0, 1) > 0.06 and clamp(sum by (deployment) (label_replace(1
+        - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m]))) / ((sum by (deployment)
+        (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1 - (((sum by
+        (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment) (rate(sglx_tpot_seconds_count[30m])))
+        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m])))
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m]))) / ((sum by
         (deployment) (rate(sglx_router_requests_total[30m]))) > 0)) or on (deployment) ((sum by (deployment)
         (rate(sglx_responses_total{code=~"5.."}[30m]))) / ((sum by (deployment) (rate(sglx_responses_total[30m])))
-        > 0)), "part", "2", "", "") or label_replace(min by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[30m])
+        > 0)), "part", "2", "", "") or label_replace((min by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[30m])
         or (rate(sglx_unavailable_seconds_total{kind="worker"}[30m]) unless on (deployment) sglx_available{kind="router"})))
-        > 0, "part", "3", "", "")), 0, 1) > 0.06 and sum by (deployment) (increase(sglx_requests_finished_total[6h]))
-        >= 50)
+        and on (deployment) sglx_requests_finished_total offset 30m > 0) > 0, "part", "3", "", "")), 0,
+        1) > 0.06 and sum by (deployment) (increase(sglx_requests_finished_total[6h])) >= 50)
       for: 5m
       labels:
         severity: critical
@@ -407,6 +485,8 @@ spec:
           slow or fail.
         description: The Serving board shows which objective is missed. Then see what limits it.
         runbook: docs/runbook.md#sglangerrorbudgetfastburn
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorbudgetfastburn
     - alert: SGLangErrorBudgetSlowBurn
       expr: (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1d])))
         / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1d]))) > 0), "part", "0", "", "") or label_replace(1
@@ -415,41 +495,44 @@ spec:
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d])))
-        / ((sum by (deployment) (rate(sglx_responses_total[1d]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[1d]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[1d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1d])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.03
-        and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h])))
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 1d > 0) > 0, "part", "3", "", "")), 0, 1) > 0.03 and clamp(sum by (deployment) (label_replace(1
+        - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h]))) / ((sum by (deployment)
+        (rate(sglx_ttft_seconds_count[2h]))) > 0), "part", "0", "", "") or label_replace(1 - (((sum by
+        (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment) (rate(sglx_tpot_seconds_count[2h])))
+        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h])))
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[2h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[2h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[2h])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.03
-        and sum by (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) or (clamp(sum by
-        (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d])))
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 2h > 0) > 0, "part", "3", "", "")), 0, 1) > 0.03 and sum by (deployment) (increase(sglx_requests_finished_total[1d]))
+        >= 100) or (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d])))
         / ((sum by (deployment) (rate(sglx_ttft_seconds_count[3d]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[3d]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[3d])))
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d])))
-        / ((sum by (deployment) (rate(sglx_responses_total[3d]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[3d]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[3d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[3d])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.01
-        and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 3d > 0) > 0, "part", "3", "", "")), 0, 1) > 0.01 and clamp(sum by (deployment) (label_replace(1
+        - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum by (deployment)
+        (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1 - (((sum by
+        (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment) (rate(sglx_tpot_seconds_count[6h])))
+        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
         / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(((sum
         by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]))) / ((sum by (deployment)
         (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace(min
+        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace((min
         by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
-        unless on (deployment) sglx_available{kind="router"}))) > 0, "part", "3", "", "")), 0, 1) > 0.01
-        and sum by (deployment) (increase(sglx_requests_finished_total[3d])) >= 300)
+        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+        offset 6h > 0) > 0, "part", "3", "", "")), 0, 1) > 0.01 and sum by (deployment) (increase(sglx_requests_finished_total[3d]))
+        >= 300)
       for: 60m
       labels:
         severity: warning
@@ -458,6 +541,8 @@ spec:
           slow or fail.
         description: The Serving board shows which objective is missed. Then see what limits it.
         runbook: docs/runbook.md#sglangerrorbudgetslowburn
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorbudgetslowburn
     - alert: SGLangLittleHeadroom
       expr: avg_over_time((max by (deployment, model) (sum by (deployment, model, role) (sglx_worker_demand_requests_per_second))
         / (min by (deployment, model) (sum by (deployment, model, role) (sglx_worker_capacity_requests_per_second)
@@ -474,3 +559,5 @@ spec:
         summary: '{{ $labels.model }} runs at {{ $value | humanizePercentage }} of its capacity.'
         description: '`sglang-exporter capacity` says which role needs another worker, or which flag helps.'
         runbook: docs/runbook.md#sglanglittleheadroom
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanglittleheadroom

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 import yaml
 
-from benchmarks.capacity import RAMPS, measure
+from benchmarks.capacity import RAMPS, measure, saturated
 from exporter.analysis.capacity import estimate, with_lengths
 from exporter.analysis.headroom import Side, headroom
 from exporter.analysis.memory import Memory
@@ -19,6 +19,7 @@ from exporter.cli.capacity import main as ask
 from exporter.model import Role
 from exporter.signals.capacity import Line, Mix, Model, Objectives, WorkerCapacity
 from tests.dashboards.written import promtool, series
+from tests.support.captures import Replay, play
 from tests.support.engine import Engine
 
 CEILINGS = {"prefill": "prefill_time", "short": "prefill_time", "pool": "kv_pool"}
@@ -184,3 +185,13 @@ def test_the_keda_query_is_empty_while_a_worker_cannot_tell(tmp_path, unknown):
     expected = [] if unknown else [{"labels": "{}", "value": 1.25}]
     test = {"expr": trigger["metadata"]["query"], "eval_time": "1m", "exp_samples": expected}
     promtool(tmp_path, given, "30s", promql_expr_test=[test])
+
+
+async def test_on_an_old_release_inter_token_latency_stands_in_for_decodes_steps(rig):
+    async with Replay("0.5.16-pd-ramp") as replay:
+        recorded = replay.capture
+        polls = play(rig, replay, recorded.phases["idle_fresh"], recorded.end_of("rate_1.6"))
+        out = [each async for _, each in polls][-1].output()
+    truth = pytest.approx(saturated(recorded), rel=0.1)
+    assert out.by("role", "worker_capacity_requests_per_second") == {"decode": truth}
+    assert out.sum("worker_capacity_unknown", role="prefill", reason="version") == 1

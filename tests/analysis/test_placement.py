@@ -122,3 +122,12 @@ async def test_counts_at_sglangs_own_bounds_are_sglangs(rig, role, theirs, ours,
     assert exported[math.inf] > 50
     for bound, count in pages[-1].items():
         assert exported[round(bound * scale, 9)] == count - pages[0].get(bound, 0)
+
+
+async def test_with_refinement_off_a_buckets_samples_are_spread_evenly(watch):
+    page = Server()
+    watching = await watch(page, "--percentiles.refine=false")
+    page.observe("time_to_first_token_seconds", 2.1, times=8)
+    out = await watching.poll()
+    buckets = out.by("le", "ttft_seconds_bucket")
+    assert [buckets[le] for le in ("2.0", "3.0", "4.0")] == [0, 4, 8]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from unittest.mock import patch
 from urllib.parse import urlencode
+from urllib.request import Request
 
 from exporter.history.keeper import Keeper
 from exporter.sources.http import open_session
@@ -118,7 +119,7 @@ class _Watcher:
                 del launched["decode"]
         if self.gpus:
             self.rig.host = self.machine.host(now, launched)
-            busy = phases["load"] <= t < phases["idle_after_load"]
+            busy = phases.get("load", 0) <= t < phases.get("idle_after_load", t + 1)
             self.rig.gpus = self.machine.gpus(now, STEP, launched, busy)
         with patch("socket.gethostname", lambda: self.host), patch("time.time", lambda: now):
             if not self.rig.monitor.ready:  # GPUs are tied to workers from the second poll on
@@ -159,6 +160,22 @@ def stored(folder, scenes, every=STEP, port=None):
     with running(words, cwd=folder) as process:
         until(lambda: get(f"http://{address}/-/ready"))
         yield History(process, f"http://{address}")
+
+
+@contextmanager
+def victoria(folder, scenes):
+    """A VictoriaMetrics with its default limits that holds the scenes."""
+    address = f"127.0.0.1:{free_port()}"
+    words = [need("victoria-metrics"), f"-httpListenAddr={address}", f"-storageDataPath={folder}"]
+    scrapes = [scrape for scene in scenes for scrape in scene.scrapes]
+    lines = "".join(f"{line[:-1]}000\n" for scrape in scrapes for line in _samples(*scrape))
+    words += [f"-search.maxLookback={STEP}s"]  # for lack of staleness markers, as in `stored`
+    with running([*words, "-retentionPeriod=100y", "-loggerLevel=ERROR"]) as process:
+        store = History(process, f"http://{address}")
+        until(lambda: get(f"{store.url}/health"))
+        get(Request(f"{store.url}/api/v1/import/prometheus", lines.encode()))
+        until(lambda: get(f"{store.url}/internal/force_flush") or store.query("up", scrapes[-1][0]))
+        yield store
 
 
 def _samples(time, instance, text):

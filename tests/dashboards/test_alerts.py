@@ -132,12 +132,16 @@ FAULTS = [
     ("LittleHeadroom", loaded(0.9) | loaded(0.9, None, 2, **PREFILL)),
     ("ErrorBudgetFastBurn TTFTObjectiveMissed", ended(100) | latency("ttft", "5.0", 80, 100)),
     ("ErrorBudgetFastBurn ErrorRate", ended(100) | answers(80, 20)),
-    ("ErrorBudgetFastBurn", ended(100) | series("unavailable_seconds_total", rising(15))),
     ("ExporterGone", exporter(lasts=10)),
     ("NoExporter", dict.fromkeys(HEALTHY, "stale")),
     ("WorkerUnreadable", worker("unreadable")),
     ("WorkerWatchedTwice", worker("serving", instance="b")),
     ("WorkerWatchedTwice", from_afar(7.25)),
+    ("LabelClash", {'sglx_worker_state_code{job="j",role="gpu",exported_role="decode"}': "2+0x99"}),
+    (
+        "RouterTrustsDeadWorker",
+        series("worker_state_code", 6, address="10.0.0.2:2") | trusted(worker="10.0.0.2:2"),
+    ),
     ("CountsDisagree", series("worker_audit_mismatch", 1, figure="computed")),
 ]
 # The alert that must stay silent, and what resembles its fault. Nothing else may fire either.
@@ -181,6 +185,10 @@ LOOKALIKES = [
     ("WorkerWatchedTwice", from_afar(7.5)),
     ("CountsDisagree", series("worker_audit_mismatch", "0+0x9 1 1 0+0x99", figure="computed")),
     ("GPUHot", series("gpu_temperature_celsius", 88) | series("gpu_temperature_margin_celsius", 9)),
+    (
+        "LabelClash",
+        {'sglx_router_up{job="j",endpoint="web",exported_endpoint="metrics"}': "1+0x99"},
+    ),
     ("LittleHeadroom", loaded(0.8)),
     ("LittleHeadroom", loaded(0.9) | loaded(0.9, None, 0.5, **PREFILL)),  # which may be lower
     ("ErrorBudgetFastBurn", ended(0.2) | latency("ttft", "5.0", 0, 0.2)),  # few requests
@@ -221,6 +229,23 @@ def test_a_slow_burn_takes_an_hour_to_tell(tmp_path, good, fires):
     promtool(tmp_path, given, "1m", ["rules.yml"], promql_expr_test=tests)
 
 
+@pytest.mark.parametrize(
+    ("closed", "served", "fires"),
+    [("0+0x70 60+60x50", rising(100), True), ("0+60x40 2400+0x80", "0+0x40 100+100x80", False)],
+    ids=["an outage", "a first start"],
+)
+def test_time_without_service_burns_the_budget(tmp_path, closed, served, fires):
+    (tmp_path / "rules.yml").write_text(json.dumps(DOCUMENT))
+    fired = 'count(last_over_time(ALERTS{alertstate="firing", alertname=~".*FastBurn"}[2h]))'
+    test = {
+        "expr": fired,
+        "eval_time": "100m",
+        "exp_samples": [{"labels": "{}", "value": 1}] * fires,
+    }
+    given = series("unavailable_seconds_total", closed) | series("requests_finished_total", served)
+    promtool(tmp_path, HEALTHY | given, "1m", ["rules.yml"], promql_expr_test=[test])
+
+
 def test_every_alert_has_both_cases_and_a_runbook_entry():
     assert {names.split()[0] for names, _ in FAULTS} | {"ErrorBudgetSlowBurn"} == RULES.keys()
     assert {name for name, _ in LOOKALIKES} == RULES.keys()
@@ -231,6 +256,7 @@ def test_a_summary_names_the_thing_and_the_figure(tmp_path):
     summary = "Worker 127.0.0.1:2 on a has 95% of a KV pool in use."
     labels = {"deployment": "prod", "host": "a", "worker": "127.0.0.1:2", "severity": "warning"}
     notes = RULES["KVCachePressure"]["annotations"] | {"summary": summary}
+    notes["runbook_url"] = "http://a/docs/runbook.md#sglangkvcachepressure"
     alert = {"exp_labels": labels, "exp_annotations": notes}
     test = {"alertname": "SGLangKVCachePressure", "eval_time": "20m", "exp_alerts": [alert]}
     fault = series("kv_cache_usage_ratio", 0.95)

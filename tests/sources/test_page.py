@@ -93,3 +93,13 @@ def test_a_bad_page_is_refused_whole(body, reason):
     with pytest.raises(ReadError) as caught:
         PARSER.parse(body)
     assert caught.value.problem.reason == reason
+
+
+def test_pages_whose_labels_all_differ_are_each_parsed_in_full_only_once(monkeypatch):
+    page = capture("1.0.1-pd").answer("decode", "/metrics", 150).body
+    pages = [page.replace("tiny-llama", f"{'a-long-name' * 20}-{n}").encode() for n in range(220)]
+    assert sum(map(len, pages)) > 48 * 2**20
+    parser = PageParser(WORKER_PAGE, ("sglang:",))
+    first = [len(parser.parse(each)) for each in pages]
+    monkeypatch.setattr("exporter.sources.page._identify", None)
+    assert [len(parser.parse(each)) for each in pages] == first

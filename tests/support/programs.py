@@ -131,14 +131,14 @@ class Prometheus:
 
 
 @contextmanager
-def prometheus(folder, jobs, *flags, job=None):
+def prometheus(folder, jobs, *flags, job=None, more=None):
     """`jobs` maps a job's name to its scrape interval and its targets. Data is in folder/data."""
     scrapes = [
         {"job_name": name, "scrape_interval": every, "static_configs": [{"targets": targets}]}
         | (job or {})
         for name, (every, targets) in jobs.items()
     ]
-    (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": scrapes}))
+    (folder / "prometheus.yml").write_text(json.dumps({"scrape_configs": scrapes} | (more or {})))
     address = f"127.0.0.1:{free_port()}"
     words = [need("prometheus"), "--config.file=prometheus.yml", f"--web.listen-address={address}"]
     words += ["--storage.tsdb.path=data", "--log.level=warn", *flags]

@@ -8,4 +8,4 @@ datasources:
     url: http://127.0.0.1:9090
     isDefault: true
     jsonData:
-      timeInterval: 5s # Prometheus's scrape interval
+      timeInterval: 15s # at least Prometheus's scrape interval. Rates cover four times this

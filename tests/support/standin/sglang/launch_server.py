@@ -68,9 +68,8 @@ if __name__ == "__main__":
         context.Process(target=scheduler, args=(rank, BEATS, os.getpid()), daemon=True).start()
     while phase() not in ("serving", "orphaning") and time.monotonic() < LIFETIME:
         time.sleep(0.02)
-    server = ThreadingHTTPServer(
-        ("127.0.0.1", int(sys.argv[sys.argv.index("--port") + 1])), Handler
-    )
+    flags = dict(zip(sys.argv, sys.argv[1:], strict=False))
+    server = ThreadingHTTPServer((flags.get("--host", "127.0.0.1"), int(flags["--port"])), Handler)
     server.timeout = 1
     while time.monotonic() < LIFETIME:
         server.handle_request()

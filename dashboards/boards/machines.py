@@ -1,0 +1,140 @@
+"""The wall's tiles for workers, GPUs and exporters."""
+
+from dashboards import colours as c
+from dashboards import fleet
+from dashboards.boards.common import NO_DATA, NO_GPU
+from dashboards.fleet import CARD
+from dashboards.panels import Panel, tiles
+from dashboards.queries import Scope, first, labelled, total
+from dashboards.thresholds import Thresholds
+from exporter import palette
+from exporter.model import State
+from exporter.signals import gpu, health
+
+# Beyond these counts a tile each is too small to read, and the healthy ones share tiles.
+MOST_WORKERS, MOST_GPUS = 8, 16
+
+
+def workers(s: Scope) -> Panel:
+    codes, leaders = fleet.codes(s), fleet.codes(s, follower="false")  # a follower is not counted
+    crowd = f"on () count({codes}) > {MOST_WORKERS}"
+    serving, idle = (fleet.STATE_CODES[state] for state in (State.SERVING, State.IDLE))
+    shared = " or ".join(
+        labelled(
+            f'count_values by (role) ("n", count by (role) ({leaders} == {code})) * {code}',
+            "state",
+            str(code),
+        )
+        for code in (serving, idle)
+    )
+    counted = f'label_replace(({shared}) and {crowd}, "name", "($1)", "n", "(.*)")'
+    each = total(f"{codes} or {fleet.lost_codes(s)}", "role, host, worker", "max")
+    # Unless it is crowded, the second half keeps them all.
+    alone = f"({each}) != {serving} != {idle} or ({each} unless {crowd})"
+    named = f'label_join({fleet.with_port(alone)}, "name", ":", "host", "port")'
+    return tiles(
+        "Workers",
+        "Hung: the scheduler loop is silent, or a start makes no progress. Stalled: work waits and "
+        "no token moves. Down: the port is closed, or a process ended. Unreadable: it answers, "
+        "but not with metrics. Silent: the loop has stopped, and it is too early to say hung. "
+        "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
+        f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
+        {"{{role}} {{name}}": f"{counted} or {named}"},
+        unit="none",
+        words=c.STATES,
+        empty="No worker is being watched",
+        span=11,
+        explained="gpus",
+    )
+
+
+def exporters(s: Scope) -> Panel:
+    findings = {
+        ("Gone", c.BAD): fleet.lost_exporters(s.only()),
+        ("Label clash", c.BAD): fleet.renamed_labels(),
+        ("Overlap", c.WARN): fleet.watched_twice(s.only("deployment")),
+        ("Mismatch", c.WARN): f"{s.now(health.MISMATCH)} == 1",
+    }
+    faults = (f"group({seen}) * {-n}" for n, seen in enumerate(findings.values(), 1))
+    return tiles(
+        "Exporters",
+        "Gone: Prometheus cannot scrape an exporter, so its workers and GPUs are missing from "
+        "every figure. Label clash: a target label has replaced one of ours, so set honor_labels. "
+        "Overlap: two exporters watch one worker, so its traffic counts twice. "
+        "Mismatch: SGLang's two counts of a worker's tokens disagree, so figures may be wrong.",
+        {"": first(*faults, f"count({s.only().now(health.BUILD)})")},
+        unit="suffix: up",
+        colour=palette.QUIET,
+        words={-n: words for n, words in enumerate(findings, 1)},
+        empty=NO_DATA,
+        span=3,
+        explained="gpus",
+    )
+
+
+def busy(s: Scope) -> Panel:
+    # A GPU's tile keeps its place, because all come from the one series that it always has.
+    up, roles = s.now(gpu.UP), fleet.gpu_roles(s)
+    share = first(f"{up} - 1 < 0", s.now(gpu.UTILIZATION), f"{up} * -2", on=CARD)
+    with_role = f"* on ({CARD}) group_left (role) {roles}"
+    each = f"({total(up, CARD, 'group')} * {total(share, CARD, 'max')}) {with_role}"
+    crowd = f"on () count({roles}) > {MOST_GPUS}"
+    hosts = f"on () count({total(up, 'host', 'group')}) > 1"
+    # The host's name takes most of a tile, so it is shown only where there are several.
+    places = first(
+        f'label_replace({total(up, "host", "group")}, "place", "$1 ", "host", "(.*)") and {hosts}',
+        total(up, "host", "group"),
+        on="host",
+    )
+    alone = f"({each} unless on ({CARD}) ({up} == 1 and {crowd}))"
+    placed = f"{alone} * on (host) group_left (place) ({places})"
+    named = f'label_join({placed}, "name", "#", "place", "gpu")'
+    means = total(f"{s.now(gpu.UTILIZATION)} {with_role}", "role", "avg")
+    return tiles(
+        "GPUs busy",
+        "The share of time in which a kernel ran, in the colour of the GPU's role. A "
+        "deadlocked GPU reads 100% too, but draws little power. Lost: it no longer answers. "
+        f"Beyond {MOST_GPUS} GPUs, a tile is the mean of a role.",
+        {"{{role}} {{name}}": f"{means} and {crowd} or {named}"},
+        unit="percentunit",
+        decimals=0,
+        colour=c.UNKNOWN,
+        named=c.ROLES,
+        words={-1: ("Lost", c.BAD), -2: ("n/a", c.UNKNOWN)},
+        empty=NO_GPU,
+        span=11,
+        explained="gpus",
+    )
+
+
+def gpu_health(s: Scope, t: Thresholds) -> Panel:
+    of_cards = {
+        ("GPU lost", c.BAD): s.now(gpu.FAULT, fault="lost"),
+        ("ECC error", c.BAD): s.now(gpu.FAULT, fault="memory"),
+        ("Xid error", c.BAD): s.now(gpu.FAULT, fault="xid"),
+        ("Xid error", c.WARN): s.now(gpu.FAULT, fault="application_xid"),
+        ("Throttled", c.WARN): s.now(gpu.FAULT, fault="throttled"),
+        ("Hot", c.WARN): fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius),
+    }
+    ranked = first(
+        *(f"group by ({CARD}) ({seen}) * {n}" for n, seen in enumerate(of_cards.values())), on=CARD
+    )
+    others = {
+        ("No driver", c.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
+        ("No data", c.UNKNOWN): fleet.lost_exporters(s),
+        ("Healthy", c.GOOD): fleet.gpu_roles(s),
+    }
+    driver, *rest = (
+        f"group({seen}) * {n}" for n, seen in enumerate(others.values(), len(of_cards))
+    )
+    return tiles(
+        "GPU health",
+        "The worst finding on any GPU: an unreadable driver, a lost card, an uncorrected "
+        "memory error or an Xid in the last 15 minutes, slowed clocks, or heat.",
+        {"": first(driver, f"min(({ranked}) and on ({CARD}) {fleet.gpu_roles(s)})", *rest)},
+        unit="none",
+        words=dict(enumerate([*of_cards, *others])),
+        empty=NO_DATA,
+        span=3,
+        explained="gpus",
+    )

@@ -1,0 +1,32 @@
+"""Serves the manual, so that an alert's link to the runbook opens without the internet."""
+
+import re
+from pathlib import Path
+
+from aiohttp import web
+
+_PACKAGE = Path(__file__).parent
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>sglang-exporter</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="stylesheet" href="../static/manual.css">"""
+
+
+def routes() -> list[web.AbstractRouteDef]:
+    """A wheel has the manual inside this package, and a clone at its top."""
+    folder = next(p for p in (_PACKAGE / "docs", _PACKAGE.parents[1] / "docs") if p.is_dir())
+
+    async def page(request: web.Request) -> web.Response:
+        from markdown_it import MarkdownIt
+
+        if not (path := folder / f"{request.match_info['name']}.md").is_file():
+            raise web.HTTPNotFound(text="The manual has no such page. Try /docs/runbook.md.\n")
+        text = MarkdownIt().enable("table").render(path.read_text("utf-8"))
+        text = re.sub(r"<h(\d)>([^<]*)", lambda h: f'<h{h[1]} id="{anchor(h[2])}">{h[2]}', text)
+        return web.Response(text=_HEAD + text, content_type="text/html")
+
+    return [web.get(r"/docs/{name:[\w-]+}.md", page), web.static("/docs", folder)]
+
+
+def anchor(heading: str) -> str:
+    """As GitHub makes them."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")

@@ -17,6 +17,7 @@ MOST_WORKERS, MOST_GPUS = 8, 16
 
 def workers(s: Scope) -> Panel:
     codes, leaders = fleet.codes(s), fleet.codes(s, follower="false")  # a follower is not counted
+    prefill = fleet.codes(s, role="prefill")  # which comes first
     crowd = f"on () count({codes}) > {MOST_WORKERS}"
     serving, idle = (fleet.STATE_CODES[state] for state in (State.SERVING, State.IDLE))
     shared = " or ".join(
@@ -28,7 +29,7 @@ def workers(s: Scope) -> Panel:
         for code in (serving, idle)
     )
     counted = f'label_replace(({shared}) and {crowd}, "name", "($1)", "n", "(.*)")'
-    each = total(f"{codes} or {fleet.lost_codes(s)}", "role, host, worker", "max")
+    each = total(f"{prefill} or {codes} or {fleet.lost_codes(s)}", "role, host, worker", "max")
     # Unless it is crowded, the second half keeps them all.
     alone = f"({each}) != {serving} != {idle} or ({each} unless {crowd})"
     named = f'label_join({fleet.with_port(alone)}, "name", ":", "host", "port")'

@@ -10,7 +10,7 @@ from exporter.analysis.limit import Charge
 from exporter.model import Distribution, Loads, Role, Setup
 from exporter.signals import queues, traffic
 from exporter.signals.capacity import MOMENTS, PREFILL_SUMS, Model
-from exporter.signals.declare import Era, Metric, Points, number
+from exporter.signals.declare import Era, Points, number
 from exporter.signals.limit import Limit
 
 CLEARED_IN = 60.0  # seconds
@@ -54,7 +54,10 @@ class Learner:
         slots, pool = (sums.pop(name) / max(groups, 1) for name in _LIMITS)
         self._limits = (groups, slots, pool) if slots > 0 and pool > 0 else None
         if era in (Era.V0_5_22, Era.V0_5_23):
-            sums[PREFILL_SUMS[0]] = _passes(totals, "prefill")
+            sums[PREFILL_SUMS[0]] = sum(
+                number(totals, traffic.PASSES, "prefill", graph) or 0.0
+                for graph in ("true", "false")
+            )
         found = self._grown(
             "loads", [v * unit for v, unit in zip(sums.values(), _UNITS, strict=True)], now
         )
@@ -70,15 +73,11 @@ class Learner:
         totals: Points,
         gauges: Points,
         role: Role,
-        era: Era,
         now: float,
     ) -> None:
         held = Held.of(gauges)
         self._finished += ended.get("finished", 0.0)
-        waited = _summed(totals, traffic.STAGE, "decode_transferred")
-        found = self._grown(
-            "page", [*waited, *_summed(totals, traffic.ITL), _passes(totals, "decode")], now
-        )
+        found = self._grown("page", _handoffs(totals), now)
         if found is None:
             self._arrived.clear()
         if held.requests is not None:
@@ -87,7 +86,7 @@ class Learner:
             self._arrived.popleft()
         if found is None:
             return
-        (handed, wait, tokens, gaps, steps), seconds = found
+        (handed, wait), seconds = found
         holding = held.running or 0.0
         if role is Role.DECODE:
             holding += sum(number(gauges, queues.QUEUED, q) or 0.0 for q in ("transfer", "waiting"))
@@ -95,11 +94,6 @@ class Learner:
             [ended.get(n, 0.0) for n in _ENDED], holding, held.tokens or 0.0, seconds
         )
         self.costs.add_handoff(handed, wait, seconds)
-        if era < Era.V0_5_18 and role is Role.DECODE and tokens and steps:
-            batch, took = tokens / steps, steps * gaps / tokens
-            self.costs.add_decode(
-                (steps, tokens, took, tokens * batch, took * batch, tokens), seconds
-            )
 
     def demand(self, charge: Charge) -> float | None:
         if len(self._arrived) < 2:
@@ -110,11 +104,10 @@ class Learner:
     def model(self, role: Role, setup: Setup, era: Era, charge: Charge) -> Model | str:
         """Or why there is none, as a key of `UNKNOWN`."""
         settings = dict(setup.settings)
-        if self._limits is None:
-            return "no_limits" if era >= Era.V0_5_8 else "version"
-        # Inter-token latency stands in for a step only where nothing else comes between two tokens.
-        if era < Era.V0_5_18 and (role is not Role.DECODE or "speculative_algorithm" in settings):
+        if era < Era.V0_5_18:
             return "version"
+        if self._limits is None:
+            return "no_limits"
         if charge.cause == Limit.KV_TRANSFER.cause:
             return "kv_transfer"
         mix, (groups, slots, pool) = self.costs.mix(), self._limits
@@ -176,10 +169,7 @@ def _upper_mean(values: list[float]) -> float:
     return sum(upper) / len(upper)
 
 
-def _summed(totals: Points, metric: Metric, *labels: str) -> tuple[float, float]:
-    value = totals.get((metric, labels))
-    return (value.cumulative[-1], value.total) if isinstance(value, Distribution) else (0.0, 0.0)
-
-
-def _passes(totals: Points, phase: str) -> float:
-    return sum(number(totals, traffic.PASSES, phase, graph) or 0.0 for graph in ("true", "false"))
+def _handoffs(totals: Points) -> list[float]:
+    """The requests that have waited for their KV, and for how long in all."""
+    value = totals.get((traffic.STAGE, ("decode_transferred",)))
+    return [value.cumulative[-1], value.total] if isinstance(value, Distribution) else [0.0, 0.0]

@@ -68,9 +68,7 @@ class Tracker:
         self._weigh(now)
         if self.life.ready and (identity := self.traffic.identity):
             traffic, gauges = self.traffic, self.gauges(self.loop(now))
-            self.learner.take_page(
-                traffic.ended, traffic.totals, gauges, identity[1], traffic.survey.era, now
-            )
+            self.learner.take_page(traffic.ended, traffic.totals, gauges, identity[1], now)
         return renewed
 
     def took_loads(self, now: float) -> None:

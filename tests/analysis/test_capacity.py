@@ -11,7 +11,7 @@ import msgspec
 import pytest
 import yaml
 
-from benchmarks.capacity import RAMPS, measure, saturated
+from benchmarks.capacity import RAMPS, measure
 from exporter.analysis.capacity import estimate, with_lengths
 from exporter.analysis.headroom import Side, headroom
 from exporter.analysis.memory import Memory
@@ -25,7 +25,7 @@ from tests.support.engine import Engine
 CEILINGS = {"prefill": "prefill_time", "short": "prefill_time", "pool": "kv_pool"}
 
 
-@pytest.mark.parametrize("name", [name for name in RAMPS if name.startswith("1.0.1")])
+@pytest.mark.parametrize("name", RAMPS)
 async def test_half_of_a_real_ramp_predicts_its_saturation(name):
     said, _, truth, tpot, ttft = await measure(name)
     assert said.estimate.rate == pytest.approx(truth, rel=0.1)
@@ -187,11 +187,11 @@ def test_the_keda_query_is_empty_while_a_worker_cannot_tell(tmp_path, unknown):
     promtool(tmp_path, given, "30s", promql_expr_test=[test])
 
 
-async def test_on_an_old_release_inter_token_latency_stands_in_for_decodes_steps(rig):
-    async with Replay("0.5.16-pd-ramp") as replay:
-        recorded = replay.capture
-        polls = play(rig, replay, recorded.phases["idle_fresh"], recorded.end_of("rate_1.6"))
-        out = [each async for _, each in polls][-1].output()
-    truth = pytest.approx(saturated(recorded), rel=0.1)
-    assert out.by("role", "worker_capacity_requests_per_second") == {"decode": truth}
-    assert out.sum("worker_capacity_unknown", role="prefill", reason="version") == 1
+async def test_a_release_without_step_timings_says_so(rig):
+    async with Replay("0.5.16-pd") as replay:
+        phases = replay.capture.phases
+        out = [each async for _, each in play(rig, replay, phases["load"], phases["settle"])][
+            -1
+        ].output()
+    assert out.sum("worker_capacity_requests_per_second") is None
+    assert out.by("reason", "worker_capacity_unknown") == {"version": 2}

@@ -130,4 +130,4 @@ async def test_with_refinement_off_a_buckets_samples_are_spread_evenly(watch):
     page.observe("time_to_first_token_seconds", 2.1, times=8)
     out = await watching.poll()
     buckets = out.by("le", "ttft_seconds_bucket")
-    assert [buckets[le] for le in ("2.0", "3.0", "4.0")] == [0, 4, 8]
+    assert [buckets[le] for le in ("2.0", "2.5", "4.0")] == [0, 2, 8]

@@ -22,6 +22,7 @@ async def record():
         "gone": (await scene(6).play("1.0.1-pd", 90, 150)).lose("gpu-1", 20),
         "refused": await scene(7).play("1.0.1-pd-smg", 290, 360, gpus=None),
         "crowd": (await scene(8).play("1.0.1-pd", 100, 115)).multiplied(5, 4).lose("gpu-5", 5),
+        "paced": await Scene(EPOCH + 6800).play("1.0.1-pd-ramp-decode", 60, 160),
     }
 
 

@@ -268,7 +268,7 @@ def test_a_summary_names_the_thing_and_the_figure(tmp_path):
     [
         (
             "life",
-            "Unavailable WorkerHung WorkerDown RouterTrustsDeadWorker ErrorRate TransferFailures",
+            "Unavailable WorkerHung WorkerDown RouterTrustsDeadWorker TransferFailures",
         ),
         ("split", ""),
         ("unified", ""),
@@ -316,5 +316,6 @@ async def test_rare_failures_meet_their_conditions_in_the_exporters_output(rig, 
         held = {n for n, rule in RULES.items() if history.query(rule["expr"], scene.end)}
         silent = {n for n, rule in RULES.items() if history.query(rule["expr"], EPOCH - 3600)}
     expected = "WorkerStalled WorkerRestartLoop ErrorRate WorkerUnreadable WorkerWatchedTwice"
-    assert held == {*expected.split(), "RoleMissing", "WorkerNotSeen"}
+    burns = {"ErrorBudgetFastBurn", "ErrorBudgetSlowBurn"}
+    assert held == {*expected.split(), "RoleMissing", "WorkerNotSeen", *burns}
     assert silent == {"NoExporter"}

@@ -6,6 +6,9 @@ from statistics import fmean, quantiles
 
 import pytest
 
+from dashboards.objectives import cost_per_million
+from dashboards.queries import Scope
+from exporter.signals.traffic import GENERATED_TOKENS
 from tests.dashboards.grafana import filled, panels, shown, words
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.support.captures import KV_BYTES_PER_TOKEN, capture
@@ -129,7 +132,7 @@ def test_the_wall_follows_a_real_life(history, scenes, t, limit, decode):
 def test_a_healthy_wall_has_no_query_without_an_answer(history, scenes):
     for board, panel in panels():
         for target in panel["targets"] if board == "wall" else ():
-            assert history.query(filled(target["expr"]), scenes.life.at(160)), panel["title"]
+            assert history.query(filled(target["expr"]), scenes.paced.end), panel["title"]
 
 
 def test_a_dead_worker_leaves_its_throughput_unknown_not_zero(history, scenes):
@@ -201,7 +204,7 @@ def test_forty_workers_share_tiles_but_a_lost_one_keeps_its_own(history, scenes)
     before = scenes.crowd.end - 5
     workers = shown(history, "wall", "Workers", before)
     assert workers == {"prefill (20)": "Serving", "decode (20)": "Serving"}
-    assert len(shown(history, "wall", "GPUs busy", before)) == 10
+    assert len(shown(history, "wall", "GPUs busy", before)) == 2
     workers = shown(history, "wall", "Workers", scenes.crowd.end)
     assert (workers["decode (16)"], workers["decode gpu-5:30002"]) == ("Serving", "No data")
 
@@ -217,3 +220,35 @@ def test_forty_workers_share_tiles_but_a_lost_one_keeps_its_own(history, scenes)
 )
 def test_the_wall_says_first_whether_clients_can_be_served(history, scenes, t, tile):
     assert shown(history, "wall", "Can clients be served?", scenes.life.at(t)) == tile
+
+
+def test_the_wall_gives_the_capacity_that_saturation_then_showed(history, scenes):
+    """The client got 3.27 requests a second at most, and sends 1.67 here."""
+    at = scenes.paced.end
+    rates = shown(history, "wall", "Capacity, requests/s", at)
+    assert rates["from"] < 3.27 < rates["to"]
+    assert rates["about"] == pytest.approx(3.27, rel=0.1)
+    assert shown(history, "wall", "Capacity in use", at) == {
+        "decode slots": pytest.approx(0.51, abs=0.08)
+    }
+    assert 0.5 < shown(history, "wall", "Workers needed", at)["decode"] < 0.7
+
+
+def test_a_dead_workers_gpus_keep_their_places_and_their_role(history, scenes):
+    before, after = (
+        list(shown(history, "wall", "GPUs busy", scenes.life.at(t))) for t in (160, 295)
+    )
+    assert before == after
+
+
+def test_a_price_gives_the_cost_of_a_million_tokens(history, scenes):
+    """Two GPUs at 1.80 an hour are 0.001 a second."""
+    s, at = Scope("1m"), scenes.paced.end
+    sent = [
+        r
+        for r in capture("1.0.1-pd-ramp-decode").requests
+        if 100 < r["start"] + r["e2e"] / 2 <= 160
+    ]
+    cost = cost_per_million(s, 1.8, f"sum({s.rate(GENERATED_TOKENS)})")
+    truth = 1e6 * 0.06 / sum(request["completion_tokens"] for request in sent)
+    assert history.value(cost, at) == pytest.approx(truth, rel=0.05)

@@ -105,6 +105,7 @@ def test_every_panel_explains_itself_and_fakes_nothing():
             assert defaults["mappings"][-1]["options"]["result"]["color"] == colours.UNKNOWN
 
 
-def test_the_wall_fits_a_1080p_screen():
+def test_the_wall_fills_a_1080p_screen_in_kiosk_mode():
     places = [panel["gridPos"] for panel in boards()["wall"]["panels"]]
-    assert max(place["y"] + place["h"] for place in places) <= 26
+    rows = max(place["y"] + place["h"] for place in places)
+    assert 1080 - 38 < 38 * rows - 8 + 2 * 16 <= 1080  # a row with its gap, and the page's margins

@@ -300,3 +300,32 @@ def test_a_command_is_reported_on_for_the_time_that_it_ran(tmp_path, monkeypatch
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["figures"]["requests"]["total"] == 300
     assert 2 <= report["period"]["end"] - report["period"]["start"] < 30
+
+
+@pytest.mark.parametrize("source", ["--prometheus", "--exporter"])
+async def test_either_source_gives_capacity_error_budget_and_cost(stub, tmp_path, source):
+    recorded = capture("1.0.1-pd-ramp-decode")
+    scene = await Scene(EPOCH).play("1.0.1-pd-ramp-decode", 35, 160, gpus=None)
+    start, end = scene.at(40), scene.at(160)
+    answer = await scene.keeper.ask(Question(start, end, summary=True))
+    served = await stub({"/api/history": msgspec.json.encode(answer)})
+    (tmp_path / "own.yml").write_text(
+        "gpu_hour_price: 1.8\nttft_seconds: 0.36\nobjective_ratio: 0.9"
+    )
+    with stored(tmp_path, [scene]) as prometheus:
+        words = [source, prometheus.url if source == "--prometheus" else served.address]
+        words += ["--from", start, "--to", end, "--thresholds", tmp_path / "own.yml"]
+        assert (
+            await asyncio.to_thread(main, [*map(str, words), "--out", str(tmp_path / "r.json")])
+            == 0
+        )
+    report = json.loads((tmp_path / "r.json").read_text())
+    figures, sent = report["figures"], [r for r in recorded.requests if r["start"] < 160]
+    assert figures["room"]["capacity"] == pytest.approx(3.27, rel=0.1)
+    assert "Decode's slots fill first" in report["summary"][2]
+    assert figures["cost"] == pytest.approx(2 * 1.8 * 120 / 3600)
+    prompts = sum(request["prompt_tokens"] for request in sent)
+    assert figures["cost_per_million_input"] == pytest.approx(1e6 * 0.12 / prompts, rel=0.02)
+    quick = sum(request["ttft"] <= 0.36 for request in sent) / len(sent)
+    assert figures["met_objectives"] == pytest.approx(quick, abs=0.03)
+    assert figures["budget_left"] == pytest.approx(1 - (1 - figures["met_objectives"]) / 0.1)

@@ -89,11 +89,11 @@ def test_the_summary_is_what_the_client_saw(one_load):
 def test_the_walls_percentiles_are_near_the_clients(one_load):
     history, scene = one_load
     streamed = [r for r in load_of("1.0.1-pd") if r["streamed"]]
-    first = [r["ttft"] for r in streamed if 112 < r["start"] + r["ttft"] <= 172]
+    first = [r["ttft"] for r in streamed if 42 < r["start"] + r["ttft"] <= 172]
     rest = [
         (r["e2e"] - r["ttft"]) / (r["completion_tokens"] - 1)
         for r in streamed
-        if 112 < r["start"] + r["e2e"] <= 172
+        if 42 < r["start"] + r["e2e"] <= 172
     ]
     ttft = shown(history, "wall", "Time to first token", scene.at(172))
     tpot = shown(history, "wall", "Time per output token", scene.at(172))

@@ -43,9 +43,11 @@ class Lab:
         self.began, self.faults = time.time(), []  # (kind, worker, time), as the test caused them
         self.history = []  # (time, worker, state, reason), at each change of state
 
-    def up(self, role, **settings):
+    def up(self, role, *flags, wrapper=(), **settings):
         env = os.environ | {"LAB_RUN": str(self.folder)} | settings
-        script = subprocess.Popen([SCRIPTS / "up.sh", os.environ["LAB"], role], env=env)
+        script = subprocess.Popen(
+            [*wrapper, SCRIPTS / "up.sh", os.environ["LAB"], role, *flags], env=env
+        )
         self.faults.append(("start", ADDRESSES.get(role), time.time()))
         self._stack.callback(script.wait)
         self._stack.callback(script.terminate)

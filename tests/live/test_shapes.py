@@ -1,5 +1,6 @@
 """Other shapes and releases, through a real Prometheus, against what the client saw."""
 
+import asyncio
 import os
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from tests.live.conftest import FRONT, PACE, send
 from tests.live.lab import load
 from tests.support.captures import KV_BYTES_PER_TOKEN
+from tests.support.pods import pod
 from tests.support.programs import get, until
 
 pytestmark = [
@@ -78,3 +80,17 @@ def test_0_5_20_has_its_totals_and_a_stand_in_for_tpot(lab):
     compare(lab, store)
     assert store.value("sum(sglx_tpot_seconds_count)") is None
     assert store.value('sglx_tpot_percentile_seconds{basis="token",percentile="50"}') > 0.02
+
+
+def test_a_server_in_a_pod_is_found_by_its_own_address(lab):
+    lab.watch()
+    with pod("chat-0", 1) as inside:
+        lab.up("unified", "--host", "0.0.0.0", wrapper=inside, LAB_PACE=PACE)
+        until(lambda: lab.exporter.worker("chat-0:30000").get("state") == "starting")
+        until(lambda: lab.exporter.worker("chat-0:30000")["state"] == "idle", 600)
+        before = lab.exporter.output().sum("generated_tokens_total")
+        sent = asyncio.run(load.run("http://10.77.1.2:30000", 20))
+        truth = sum(request["completion_tokens"] for request in sent)
+        until(lambda: lab.exporter.output().sum("generated_tokens_total") - before == truth, 30)
+        print(f"{truth} tokens, and", lab.exporter.worker("chat-0:30000")["address"])
+        assert lab.exporter.worker("chat-0:30000")["pid"] == lab.pid("unified")

@@ -8,12 +8,13 @@ import time
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 import psutil
 
 from exporter.sources.processes import Scanner
-from tests.support.programs import exporter, prometheus, running, until
+from tests.support.programs import exporter, get, prometheus, running, until
 
 MIB = 2**20
 INTERVAL = 5
@@ -29,6 +30,7 @@ class Cost(NamedTuple):
     polls: float
     skipped: float
     most_series: int
+    render_seconds: float
 
 
 def cpu(process: subprocess.Popen[bytes]) -> float:
@@ -60,6 +62,12 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
         elapsed, last = time.monotonic() - began, watching.output()
 
         assert last.sum("worker_up") == workers
+        answers = []
+        for _ in range(5):
+            asked = time.monotonic()
+            get(f"{watching.url}/metrics")
+            answers.append(time.monotonic() - asked)
+            time.sleep(1.3)
         assert last.sum("generated_tokens_total") > first.sum("generated_tokens_total")
         polls = workers * elapsed / INTERVAL
         return Cost(
@@ -71,6 +79,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
             (last.sum("worker_polls_total") - first.sum("worker_polls_total")) / workers,
             last.sum("worker_polls_skipped_total") + (last.sum("worker_poll_errors_total") or 0),
             max(last.text.count(f'worker="{address}"') for address in addresses[:2]),
+            median(answers),
         )
 
 
@@ -91,11 +100,12 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=60, help="measured, for each row")
     parser.add_argument(
-        "rows", nargs="*", default=["2x1", "12x1", "128x1", "12x10"], help="WORKERSxSIZE"
+        "rows", nargs="*", default=["2x1", "12x1", "128x1", "1000x1", "12x10"], help="WORKERSxSIZE"
     )
     args = parser.parse_args()
     print(
         "workers  page  ms/poll  Prometheus  ratio  cores  MiB  Prometheus  polls  missed  series"
+        "  /metrics"
     )
     for row in args.rows:
         workers, copies = map(int, row.split("x"))
@@ -103,7 +113,8 @@ def main() -> None:
         print(
             f"{workers:7} {copies:4}x {c.ours_ms:8.2f} {c.theirs_ms:11.2f} "
             f"{c.ours_ms / c.theirs_ms:6.2f} {c.cores:6.3f} {c.resident_mib:4.0f} "
-            f"{c.their_resident_mib:11.0f} {c.polls:6.1f} {c.skipped:7.0f} {c.most_series:7}",
+            f"{c.their_resident_mib:11.0f} {c.polls:6.1f} {c.skipped:7.0f} {c.most_series:7} "
+            f"{c.render_seconds:7.2f} s",
             flush=True,
         )
     print(f"process discovery among 2,000 processes: {scan_ms(2000):.1f} ms of CPU a poll")

@@ -128,7 +128,7 @@ def running_cost(folder: Path, seconds: int) -> None:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=300, help="for which the exporters run")
+    parser.add_argument("--seconds", type=int, default=90, help="until the pages run out")
     parser.add_argument("--only", choices=("stored", "running"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -42,6 +42,8 @@ def without_secrets(name: str) -> str:
 
 def printable(text: str) -> str:
     """Keeps a name from outside from steering a terminal or forging a log line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

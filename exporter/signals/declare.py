@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum, auto
+from functools import lru_cache
 
 from exporter.model import Labels, Role, Value
 
@@ -57,6 +58,7 @@ class Era(IntEnum):
         return self.name[1:].replace("_", ".")
 
     @classmethod
+    @lru_cache(maxsize=64)
     def stated(cls, version: str | None) -> "Era | None":
         """None where the version says nothing, as for a build from source that is called 0.0.0."""
         return max((era for era in cls if _release(era.version) <= _release(version)), default=None)

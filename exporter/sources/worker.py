@@ -31,6 +31,7 @@ ENCODER = Problem(
     "it is an encoder-only server, which has no scheduler and makes no tokens: leave it out, and "
     "let Prometheus scrape its own /metrics",
 )
+_NUMBERS = (float, int)
 _LARGE_PAGE = 2**20
 Keep = Callable[[str, bytes], None]  # is given the path and the body of each good answer
 _PARSER = PageParser(WORKER_PAGE, ("sglang:", "sglang_"))
@@ -118,16 +119,18 @@ async def read_loads(session: ClientSession, target: Target, keep: Keep | None =
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, float | int) and not isinstance(value, bool) and abs(value) < 1e18
+    return isinstance(value, _NUMBERS) and not isinstance(value, bool) and abs(value) < 1e18
 
 
 def _figures(entry: dict[str, Any]) -> Iterator[tuple[str, float]]:
     for name, path in _FIGURES:
         value: Any = entry
         for key in path:
-            if isinstance(value, list):
-                value = {str(index): each for index, each in enumerate(value[:8])}
-            value = value.get(key) if isinstance(value, dict) else None
+            if isinstance(value, dict):
+                value = value.get(key)
+            else:
+                in_list = isinstance(value, list) and key.isdecimal() and int(key) < len(value)
+                value = value[int(key)] if in_list else None
         if _is_number(value):
             yield name, float(value)
 

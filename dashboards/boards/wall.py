@@ -3,6 +3,7 @@
 From the top: can clients be served, how fast, what limits it and how much room is left, the GPUs.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from grafanalib.core import Dashboard
@@ -38,7 +39,7 @@ def build(t: Thresholds) -> Dashboard:
         row(4, _available(), machines.workers(s), _alerts()),
         *_speed(t),
         row(6, _limit(), *_pressure(t), *_room(t)),
-        row(6, machines.busy(s), machines.gpu_health(s, t), _errors(), machines.exporters(s)),
+        row(5, machines.busy(s), machines.gpu_health(s, t), _errors(), machines.exporters(s)),
         since="15m",
         refresh="5s",
     )
@@ -73,7 +74,11 @@ def _alerts() -> Panel:
         "Alerts firing",
         "The four gravest. The runbook says what to do about each. This is also None if "
         "Prometheus has not been given the rules.",
-        {"{{name}}": first(named, f"group({s.only().now(health.BUILD)}) * 0")},
+        {
+            "{{name}}": first(
+                named, labelled(f"group({s.only().now(health.BUILD)}) * 0", "name", "of ours")
+            )
+        },
         unit="none",
         words={0: ("None", palette.QUIET), 1: ("Warning", c.WARN), 2: ("Critical", c.BAD)},
         empty=NO_DATA,
@@ -120,8 +125,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
     sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
     running = total(s.now(queues.RUNNING, role="!prefill"))
     slow_ttft, slow_tpot = [(t.ttft_seconds, c.WARN)], [(t.tpot_seconds, c.WARN)]
-    figures = row(
-        5,
+    figures = (
         stat(
             "Requests/s",
             "Requests that ended over the last minute, and those that are running now.",
@@ -216,8 +220,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             every="30s",
         )
 
-    return figures, row(
-        6,
+    trends = (
         flow("Ended", ended, "short", c.UNIFIED),
         flow("Computed and cached", prefill, "short", c.PREFILL),
         tail("TTFT p99", percentiles(spread, traffic.TTFT, 99), slow_ttft),
@@ -225,6 +228,12 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
         flow("Sent", sent, "Bps", c.TRANSFER, "Not disaggregated, or not read"),
         flow("Generated", decode, "short", c.DECODE),
     )
+
+    def spaced(panels: Sequence[Panel]) -> Row:
+        spans = zip(panels, (3, 4, 5, 5, 4, 3), strict=True)
+        return row(6, *(replace(panel, span=span) for panel, span in spans))
+
+    return spaced(figures), spaced(trends)
 
 
 def _pressure(t: Thresholds) -> tuple[Panel, Panel]:
@@ -323,7 +332,7 @@ def _errors() -> Panel:
         "were aborted or sent back to wait for KV room. An error inside a stream is still a "
         "200, and a client that gives up shows as an abort.",
         {
-            **_whole({"s down": closed, "5xx": fleet.server_errors(recent)}),
+            **_whole({"seconds down": closed, "5xx": fleet.server_errors(recent)}),
             **whichever(_whole(others)),
         },
         unit="short",

@@ -23,15 +23,21 @@ async def loaded(start, name, first, last, seconds=960, **options):
 
 
 async def scenes():
-    pd = ("1.0.1-pd", 91, 180)
-    trouble = await loaded(1500, *pd, seconds=600, gpus="faulty", features=True)
+    def at(start):
+        return Scene(EPOCH + start)
+
+    paced = "1.0.1-pd-ramp-decode"
+    trouble = await loaded(1200, "1.0.1-pd", 91, 180, seconds=200, gpus="faulty", features=True)
     return {
-        "healthy": await loaded(0, *pd),
-        "trouble": await trouble.play("1.0.1-pd", 89, 299, gpus="faulty"),
-        "exporter-gone": (await loaded(3000, *pd, seconds=300)).lose("gpu-1", 30),
-        "unified": await loaded(4000, "1.0.1-unified", 82, 186, seconds=300),
-        "no-tpot": await Scene(EPOCH + 5000).play("0.5.12-pd", 0, 120, gpus=None),
-        "40-workers": (await loaded(6000, *pd, seconds=100)).multiplied(hosts=5, pairs=4),
+        "healthy": await loaded(0, paced, 60, 225),
+        "hung": await trouble.play("1.0.1-pd", 89, 277, "--state.hung-after", 15, gpus="faulty"),
+        "overloaded": await at(2700).play(paced, 45, 285),
+        "dead-router": await at(4000).play("1.0.1-pd-router-killed", 30, 150),
+        "starting": await at(5200).play("1.0.1-pd", 0, 50),
+        "idle": await at(6200).play("1.0.1-pd", 170, 252),
+        "unified": await at(7300).play("1.0.1-unified-ramp", 40, 200),
+        "exporter-gone": (await at(8500).play(paced, 60, 160)).lose("gpu-1", 30),
+        "200-workers": (await at(12200).play(paced, 100, 170)).multiplied(hosts=25, pairs=4),
     }
 
 
@@ -45,6 +51,6 @@ if __name__ == "__main__":
     ):
         print(f"Prometheus is at {prometheus.url}. Time ranges:")
         for name, scene in made.items():
-            since, to = (datetime.fromtimestamp(t, UTC) for t in (scene.start + 60, scene.end))
+            since, to = (datetime.fromtimestamp(t, UTC) for t in (scene.end - 900, scene.end))
             print(f"{name:14} {since:%FT%TZ} {to:%FT%TZ}", flush=True)
         prometheus.process.wait()

@@ -25,7 +25,7 @@ spec:
         - name: exporter
           image: {{ printf "%s:%s" (required "set image.repository to the image that you built" .Values.image.repository) (.Values.image.tag | default .Chart.AppVersion) | quote }}
           args:
-            - --web.listen-address=$(NODE_IP):{{ .Values.port }}
+            - "--web.listen-address=[$(NODE_IP)]:{{ .Values.port }}"
             - {{ printf "--deployment=%s" .Values.deployment | quote }}
             - --storage.path=/state
             - {{ printf "--storage.size=%s" .Values.storage.size | quote }}

@@ -65,7 +65,7 @@ async def _read(request: Request) -> tuple[Found, Found | None, int]:
                 await source.newest()  # a benchmark is not run for a report that cannot be had
                 request, code = await asyncio.to_thread(_run, request)
             if request.command or (request.period.seconds <= SHORT and not request.ends_now):
-                await wait_for(source, request.period.end, 1 if request.command else 2)
+                await wait_for(source, request.period.end, 2)
             found = await _found(source, request, request.period, request.form != "json")
             before = (
                 await _found(source, request, request.earlier, False) if request.earlier else None

@@ -67,6 +67,8 @@ def _outcome(before: Figures, after: Figures) -> str:
         for name, (old, new) in pairs.items()
         if old and new and _differ(old.p50, new.p50, NOISE)
     }
+    if not any(old and new for old, new in pairs.values()):
+        return f"{load} Latency cannot be compared, because a period has no samples of it."
     if not moves:
         return f"{load} Latency stayed within 5%."
     words = listed(

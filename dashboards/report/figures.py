@@ -172,7 +172,10 @@ def _room(sums: dict[str, float]) -> Room | None:
     if not ceilings or not all(sums.get(f"{name}.seconds") for name in CAPACITIES):
         return None
     rate, low, high, meets = (sums[name] / sums[f"{name}.seconds"] for name in CAPACITIES)
-    _, role, ceiling = max(ceilings, key=sums.__getitem__).split(".")
+    usual = max(ceilings, key=sums.__getitem__)
+    if sums[usual] < 0.75 * sum(map(sums.__getitem__, ceilings)):
+        return None  # the kind of request changed too much for a mean to say anything
+    _, role, ceiling = usual.split(".")
     return Room(rate, low, high, meets, role, ceiling)
 
 

@@ -9,7 +9,7 @@ from dashboards.report.gather import Account
 from dashboards.report.period import lasted
 from dashboards.report.timeline import KINDS
 from exporter.analysis.headroom import at_share, first_full
-from exporter.analysis.spans import HARMLESS
+from exporter.analysis.spans import HARMLESS, covered
 from exporter.words import latency, listed, per_second, plural
 
 # Less of the time than this is not worth a change of deployment.
@@ -113,6 +113,11 @@ def _room(f: Figures) -> str:
     if not (room := f.room) or not f.requests:
         return ""
     used = (f.requests.peak or f.requests.mean) / room.capacity
+    if (
+        used * room.capacity < 0.9 * room.low
+        and sum(f.limited_by.get(c, 0) for c in _REMEDIES) >= NOTABLE_SHARE
+    ):
+        return "Capacity changed with the kind of request, so no one figure holds for the period."
     share = at_share(used, room.capacity, room.low, room.high).replace(
         "At", "The busiest minute was at", 1
     )
@@ -133,7 +138,11 @@ def _service(account: Account) -> str:
     seconds = account.figures.unavailable_seconds
     if not seconds:
         return ""
-    share = min(seconds / max(account.covered_seconds, 1), 1)
+    # An outage that was seen on both sides of a gap includes that gap.
+    gaps = [each for each in account.incidents if each.kind == "gap" and not each.host]
+    closed = [each for each in account.incidents if each.kind == "unavailable"]
+    unseen = seconds + covered(gaps) - covered([*gaps, *closed])
+    share = min(seconds / max(account.covered_seconds + unseen, 1), 1)
     return f"Clients could not be served for {lasted(seconds)}, which is {share:.1%} of the time."
 
 

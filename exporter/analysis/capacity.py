@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from math import inf, log, sqrt
+from math import exp, inf, log, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -37,17 +37,24 @@ def _steps(model: Model) -> float:
 
 
 def _step(model: Model, batch: float) -> float:
-    return model.decode.fixed + model.decode.each * batch if model.decode else 0.0
+    """Below the usual batch, a step shrinks at most in proportion."""
+    if not (line := model.decode):
+        return 0.0
+    usual = line.fixed + line.each * line.usual
+    return max(line.fixed + line.each * batch, usual * min(batch / line.usual, 1))
 
 
 def _prefill(model: Model, batched: bool = False) -> float:
-    """Seconds for one request. Only a prefill worker's backlog fills its steps."""
+    """Seconds for one request. With a backlog, several prompts share a step's fixed time."""
     if not (line := model.prefill):
         return 0.0
     tokens = max(model.mix.prompt * (1 - model.mix.cached_share), 1.0)
     size = line.usual
     if batched and model.chunk and model.role is Role.PREFILL:
         size = max(min(model.chunk, model.slots * tokens), size)
+    elif batched and model.chunk:
+        freed = min(model.slots, _room(model)) / max(_steps(model), 1)  # by each decode step
+        size = max(min(model.chunk, min(tokens, size) * freed / (1 - exp(-freed))), size)
     return tokens * (line.each + line.fixed / size)
 
 
@@ -96,7 +103,9 @@ def _bounds(model: Model, batch: float) -> tuple[float, float]:
     return min(rates) / doubt, max(rates) * doubt
 
 
-def estimate(model: Model, objectives: Objectives) -> Known:
+def estimate(model: Model, objectives: Objectives, widest: float = WIDEST) -> Known:
+    if model.mix.prompt + model.mix.output > model.pool:
+        return Known(None, "too_long")
     batch, ceiling = _full(model)
     rate, (low, high) = _rate(model, batch), _bounds(model, batch)
     if rate * _prefill(model, True) > model.groups / 2:
@@ -104,7 +113,7 @@ def estimate(model: Model, objectives: Objectives) -> Known:
     reach = max(batch / model.decode.largest, 1.0) if model.decode and _steps(model) else 1.0
     if reach > FARTHEST and ceiling is not Ceiling.PREFILL_TIME:
         return Known(None, "far", _bounds(model, batch * FARTHEST / reach / 2)[0])
-    if high > WIDEST * low:
+    if high > widest * low:
         return Known(None, "narrow", low)
     meets = _highest(rate, lambda each: _meets(model, each / rate, rate, batch, objectives))
     return Known(Estimate(rate, low, high, ceiling, meets, reach))

@@ -53,7 +53,7 @@ class Costs:
 
     def add_decode(self, moments: Sequence[float], seconds: float) -> None:
         steps, requests, took = moments[:3]
-        if not (steps > 0 and requests >= steps and took > 0):
+        if not (steps > 0 and requests >= steps and took > 0 and moments[5] >= requests / 2):
             return
         context, fade = self.context, exp(-seconds / LONGEST_MEMORY)
         self.decode = {
@@ -108,7 +108,7 @@ class Costs:
         lines = [_line(_total(bins[first:]), largest) for first in range(len(bins))]
         sure = [line for line in lines if line.doubt <= line.each / 2]
         every = _total(bins)
-        return (sure or lines[:1])[-1], max(every[5] / every[1], 1e-3)
+        return (sure or lines[:1])[-1], every[5] / every[1]
 
     def prefill_line(self) -> Line | None:
         if not self.prefill or self.prefill[0] < FEW_POLLS:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from exporter.analysis.judgement import Judged
 from exporter.model import State
@@ -10,6 +10,7 @@ from exporter.signals.availability import Level
 from exporter.snapshot import Event, Severity, Status
 
 GONE, HEALTHY = "gone", "healthy"
+GAP = 30.0  # seconds without a poll
 # Changes among these happen all day on a healthy deployment.
 _ORDINARY = (None, State.SERVING, State.IDLE, State.SILENT, Level.AVAILABLE, Level.UNKNOWN, HEALTHY)
 _HARMLESS = (*_ORDINARY, State.STARTING, State.PAUSED, GONE)
@@ -61,14 +62,21 @@ def findings(status: Status, workers: Iterable[Judged], driver: str | None) -> I
 class Changes:
     def __init__(self) -> None:
         self.told: dict[str, str] = {}
+        self.told_at = 0.0  # Unix time
+        self._unseen: dict[str, float] = {}  # when each was last seen, if that was before a gap
         self._last_id = 0
 
     def of(self, found: Iterable[Finding], unread: Container[str], time: float) -> list[Event]:
         """`unread` names the workers and routers whose first poll has not ended."""
         before, self.told = dict(self.told), {}
-        events = []
+        if self.told_at and time - self.told_at > GAP:
+            self._unseen = dict.fromkeys(before, self.told_at)
+        events, self.told_at = [], time
         for finding in found:
             old = before.pop(key := finding.key, None)
+            since = self._unseen.pop(key, None) if finding.value is not None else None
+            if since and finding.value in _ORDINARY:  # it may have been well for all that time
+                finding = replace(finding, lasted=time - since)
             if (new := old if finding.value is None else finding.value) is not None:
                 self.told[key] = new
                 if new != old and (old or finding.kind not in ("restart", "settings")):

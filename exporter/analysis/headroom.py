@@ -86,10 +86,11 @@ def sides_of(workers: Iterable[WorkerStatus]) -> dict[tuple[str, str], list[Side
 
 def what_if(side: Side, prompt: float | None, output: float | None, goal: Objectives) -> Side:
     def changed(worker: WorkerCapacity) -> WorkerCapacity:
-        if worker.model is None:
+        if worker.model is None or not (prompt or output):
             return worker
         model = capacity.with_lengths(worker.model, prompt, output)
-        return WorkerCapacity(worker.demand, *capacity.estimate(model, goal), model)
+        widest = inf if worker.estimate else capacity.WIDEST  # whoever asks is shown the range
+        return WorkerCapacity(worker.demand, *capacity.estimate(model, goal, widest), model)
 
     return Side(side.role, list(map(changed, side.workers)))
 

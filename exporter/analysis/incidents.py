@@ -114,8 +114,13 @@ def group(spans: Iterable[Span]) -> list[Incident]:
         filter(_counts, spans), key=lambda s: s.start + SLACK * (s.kind in _EFFECTS)
     ):
         current = [story for story in current if span.start - story.end <= COMES_BACK + SLACK]
-        older = [story for story in reversed(current) if story.spans[0].start <= span.end]
-        near = chain((s for s in older if s.explains(span)), (s for s in older if s.has_had(span)))
+        older = [story for story in current if story.spans[0].start <= span.end]
+        older.sort(key=lambda story: -story.spans[-1].start)
+        caused, again = (
+            (s for s in older if s.explains(span)),
+            (s for s in older if s.has_had(span)),
+        )
+        near = chain(caused, again) if span.kind in _EFFECTS else chain(again, caused)
         if (story := next(near, None)) is None:
             stories.append(story := _Story())
             current.append(story)

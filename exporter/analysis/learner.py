@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from functools import partial
 from operator import sub
 
 from exporter.analysis.costs import Costs
@@ -128,9 +129,7 @@ class Learner:
         if role is Role.DECODE and mix.output <= 1:
             return "few_requests"
 
-        def setting(name: str, default: float) -> float:
-            return float(value) if (value := settings.get(name, "")).isdecimal() else default
-
+        setting = partial(_setting, setup)
         jammed = charge.cause in (Limit.DECODE.cause, Limit.KV_MEMORY.cause) and self._arrived
         most = setting("max_prefill_tokens", 16384)
         return Model(
@@ -145,7 +144,7 @@ class Learner:
             spare_slots=setting(
                 "disaggregation_decode_extra_slots", 2 * slots * (slots <= FEW_SLOTS)
             ),
-            reserved=setting("num_reserved_decode_tokens", RESERVED),
+            reserved=reserved_by(setup),
             handoff=self.costs.handoff_seconds(),
             full_batch=_upper_mean([batch for *_, batch in self._arrived]) / groups
             if jammed
@@ -155,6 +154,15 @@ class Learner:
             if settings and era >= Era.V0_5_22
             else None,
         )
+
+
+def _setting(setup: Setup, name: str, default: float) -> float:
+    value = dict(setup.settings).get(name, "")
+    return float(value) if value.isdecimal() else default
+
+
+def reserved_by(setup: Setup) -> float:
+    return _setting(setup, "num_reserved_decode_tokens", RESERVED)
 
 
 def gpus_of(setup: Setup) -> int | None:

@@ -90,6 +90,7 @@ class Memory:
     unavailable: dict[str, float] = field(default_factory=dict)  # seconds, by address
     unavailable_at: dict[str, float] = field(default_factory=dict)  # while it lasts
     told: dict[str, str] = field(default_factory=dict)  # what the last event said of each subject
+    told_at: float = 0.0
 
     def from_zero(self) -> "Memory":
         """For when later values may have been scraped. Prometheus would take a slightly lower one

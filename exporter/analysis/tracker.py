@@ -7,7 +7,7 @@ from math import inf
 from exporter.analysis.copies import Peers
 from exporter.analysis.flight import Held
 from exporter.analysis.footprint import Footprint
-from exporter.analysis.learner import Learner
+from exporter.analysis.learner import Learner, reserved_by
 from exporter.analysis.life import Life
 from exporter.analysis.limit import Backlog
 from exporter.analysis.liveness import Liveness, liveness
@@ -42,6 +42,7 @@ class Tracker:
         self.read_at: float | None = None
         self.startup_took: float | None = None
         self._loads_role: Role | None = None
+        self._run: Run | None = None
         self._launched_at = 0.0  # on our own clock, which nobody can step
 
     def took_page(self, now: float) -> bool:
@@ -118,6 +119,10 @@ class Tracker:
             self.setup = self.answers.info.value or server.setup
             if known and -inf < read_at < self._launched_at:
                 self.traffic.expect_restart()
+        # A start counts only if its process is still there: another may have answered for it.
+        if server and self._run and not is_new:
+            self.starts.add(str(server.recipe), [self._run])
+        self._run = None
         if server and server.tree and not self.life.ready:
             start, opened = self.footprint.startup, self.life.opened_at is not None
             activity = start.activity if start.progress_at == now else ""
@@ -154,7 +159,9 @@ class Tracker:
             return  # the page's own queues may be frozen, so /v1/loads is heard first
         loop = self.loop(now)
         gauges = self.gauges(loop)
-        self.backlog.add(gauges, self.traffic.totals, self.life.read_at)
+        self.backlog.add(
+            gauges, self.traffic.totals, self.life.read_at, reserved_by(self.setup), loop.loads
+        )
         requests = Held.of(gauges).requests
         work = (loop.held_up or None) if requests is None else requests > 0
         self.life.note_work(work, bool(gauges.get((queues.QUEUED, ("inflight",)))), now)
@@ -175,8 +182,7 @@ class Tracker:
             self.startup_took = self.age(now)
             server, course = self.footprint.server, self.course
             if server and server.recipe and self.startup_took and life.seen_closed:
-                run = Run(server.started, self.startup_took - course.downloaded, course.marks)
-                self.starts.add(str(server.recipe), [run])
+                self._run = Run(server.started, self.startup_took - course.downloaded, course.marks)
         life.seen_starting |= not (life.ready or asking)
 
     def _identity(self) -> Identity | None:

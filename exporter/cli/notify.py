@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
         raise ConfigError("give --notify.url, --notify.url-file or a --config.file that has one")
     taken = asyncio.run(_send(config))
     for number, sent in enumerate(taken, 1):
-        refused = "did not take the message: check its address and its token"
+        refused = "did not take the message: check its address, its token, and that it answers"
         print(f"receiver {number} {'took the message' if sent else refused}")
     return 0 if all(taken) else 1
 

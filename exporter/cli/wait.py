@@ -82,6 +82,8 @@ async def _wait(config: Config, timeout: float) -> Outcome:
                     console.print(_lines(status, elapsed))
                     logged = elapsed, states
                 await asyncio.sleep(min(config.interval, timeout - elapsed))
+        if outcome is Outcome.SERVING:
+            await monitor.poll()  # a start is recorded at the next look at its process
         monitor.close()
         await saver.close()
     console.print(_lines(status, elapsed))

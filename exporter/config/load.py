@@ -65,6 +65,8 @@ def load_config(args: Namespace) -> Config:
 def _receivers(values: Values) -> tuple[str, ...]:
     urls = list(values.get("notify.url", ()))
     for path in values.get("notify.url-file", ()):
+        if ":/" in str(path):  # which must not be repeated
+            raise ConfigError("notify.url_file takes a file: give a URL itself as notify.url")
         lines = map(str.strip, read_text(Path(path), "notify.url_file").splitlines())
         found = [line for line in lines if line and not line.startswith("#")]
         if not found or not "".join(found).isprintable() or "\ufffd" in "".join(found):

@@ -173,7 +173,9 @@ class Desk:
             self.outbox.post(messages.ended(record, status, url))
             record.told = "over"
         elif record.told == "open" and closed:
-            self.outbox.post(messages.opened(record, status, url, "no service since "))
+            self.outbox.post(
+                messages.opened(record, status, url, "clients have now lost service, after ")
+            )
             record.told = told
         record.told_until = incident.end
 

@@ -20,6 +20,8 @@ NAME = "outbox.json"
 BURST, REFILL = 6, 300.0
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
 OLDEST, MOST_WAITING = 6 * 3600.0, 20
+# An attempt that fails after this many seconds may have arrived, so few of those are made.
+SLOW, MOST_UNANSWERED = 15.0, 3
 Deliver = Callable[[str, Message], Awaitable[bool]]
 
 
@@ -30,7 +32,7 @@ class _Receiver:
         self.waiting: list[Message] = []
         self.counts = Counter({"sent": 0, "failed": 0, "dropped": 0})
         self.full_at = 0.0  # when it has its whole burst again
-        self.failures = 0
+        self.failures = self.unanswered = 0
         self.task: asyncio.Task[None] | None = None
 
 
@@ -90,6 +92,7 @@ class Outbox:
         while receiver.waiting:
             await self._sleep(max(receiver.full_at - (BURST - 1) * REFILL - self._clock(), 0))
             batch = list(receiver.waiting)
+            began = self._clock()
             if await self._deliver(receiver.url, merged(batch)):
                 receiver.full_at = max(receiver.full_at, self._clock()) + REFILL
                 receiver.failures, outcome = 0, "sent"
@@ -98,7 +101,10 @@ class Outbox:
                     log.warning("Receiver %d takes no message, so it is retried", receiver.number)
                 receiver.failures, outcome = receiver.failures + 1, "dropped"
                 receiver.counts["failed"] += 1
-                batch = [message for message in batch if time.time() - message.time > OLDEST]
+                receiver.unanswered += self._clock() - began >= SLOW
+                if receiver.unanswered < MOST_UNANSWERED:
+                    batch = [message for message in batch if time.time() - message.time > OLDEST]
+            receiver.unanswered *= not batch
             receiver.counts[outcome] += len(batch)
             receiver.waiting = [message for message in receiver.waiting if message not in batch]
             if batch:

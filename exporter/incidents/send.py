@@ -15,6 +15,8 @@ def main() -> int:
         return NOT_A_URL
     if message is None:
         return 0
+    for server in receiver:  # by default it would give up on a slow answer after 4 s
+        server.socket_read_timeout = max(server.socket_read_timeout, 20.0)
     _, kind, title, body = message
     sent = receiver.notify(body, title, apprise.NotifyType(kind), apprise.NotifyFormat.TEXT)
     return 0 if sent else 1

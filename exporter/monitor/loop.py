@@ -63,6 +63,7 @@ class Monitor:
         self._past.downtime.seconds |= memory.unavailable
         self._past.downtime.closed_at |= memory.unavailable_at
         self._past.changes.told |= memory.told
+        self._past.changes.told_at = memory.told_at
         self._journal = Journal()
         self._subscribers: dict[Callable[[Snapshot], None], Complaints] = {}
         self.subscribe(log_events)
@@ -167,7 +168,8 @@ class Monitor:
     def remember(self) -> Memory:
         downtime = self._past.downtime
         counted = dict(downtime.seconds), dict(downtime.closed_at)
-        return Memory(*self._fleet.remember(), *counted, dict(self._past.changes.told))
+        changes = self._past.changes
+        return Memory(*self._fleet.remember(), *counted, dict(changes.told), changes.told_at)
 
     @property
     def targets(self) -> tuple[list[Target], list[Router]]:

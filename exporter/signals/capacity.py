@@ -25,6 +25,7 @@ UNKNOWN = {
     "few_requests": "it has served too few requests so far",
     "narrow": "its batches have been too alike to tell how a larger one would fare",
     "far": "its batches have been far smaller than a full one",
+    "too_long": "such a request does not fit in its KV pool",
     "kv_transfer": "KV transfer holds it up, and that is not modelled",
 }
 

@@ -60,6 +60,7 @@ def bending(batch):
         pytest.param({"step": bending}, id="bending"),
         {"gain": 2.5},
         {"groups": 4},
+        {"prompt": 20, "output": 8},
         {"role": "decode"},
         {"role": "prefill", "prompt": 100},
         {"role": "prefill", "prompt": 6000, "cached": 0.5},
@@ -157,6 +158,11 @@ def test_requests_whose_kv_is_on_its_way_take_slots_where_there_are_no_spare_one
     """16.4 requests run at 46 ms a step, and 3.5 a second wait for a second each."""
     found = estimate(replace(DECODE, spare_slots=0, handoff=1.0), Objectives()).estimate
     assert found.rate == pytest.approx(3.54, abs=0.03)
+
+
+def test_a_request_that_fits_in_no_pool_has_no_capacity():
+    assert estimate(with_lengths(DECODE, 2e6, 500), Objectives()) == (None, "too_long", None)
+    assert estimate(with_lengths(DECODE, 9e5, 500), Objectives(), 1e9).estimate.low > 0
 
 
 def test_more_work_for_a_request_never_gives_more_capacity():

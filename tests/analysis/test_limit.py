@@ -83,11 +83,22 @@ def test_only_the_wall_can_know_that_a_role_is_missing_on_every_host(tmp_path):
     wall_says(tmp_path, load("prefill"), "Missing role")
 
 
-@pytest.mark.parametrize("role", ["prefill", "decode"])
-async def test_a_real_ramp_is_limited_by_nothing_and_then_by_its_role(rig, role):
-    async with Replay(f"1.0.1-pd-ramp-{role}") as replay:
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [
+        *(
+            ("pd-ramp-prefill", "prefill"),
+            ("pd-ramp-short", "prefill"),
+            ("pd-ramp-decode", "decode"),
+        ),
+        *(("unified-ramp", "decode"), ("unified-ramp-dpattn", "decode")),
+        *(("pd-ramp-pool", "kv_memory"), ("unified-ramp-pool", "kv_memory")),
+    ],
+)
+async def test_a_real_ramp_is_limited_by_nothing_and_then_by_its_cause(rig, name, limit):
+    async with Replay(f"1.0.1-{name}") as replay:
         recorded = replay.capture
         light, saturated = recorded.main_load[0], recorded.phases["saturate"]
-        for start, expected in ((recorded.phases[light], "nothing"), (saturated, role)):
-            seen = [w.status.limited_by async for _, w in play(rig, replay, start, start + 70)]
+        for start, expected in ((recorded.phases[light], "nothing"), (saturated, limit)):
+            seen = [w.status.limited_by async for _, w in play(rig, replay, start, start + 56)]
             assert set(seen[20:]) == {expected}

@@ -83,6 +83,7 @@ def test_nor_does_one_on_a_servers_command_line(launch, tmp_path):
         f"--api-key {KEY}",
         f"--api-key-env {KEY}",
         f"--share-api-key {KEY}",
+        f"--notify.url-file json://gpu/{KEY}",
         f"wait --api-key {KEY}",
         f"status ftp://me:{KEY}@gpu",
         f"stacks ftp://me:{KEY}@gpu",

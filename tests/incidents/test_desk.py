@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,7 +31,7 @@ SAMPLE = Path(__file__).with_name("format-1")
 def attend(tmp_path, monkeypatch):
     """Gives a Rig a desk, whose messages land in `sent`."""
 
-    def make(watching, *flags):
+    def make(watching, *flags, afresh=True):
         async def deliver(_, message):
             watching.sent.append(message)
             return True
@@ -45,7 +46,7 @@ def attend(tmp_path, monkeypatch):
         watching.sent, watching.run = [], run
         outbox = Outbox(None, ["url"], deliver, lambda: watching.now, lambda _: asyncio.sleep(0))
         watching.desk = Desk(
-            tmp_path, configure("--storage.retention=99999d", *flags), None, outbox
+            tmp_path, configure("--storage.retention=99999d", *flags), None, outbox, afresh
         )
         watching.monitor.subscribe(watching.desk.take)
         return watching
@@ -282,3 +283,42 @@ def test_files_of_format_1_open_whole(tmp_path):
     assert message.title.endswith("hung")
     ((run,),) = StartsSaver(folder, tmp_path).starts.runs.values()
     assert run.took > 0
+
+
+def test_a_fault_that_comes_back_joins_its_own_incident_and_brings_its_effect():
+    def hang(start, end, worker):
+        return Span(start, end, "hang", "a", worker, deployment="d")
+
+    closed = Span(260, 900, "unavailable", "", "", deployment="d")
+    first, second = group([hang(0, 50, "A"), hang(200, 900, "B"), hang(260, 900, "A"), closed])
+    assert (first.end, first.unavailable_seconds, second.cause.subject) == (900, 640, "B")
+
+
+async def test_a_fault_that_ended_while_the_exporter_was_stopped_ends_where_it_was_last_seen(
+    deploy, rig, attend
+):
+    watching = attend(await deploy(worker := Worker("unified")))
+    worker.frozen_for = 70
+    await watching.run(90)
+    seen = watching.desk.records[0].incident.end
+    await watching.desk.close()
+    worker.frozen_for = 0
+    again = attend(
+        rig(*watching.flags, memory=watching.monitor.remember(), now=watching.now + 3000),
+        afresh=False,
+    )
+    await again.run(30)
+    assert [record.incident.end for record in again.desk.records] == [seen]
+
+
+async def test_a_receiver_that_never_answers_gets_a_message_three_times():
+    now = [0.0]
+
+    async def hang(*_):
+        now[0] += 20
+        return False
+
+    outbox = Outbox(None, ["url"], hang, lambda: now[0], lambda _: asyncio.sleep(0))
+    outbox.post(Message(time.time(), "failure", "", ""))
+    await outbox.flush(5)
+    assert list(outbox.points().values()) == [0, 3, 1]

@@ -63,5 +63,5 @@ def test_a_small_pool_is_named_under_open_and_closed_load(lab):
     for role in ("prefill", "decode", "router"):
         lab.up(role, LAB_PACE=PACE, LAB_DECODE="--max-total-tokens 6144")
     assert command("wait", "--router", FRONT, timeout=900).returncode == 0
-    for sending in (load.arrive(URL, 2.3, 60), load.saturate(URL, 24, 60, seed=1)):
-        assert limit_after(lab, sending)[0] == "kv_memory"
+    assert limit_after(lab, load.arrive(URL, 2.3, 60))[0] == "kv_memory"
+    assert limit_after(lab, load.saturate(URL, 24, 60, seed=1))[0] == "kv_memory"

@@ -15,6 +15,7 @@ from exporter.signals.declare import Metric
 # Up to this many samples of a metric are fetched and added here. More are left to Prometheus,
 # whose answer can be off by a scrape at each end: by then the period is long.
 MOST_SAMPLES = 200_000
+FLEET_STEPS = 60
 _ACTIVITY = (traffic.GENERATED_TOKENS, traffic.PREFILL_TOKENS, traffic.FINISHED)
 
 
@@ -38,6 +39,7 @@ class Growth:
         self._edges: dict[edges.Scraper, tuple[float, float]] = {}
         self._doubles: set[tuple[str, str]] = set()  # by host and worker
         self._shared = False
+        self._buckets: dict[Metric, list[Line]] = {}
 
     async def prepare(self) -> None:
         whole, end = self._s.over(f"{self._period.seconds}s"), self._period.end
@@ -60,6 +62,8 @@ class Growth:
 
     def once(self, expr: str, metric: Metric) -> str:
         """For a rate or a gauge."""
+        if not (self._shared or self._doubles or "worker" not in metric.scope):
+            return f"({expr})"
         return highest(self._without_doubles(expr), ", ".join(_identity(metric)))
 
     def is_double(self, host: str, worker: str) -> bool:
@@ -79,6 +83,9 @@ class Growth:
     ) -> list[Row]:
         """`without` leaves out the workers that have that histogram."""
         series = self._s.now(metric, part, **where)
+        if part == "_bucket" and self._source.is_large:
+            lines = await self.buckets(metric)
+            return [Row(labels, sum(value for _, value in samples)) for labels, samples in lines]
         if not await self._is_small(series):
             return await self._source.rows(
                 self._query(metric, part, without, where), self._period.end
@@ -87,6 +94,26 @@ class Growth:
         others = await self._raw(self._s.now(without, "_count"), self._period) if without else []
         skipped = self._doubles | {(each.labels["host"], each.labels["worker"]) for each in others}
         return self._add(metric, lines, skipped, self._period, self._edges)
+
+    async def buckets(self, metric: Metric) -> list[Line]:
+        """For a fleet, whose histograms are costly to read: each bound's growth in each of
+        FLEET_STEPS steps. The totals and the charts both come from these."""
+        if metric not in self._buckets:
+            period, step = self._period, self.fleet_step
+            # Two samples a step apart, so that nothing between them is read.
+            grown = self._s.over(f"{2 * step}s:{step}s").during("irate", metric, "_bucket")
+            if real := traffic.STANDS_IN_FOR.get(metric):
+                grown += f" unless on ({WORKER}) {self._s.now(real, '_count')}"
+            grown = self.once(grown, metric)
+            steps = Period(period.start + step, period.end)
+            self._buckets[metric] = await self._source.lines(
+                f"{total(grown, 'le')} * {step}", steps, step
+            )
+        return self._buckets[metric]
+
+    @property
+    def fleet_step(self) -> int:
+        return max(self._period.seconds // FLEET_STEPS, 1)
 
     async def across(self, metric: Metric, gap: Period) -> list[Row]:
         """What was served between the scrapes on either side of a gap."""
@@ -132,7 +159,7 @@ class Growth:
         return total(grown, "le" if part == "_bucket" else names)
 
     async def _is_small(self, series: str) -> bool:
-        if self._scrapes > MOST_SAMPLES:
+        if self._scrapes > MOST_SAMPLES or self._source.is_large:
             return False
         step = self._period.chart_step
         present = f"count(last_over_time({series}[{step}s]))"

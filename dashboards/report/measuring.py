@@ -70,9 +70,9 @@ class Measuring:
     async def _peaks(self, window: int) -> dict[str, float]:
         """A window must lie inside the period."""
         period, peaks = self._period, {}
-        # Stores limit the points of a subquery. Steps as long as the window still see every moment.
-        step = max(5, ceil(period.seconds / (MOST_POINTS if not self._source.is_large else 2000)))
-        window = max(window, step)
+        # Stores limit the points of a subquery, so over weeks only some minutes are looked at.
+        points = 500 if self._source.is_large else 2 * MOST_POINTS
+        step = max(ceil(period.seconds / points), 5)
         for name, figure in FLOWS.items() if period.seconds > window else ():
             rates = self._s.over(f"{window}s").rate(figure.metric, **figure.where)
             each = total(self._growth.once(rates, figure.metric))

@@ -118,6 +118,21 @@ def test_a_worker_that_was_scaled_in_is_no_outage_in_a_report(life, tmp_path, mo
     assert {each["host"] for each in found if each["kind"] == "hang"} == {"gpu-1", "gpu-2"}
 
 
+def test_a_fleets_coarser_report_agrees_with_the_fine_one(both, life, tmp_path, monkeypatch):
+    words = ["--prometheus", both[0].url, "--from", str(life.at(85)), "--to", str(life.at(205))]
+    reports = []
+    for most in (10**9, 0):
+        monkeypatch.setattr("dashboards.report.timeline.MOST_SCRAPES", most)
+        assert report([*words, "--out", str(tmp_path / f"{most}.json")]) == 0
+        reports.append(json.loads((tmp_path / f"{most}.json").read_text())["figures"])
+    fine, coarse = reports
+    for name in ("ttft", "tpot"):
+        assert coarse[name] == pytest.approx(fine[name], rel=0.01)
+    assert coarse["generated"]["total"] == pytest.approx(fine["generated"]["total"], rel=0.01)
+    assert report([*words, "--out", str(tmp_path / "r.md")]) == 0
+    assert (tmp_path / "r-charts/ttft.svg").exists()
+
+
 def test_a_label_clash_arrives_through_alertmanager_with_a_link_that_opens(tmp_path):
     address = f"127.0.0.1:{free_port()}"
     with receiver() as hook, exporter(tmp_path, "--worker", f"127.0.0.1:{free_port()}") as watching:

@@ -19,6 +19,7 @@ from tests.support.programs import exporter, get, prometheus, running, until
 MIB = 2**20
 INTERVAL = 5
 WARM_UP = 20
+MOST_DIRECT = 128  # two cores cannot serve a thousand workers to both
 
 
 class Cost(NamedTuple):
@@ -51,8 +52,9 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
         addresses = json.loads(fleet.stdout.readline())
         watching = stack.enter_context(exporter(ours, *(f"--worker={each}" for each in addresses)))
         scraper = stack.enter_context(prometheus(ours, {"exporter": ("15s", [watching.address])}))
-        direct = stack.enter_context(prometheus(theirs, {"sglang": (f"{INTERVAL}s", addresses)}))
-        until(lambda: direct.value("sum(up)") == workers and scraper.value("up") == 1)
+        some = addresses[:MOST_DIRECT]
+        direct = stack.enter_context(prometheus(theirs, {"sglang": (f"{INTERVAL}s", some)}))
+        until(lambda: direct.value("sum(up)") == len(some) and scraper.value("up") == 1)
         time.sleep(WARM_UP)
 
         first = watching.output()
@@ -72,7 +74,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
         polls = workers * elapsed / INTERVAL
         return Cost(
             1000 * spent[0] / polls,
-            1000 * spent[1] / polls,
+            1000 * spent[1] / polls * workers / len(some),
             spent[0] / elapsed,
             resident(watching.process),
             resident(direct.process),

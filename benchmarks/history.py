@@ -18,12 +18,12 @@ from unittest.mock import patch
 
 import msgspec
 
-from benchmarks.cost import MIB, WARM_UP, cpu, resident
+from benchmarks.cost import MIB, cpu, resident
 from exporter.config.target import Config
 from exporter.history import reader, writer
 from exporter.history.answer import Question
 from exporter.history.database import NAME, Database
-from exporter.history.keeper import SHARE_OF_SIZE
+from exporter.history.keeper import SHARE_OF_SIZE, WRITE_EVERY
 from exporter.history.retention import DAY
 from exporter.history.sampler import Poll, Sampler
 from tests.dashboards.history import EPOCH, STEP, Scene
@@ -105,7 +105,7 @@ def running_cost(folder: Path, seconds: int) -> None:
     nvml = standin.Nvml(standin.build(need("cc"), folder), folder / "nvml")
     nvml.plug(*[standin.h100()] * 8)
     with ExitStack() as stack:
-        words = [sys.executable, "-m", "benchmarks.workers", 2, 1]
+        words = [sys.executable, "-m", "benchmarks.workers", 2, 1, 1]
         fleet = stack.enter_context(running(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         flags = [f"--worker={each}" for each in json.loads(fleet.stdout.readline())]
         env = {"LD_LIBRARY_PATH": str(nvml.folder)}
@@ -113,7 +113,7 @@ def running_cost(folder: Path, seconds: int) -> None:
             stack.enter_context(exporter(folder, *flags, *more, env=env))
             for more in (["--storage.size=0"], [])
         ]
-        time.sleep(WARM_UP)
+        time.sleep(WRITE_EVERY + 10)  # the first write makes the file
         before = [cpu(each.process) for each in both]
         for _ in range(seconds // 15):
             time.sleep(15)
@@ -128,7 +128,7 @@ def running_cost(folder: Path, seconds: int) -> None:
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=90, help="until the pages run out")
+    parser.add_argument("--seconds", type=int, default=150, help="until the pages run out")
     parser.add_argument("--only", choices=("stored", "running"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

@@ -1,7 +1,7 @@
 """Many workers in one process, each serving a real capture's pages in turn.
 
-python -m benchmarks.workers COUNT COPIES prints their ports as JSON, then serves until its input
-closes. COPIES multiplies a page's size, as that many DP groups and tenants would.
+python -m benchmarks.workers COUNT COPIES [STRIDE] prints their ports as JSON, then serves until its
+input closes. COPIES multiplies a page's size, as that many DP groups and tenants would.
 """
 
 import asyncio
@@ -44,11 +44,11 @@ def in_turn(pages: list[bytes]) -> Callable[[BaseRequest], bytes]:
     return answer
 
 
-async def main(count: int, copies: int) -> None:
+async def main(count: int, copies: int, stride: int = PAGES_PER_POLL) -> None:
     recorded, stubs = capture(RECORDING), []
     during_load = recorded.phases["load"] + 3
     pages = {
-        role: [enlarged(page, copies) for page in recorded.pages(role, "load")[::PAGES_PER_POLL]]
+        role: [enlarged(page, copies) for page in recorded.pages(role, "load")[::stride]]
         for role in ("prefill", "decode")
     }
     for number in range(count):
@@ -61,4 +61,4 @@ async def main(count: int, copies: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]), int(sys.argv[2])))
+    asyncio.run(main(*map(int, sys.argv[1:])))

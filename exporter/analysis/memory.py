@@ -4,6 +4,7 @@ A new field needs a default. Any other change needs a new `FORMAT` and a migrati
 for the records that these contain.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from exporter.analysis.costs import Costs
@@ -15,7 +16,7 @@ from exporter.signals.catalog import METRICS
 from exporter.signals.declare import Points
 
 FORMAT = 1
-Levels = list[tuple[str, dict[str, str], Value]]  # family, labels and value
+Levels = list[tuple[str, Mapping[str, str], Value]]  # family, labels and value
 Values = list[tuple[str, tuple[str, ...], Value]]  # the same, of our own metrics
 Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
 
@@ -119,7 +120,7 @@ class Memory:
 
 
 def pack_page(page: Page) -> Levels:
-    return [(series.name, dict(series.labels), value) for series, value in page.items()]
+    return [(series.name, series.labels, value) for series, value in page.items()]
 
 
 def unpack_page(levels: Levels) -> Page:

@@ -24,7 +24,7 @@ from exporter.signals.declare import Group
 from exporter.snapshot import Event, Severity, Snapshot
 from exporter.threads import in_thread
 
-WRITE_EVERY, EXPIRE_EVERY = 30.0, 600.0
+WRITE_EVERY, EXPIRE_EVERY = 50.0, 600.0
 MOST_POLLS_WAITING = 60
 # The rest of --storage.size is for the journal of a write, for incidents and for a restart.
 SHARE_OF_SIZE = 0.8

@@ -153,18 +153,18 @@ async def test_a_kill_loses_less_than_a_minute(kept, tmp_path):
     on_disk = reader.answer(
         Database(tmp_path / NAME), Question(START, START + DAY, summary=True), 5
     )
-    assert on_disk.summary.totals.sums["requests"] >= 23 - 6
+    assert on_disk.summary.totals.sums["requests"] >= 23 - 11
 
 
 async def test_a_locked_file_is_said_once_and_catches_up(kept, tmp_path, caplog):
-    await kept.serve(7)
+    await kept.serve(11)
     other = sqlite3.connect(tmp_path / NAME, isolation_level=None)
     other.execute("BEGIN EXCLUSIVE")
     await kept.serve(12)
     with pytest.raises(HistoryError):
         await kept.counted()
     other.close()
-    assert await kept.counted() == 19
+    assert await kept.counted() == 23
     assert caplog.messages == ["The history cannot be kept just now: database is locked"]
 
 

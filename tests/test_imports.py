@@ -17,7 +17,7 @@ MAY_USE = {
     "command": {"config"},
     "snapshot": {"signals"},
     "palette": {"signals"},
-    "tables": {"snapshot"},
+    "tables": {"signals", "snapshot"},
     "analysis": {"signals", "snapshot"},
     "sources": {"signals", "config"},
     "web": {

@@ -43,6 +43,7 @@ class Tracker:
         self.startup_took: float | None = None
         self._loads_role: Role | None = None
         self._run: Run | None = None
+        self._ended: Counter[str] | None = None  # on pages that the learner has yet to see
         self._launched_at = 0.0  # on our own clock, which nobody can step
 
     def took_page(self, now: float) -> bool:
@@ -66,10 +67,10 @@ class Tracker:
         self.read_at = now
         self._tell_traffic()
         self.life.observe(self.traffic.count(self._identity(), self.loop(now).loads, now), now)
+        if self.life.ready:  # the warm-up's request is not typical
+            self._ended = self._ended or Counter()
+            self._ended.update(self.traffic.ended)
         self._weigh(now)
-        if self.life.ready and (identity := self.traffic.identity):
-            traffic, gauges = self.traffic, self.gauges(self.loop(now))
-            self.learner.take_page(traffic.ended, traffic.totals, gauges, identity[1], now)
         return renewed
 
     def took_loads(self, now: float) -> None:
@@ -141,6 +142,7 @@ class Tracker:
     def _begin_life(self) -> None:
         self.course = Course()
         self.learner.restarted()
+        self._ended = None
         self.life, self._loads_role, self.answers = Life(), None, Answers(self.answers.page)
         self.setup = self.footprint.server.setup if self.footprint.server else Setup()
 
@@ -162,6 +164,10 @@ class Tracker:
         self.backlog.add(
             gauges, self.traffic.totals, self.life.read_at, reserved_by(self.setup), loop.loads
         )
+        if self._ended is not None and not just_asked and (identity := self.traffic.identity):
+            totals, read_at = self.traffic.totals, self.life.read_at
+            self.learner.take_page(self._ended, totals, gauges, identity[1], read_at)
+            self._ended = None
         requests = Held.of(gauges).requests
         work = (loop.held_up or None) if requests is None else requests > 0
         self.life.note_work(work, bool(gauges.get((queues.QUEUED, ("inflight",)))), now)

@@ -101,7 +101,7 @@ def make_app(
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
             *past.routes(history, history.config.thresholds_file if history else None),
-            *incidents.routes(publisher.snapshot, desk),
+            *incidents.routes(lambda: publisher.snapshot(), desk),
             *manual.routes(),
             web.static("/static", Path(__file__).with_name("static")),
             web.get("/{anything:.+}", lost),

@@ -244,11 +244,15 @@ def test_a_dead_workers_gpus_keep_their_places_and_their_role(history, scenes):
 def test_a_price_gives_the_cost_of_a_million_tokens(history, scenes):
     """Two GPUs at 1.80 an hour are 0.001 a second."""
     s, at = Scope("1m"), scenes.paced.end
-    sent = [
-        r
-        for r in capture("1.0.1-pd-ramp-decode").requests
-        if 100 < r["start"] + r["e2e"] / 2 <= 160
-    ]
+    recorded = capture("1.0.1-pd-ramp-decode")
+    first, last = (recorded.answer("decode", "/metrics", t).t for t in (100, 160))
+
+    def received(request):
+        """In that minute, if its tokens came evenly."""
+        began, ended = (request["start"] + request[name] for name in ("ttft", "e2e"))
+        share = max(min(ended, last) - max(began, first), 0) / (ended - began)
+        return share * request["completion_tokens"]
+
     cost = cost_per_million(s, 1.8, f"sum({s.rate(GENERATED_TOKENS)})")
-    truth = 1e6 * 0.06 / sum(request["completion_tokens"] for request in sent)
-    assert history.value(cost, at) == pytest.approx(truth, rel=0.05)
+    truth = 1e6 * 0.06 / sum(map(received, recorded.requests))
+    assert history.value(cost, at) == pytest.approx(truth, rel=0.03)

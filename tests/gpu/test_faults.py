@@ -40,7 +40,9 @@ async def test_lost_card_stays_listed_as_down_until_it_is_back(nvml, poll, fault
     for _ in range(2):
         output = await poll()
         assert ups(output) == ALL_UP | {(3, "GPU-3"): 0}
-        assert {s.name for s in output.samples(gpu="3")} == {"sglx_gpu_up", "sglx_gpu_info"}
+        assert {s.name for s in output.samples(gpu="3")} == {
+            f"sglx_gpu_{name}" for name in ("up", "info", "role_info", "fault_info")
+        }
         assert watts(output) == {n: n for n in WITHOUT_3}
         assert output.sum("nvml_up") == 1
     nvml.heal()

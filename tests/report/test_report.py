@@ -5,13 +5,11 @@ import json
 import math
 import threading
 import time
-from base64 import b64decode
 from statistics import median
 from types import SimpleNamespace
 
 import msgspec
 import pytest
-from aiohttp import web
 from markdown_it import MarkdownIt
 
 from dashboards.report.cli import main
@@ -193,7 +191,7 @@ def test_a_failure_is_one_line_and_leaves_nothing(
 
 @pytest.mark.parametrize("scheme", ["Basic", "Bearer"])
 async def test_credentials_and_a_path_prefix_are_sent(stub, tmp_path, capsys, scheme):
-    served = await stub({"/prom/api/v1/query_range": lambda _: web.Response(status=401)})
+    served = await stub({f"/prom/api/v1/{path}": 401 for path in ("query", "query_range")})
     (secret := tmp_path / "secret").write_text("hunter2\n")
     how = ["--username", "me", "--password-file"] if scheme == "Basic" else ["--bearer-token-file"]
     words = [
@@ -208,7 +206,7 @@ async def test_credentials_and_a_path_prefix_are_sent(stub, tmp_path, capsys, sc
     assert "refuses access" in capsys.readouterr().err
     kind, sent = served.headers[0][1]["Authorization"].split()
     assert kind == scheme
-    assert b64decode(sent) == b"me:hunter2" if scheme == "Basic" else sent == "hunter2"
+    assert sent == {"Basic": "bWU6aHVudGVyMg==", "Bearer": "hunter2"}[scheme]
 
 
 def test_clients_time_without_service_is_the_outage_and_its_requests_are_misses(write, past):
@@ -320,12 +318,13 @@ async def test_either_source_gives_capacity_error_budget_and_cost(stub, tmp_path
             == 0
         )
     report = json.loads((tmp_path / "r.json").read_text())
-    figures, sent = report["figures"], [r for r in recorded.requests if r["start"] < 160]
+    figures, last = report["figures"], recorded.answer("prefill", "/metrics", 160).t
+    sent = [request for request in recorded.requests if request["start"] + request["ttft"] <= last]
     assert figures["room"]["capacity"] == pytest.approx(3.27, rel=0.1)
     assert "Decode's slots fill first" in report["summary"][2]
     assert figures["cost"] == pytest.approx(2 * 1.8 * 120 / 3600)
     prompts = sum(request["prompt_tokens"] for request in sent)
-    assert figures["cost_per_million_input"] == pytest.approx(1e6 * 0.12 / prompts, rel=0.02)
+    assert figures["cost_per_million_input"] == pytest.approx(1e6 * 0.12 / prompts, rel=0.001)
     quick = sum(request["ttft"] <= 0.36 for request in sent) / len(sent)
     assert figures["met_objectives"] == pytest.approx(quick, abs=0.03)
     assert figures["budget_left"] == pytest.approx(1 - (1 - figures["met_objectives"]) / 0.1)

@@ -58,9 +58,10 @@ async def test_a_bad_entry_of_a_router_costs_only_itself(rig, stub):
     assert "3 URLs in its list cannot be used" in watching.status.routers[0].reason
 
 
-@pytest.mark.parametrize("count", [MAX_WORKERS + 1, MAX_VALUES])
-async def test_a_list_past_the_limit_is_refused(rig, stub, count):
-    router = await stub({"/workers": {"workers": [{}] * count}})
+@pytest.mark.parametrize("of_workers", [True, False], ids=["workers", "values"])
+async def test_a_list_past_the_limit_is_refused(rig, stub, of_workers):
+    distinct = [{"url": f"127.0.0.1:1/{n}"} for n in range(MAX_WORKERS + 1)]
+    router = await stub({"/workers": {"workers": distinct if of_workers else [{}] * MAX_VALUES}})
     out = await rig("--router", router.address, "--router-metrics", router.address).poll()
     assert out.by("reason", "router_poll_errors_total", endpoint="workers") == {"too_large": 1}
 

@@ -150,21 +150,20 @@ class Tracker:
         self.traffic.learn(replace(self.setup, version=self.version), self.peers)
 
     def _weigh(self, now: float) -> None:
-        """After the page and after /v1/loads, as either may be the later of a poll."""
+        """Once a poll, after the page or /v1/loads, whichever answers later."""
         if self.answers.page.value is None:
             return
         self._end_start(now)
         loads = self.answers.loads
         just_asked = (waited := loads.waited(now)) is not None and waited < self.timing.interval
-        is_old = loads.at is None or (just_asked and now - loads.at >= self.timing.fresh)
-        if is_old and not self.follower:
+        if (just_asked or loads.at is None) and not self.follower:
             return  # the page's own queues may be frozen, so /v1/loads is heard first
         loop = self.loop(now)
         gauges = self.gauges(loop)
         self.backlog.add(
             gauges, self.traffic.totals, self.life.read_at, reserved_by(self.setup), loop.loads
         )
-        if self._ended is not None and not just_asked and (identity := self.traffic.identity):
+        if self._ended is not None and (identity := self.traffic.identity):
             totals, read_at = self.traffic.totals, self.life.read_at
             self.learner.take_page(self._ended, totals, gauges, identity[1], read_at)
             self._ended = None

@@ -23,7 +23,7 @@ UNKNOWN = {
     "no_limits": "its limits are not known, as /v1/loads cannot be read",
     "shape": "pipeline stages and the Rust front end with DP are not modelled",
     "few_requests": "it has served too few requests so far",
-    "narrow": "its batches have been too alike to tell how a larger one would fare",
+    "narrow": "its step times so far do not tell how a full batch would fare",
     "far": "its batches have been far smaller than a full one",
     "too_long": "such a request does not fit in its KV pool",
     "kv_transfer": "KV transfer holds it up, and that is not modelled",

@@ -3,16 +3,32 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
 
 from exporter.config.address import parse_address
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d+\.?\d*|\.\d+)\s*(ms|s|m|h|d|w)\s*"
+_Line = Annotated[str, Meta(pattern=r"^[^\x00-\x1f\x7f-\x9f\ud800-\udfff]*\Z")]
+_Filled = Annotated[str, Meta(min_length=1)]
+_Link = Annotated[str, Meta(pattern=r"^https?://[\w.:\[\]-]+(/[\w.~%/-]*)?\Z")]
+_Ranks = Annotated[int, Meta(ge=1, le=9999)]
+_Switch = Literal["true", "yes", "on", "false", "no", "off"]
 
 
 class ConfigError(Exception):
     """One line that names the setting and the fix."""
+
+
+def checked(value: object, kind: Any, fix: str) -> Any:
+    """msgspec's own message names no remedy, and may quote a secret."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except (msgspec.ValidationError, UnicodeError):
+        raise ValueError(fix) from None
 
 
 def parse_duration(text: str) -> float:
@@ -32,23 +48,17 @@ def parse_listen(text: str) -> tuple[str, int]:
 
 
 def parse_text(text: str) -> str:
-    if not text.strip():
-        raise ValueError("is empty")
-    if re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", text.strip()):
-        raise ValueError("must be one line of plain text")
-    return text.strip()
+    line = checked(text.strip(), _Line, "must be one line of plain text")
+    return str(checked(line, _Filled, "is empty"))
 
 
 def parse_link(text: str) -> str:
-    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", text.strip()):
-        raise ValueError("must be an address without a login, such as https://gpu-1.example:10930")
-    return text.strip().rstrip("/")
+    fix = "must be an address without a login, such as https://gpu-1.example:10930"
+    return str(checked(text.strip(), _Link, fix)).rstrip("/")
 
 
 def parse_ranks(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,3}", text.strip()):
-        raise ValueError(f"{text!r} is not a number of ranks: write 1, or 8")
-    return int(text)
+    return int(checked(text.strip(), _Ranks, f"{text!r} is not a number of ranks: write 1, or 8"))
 
 
 def parse_size(text: str) -> int:
@@ -63,9 +73,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_switch(text: str) -> bool:
-    if text.lower() not in ("true", "yes", "on", "false", "no", "off"):
-        raise ValueError("must be true or false")
-    return text.lower() in ("true", "yes", "on")
+    return checked(text.lower(), _Switch, "must be true or false") in ("true", "yes", "on")
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
 from exporter.config.document import Document, Values, spelled
 from exporter.config.secrets import identify, read_text, trust
-from exporter.config.settings import ConfigError, Setting, parse_switch, parse_text
+from exporter.config.settings import ConfigError, Setting, checked, parse_switch, parse_text
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,8 @@ class WebConfig:
 
 def _choice(choices: Mapping[str, object]) -> Callable[[str], object]:
     def parse(text: str) -> object:
-        if text not in choices:
-            raise ValueError(f"{text!r} is not supported: write {' or '.join(choices)}")
-        return choices[text]
+        fix = f"{text!r} is not supported: write {' or '.join(choices)}"
+        return choices[checked(text, Literal[tuple(choices)], fix)]
 
     return parse
 

@@ -154,6 +154,10 @@ def test_each_deployment_and_worker_has_its_own_key(load, tmp_path, monkeypatch)
         ("window: 1m\nwindow: 2m", "line 2: window is given twice: keep one"),
         ("window: soon", "line 1: window 'soon' is not a duration above zero: write 5s, 2m or 0.5"),
         ("window: 0", "line 1: window '0' is not a duration above zero: write 5s, 2m or 0.5"),
+        ("mla_decode_tp: 0", "line 1: mla_decode_tp '0' is not a number of ranks: write 1, or 8"),
+        ("\nshare_api_key: hunter2", "line 2: share_api_key must be true or false"),
+        ("deployment: ' '", "line 1: deployment is empty"),
+        ("web.external_url: https://me:hunter2@h", "such as https://gpu-1.example:10930"),
         ("window: [1, 2]", "line 1: window takes one value"),
         ("poll: 5s", "line 1: poll must hold `key: value` lines"),
         ("worker: ftp://u:hunter2@w", "line 1: worker must begin with http:// or https://"),
@@ -212,3 +216,9 @@ def test_a_bad_file_names_the_cause_and_no_secret(load, text, message):
         load(text)
     assert str(caught.value).endswith(message)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("flag", ["--deployment", "--share-api-key", "--mla-decode-tp"])
+def test_a_flag_that_is_not_utf_8_is_named(flag):
+    with pytest.raises(ConfigError, match=f"{flag} .*(one line|true or false|write 1)"):
+        configure(flag, "\udcff")

@@ -12,20 +12,21 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
 
 
+def _digits(value: float, count: int = 3) -> str:
+    """Without an exponent: less than a thousandth reads as 0."""
+    return f"{float(f'{value:.{count}g}'):.3f}".rstrip("0").rstrip(".")
+
+
 def latency(seconds: float) -> str:
-    return (
-        f"{seconds * 1000:.3g} ms"
-        if seconds < 0.9995
-        else f"{seconds:.3g} s"
-        if seconds < 100
-        else f"{seconds:,.0f} s"
-    )
+    if seconds < 0.9995:
+        return f"{_digits(seconds * 1000)} ms"
+    return f"{_digits(seconds)} s" if seconds < 100 else f"{seconds:,.0f} s"
 
 
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 999.5:
-            return f"{count:.3g} {unit}"
+            return f"{_digits(count)} {unit}"
         count /= 1000
     return f"{count:,.1f} TB"
 
@@ -56,4 +57,4 @@ def sentence(text: str) -> str:
 
 
 def per_second(rate: float) -> str:
-    return f"{rate:,.0f}" if rate >= 9.95 else f"{rate:.1f}" if rate >= 0.995 else f"{rate:.2g}"
+    return f"{rate:,.0f}" if rate >= 9.95 else f"{rate:.1f}" if rate >= 0.995 else _digits(rate, 2)

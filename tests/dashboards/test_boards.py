@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from statistics import fmean, quantiles
+from statistics import fmean, median, quantiles
 
 import pytest
 
@@ -256,3 +256,54 @@ def test_a_price_gives_the_cost_of_a_million_tokens(history, scenes):
     cost = cost_per_million(s, 1.8, f"sum({s.rate(GENERATED_TOKENS)})")
     truth = 1e6 * 0.06 / sum(map(received, recorded.requests))
     assert history.value(cost, at) == pytest.approx(truth, rel=0.03)
+
+
+def test_no_panel_makes_up_a_value_where_nothing_was_scraped(history):
+    made_up = [
+        (board, panel["title"])
+        for board, panel in panels()
+        for target in panel["targets"]
+        if history.query(filled(target["expr"]), EPOCH - 86400)
+    ]
+    assert made_up == []
+
+
+def test_the_serving_board_draws_what_the_client_saw_in_that_minute(history, scenes):
+    recorded = capture("1.0.1-pd-ramp-decode")
+    first, last = (recorded.answer("decode", "/metrics", t).t for t in (100, 160))
+    begun = [r for r in recorded.requests if first < r["start"] + r["ttft"] <= last]
+    ended = [r for r in recorded.requests if first < r["start"] + r["e2e"] <= last]
+    prompts = sum(request["prompt_tokens"] for request in begun) / 60
+    prefill = "prefill gpu-1:30001"
+    truths = {
+        ("serving", "Requests", "ended"): len(ended) / 60,
+        ("serving", "Router requests", "requests"): len(begun) / 60,
+        ("serving", "Mean request size, tokens", "prompt"): fmean(
+            r["prompt_tokens"] for r in ended
+        ),
+        ("serving", "Mean request size, tokens", "output"): fmean(
+            request["completion_tokens"] for request in ended
+        ),
+        ("serving", "Request duration", "p50"): median(request["e2e"] for request in ended),
+        ("serving", "Computed tokens/s by worker", prefill): prompts,
+        ("kv", "Bytes sent", prefill): prompts * KV_BYTES_PER_TOKEN,
+    }
+    seen = {key: shown(history, *key[:2], scenes.paced.end)[key[2]] for key in truths}
+    assert seen == pytest.approx(truths, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("board", "title", "name", "truth"),
+    [
+        ("serving", "Expert balance", "decode gpu-1:30002", 0.8),
+        ("kv", "Host cache in use", "prefill gpu-1:30001", 0.78),
+        ("kv", "RAM in use", "host gpu-1", 1 - 610 / 1024),
+        ("kv", "Failures", "decode transfer", 0.1),
+        ("gpus", "Temperature", "prefill gpu-1 #1", 92),
+        ("gpus", "Memory in use", "decode gpu-1 #7", 86 / 95.6),
+        ("gpus", "Time throttled, worst GPU", "thermal", 1),
+        ("gpus", "PCIe replays a second", "prefill gpu-1 #2", 1),
+    ],
+)
+def test_simulated_readings_come_out_as_they_went_in(history, scenes, board, title, name, truth):
+    assert shown(history, board, title, scenes.faulty.end)[name] == pytest.approx(truth, rel=0.01)

@@ -18,6 +18,7 @@ from exporter.config.address import Address
 from exporter.config.target import Config
 from exporter.history.answer import Question
 from tests.dashboards.history import EPOCH, Scene, stored
+from tests.dashboards.simulated import IDLE_WATTS, WATTS
 from tests.support.captures import KV_BYTES_PER_TOKEN, capture
 from tests.support.programs import exporter, free_port, until
 from tests.support.stub import Stub
@@ -74,6 +75,11 @@ def test_totals_and_percentiles_are_the_clients(write, past):
     assert 0.7 < figures["ttft"]["p50"] / median(ttfts) <= 1  # the client's includes the router
     assert figures["ttft"]["within"] == 1
     assert figures["generated"]["mean"] == pytest.approx(truths["generated"] / 105, rel=0.01)
+    # The eight simulated cards idle, and work at 90% of the way to their role's power under load.
+    busy = recorded.phases["idle_after_load"] - recorded.phases["load"]
+    above_idle = 4 * (WATTS["prefill"] + WATTS["decode"] - 2 * IDLE_WATTS)
+    joules = 8 * IDLE_WATTS * 105 + 0.9 * above_idle * busy
+    assert figures["tokens_per_joule"] == pytest.approx(truths["generated"] / joules, rel=0.05)
 
 
 def test_incidents_are_at_their_times_and_missing_data_is_a_gap(write, past):
@@ -135,9 +141,16 @@ def test_thirty_days_stay_within_the_limit_on_points(write, past):
 
 def test_an_outage_gives_no_all_clear(write, past):
     report = write(past.life.at(270), past.life.at(400))
-    assert "cannot be told" in report["summary"][2] or "too few requests" in report["summary"][2]
+    assert "too few requests to say" in report["summary"][2]
     assert "1 start had not finished" in report["summary"][1]
-    assert sum(report["figures"]["limited_by"].values()) == pytest.approx(1)
+    phases = capture("1.0.1-pd").phases
+    seconds = {cause: 130 * share for cause, share in report["figures"]["limited_by"].items()}
+    truth = {
+        "hung": phases["sigcont"] - 270,
+        "down": phases["decode_restart"] - phases["decode_killed"],
+        "starting": 400 - phases["decode_restart"],
+    }
+    assert seconds == pytest.approx(truth, abs=5)
 
 
 def test_long_ranges_find_the_same_incidents_through_their_clues(

@@ -1,4 +1,5 @@
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,9 @@ def test_pages_name_only_metrics_and_files_that_exist(page):
         assert name in METRICS or re.sub("_(bucket|sum|count)$", "", name) in METRICS
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", text):
+        titles = re.findall(r"(?m)^#+ (.*)", (page.parent / link if link else page).read_text())
+        assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles], link
 
 
 def test_every_flag_is_documented_and_the_example_file_loads(tmp_path, monkeypatch):
@@ -34,3 +38,12 @@ def test_every_flag_is_documented_and_the_example_file_loads(tmp_path, monkeypat
     monkeypatch.setenv("CODE_KEY", "key")
     config = configure("--config.file", tmp_path / "config.yml")
     assert [each.name for each in config.deployments] == ["chat", "code"]
+
+
+def test_each_series_of_a_real_page_has_one_row_with_its_type():
+    rows = re.findall(r"(?m)^\| `(sglx_\w+)`<br>(\w+)", (ROOT / "docs/metrics.md").read_text())
+    assert [name for name, count in Counter(name for name, _ in rows).items() if count > 1] == []
+    pages = "".join(path.read_text() for path in ROOT.glob("tests/released/golden/*.metrics"))
+    served = set(re.findall(r"# TYPE (\w+) (\w+)", pages))
+    assert len(served) > 60
+    assert served <= set(rows)

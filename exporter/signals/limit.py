@@ -50,5 +50,5 @@ LIMITED = Metric(
     "one such series, which is 0 if the cause is no backlog.",
     WORKER,
     ("model", "cause"),
-    note="See [Limited by](dashboards.md#limited-by).",
+    note="See [Limited by](slow.md#limited-by).",
 )

@@ -22,9 +22,8 @@ histogram_quantile(0.99, sum by (model, le) (rate(sglx_ttft_seconds_bucket[5m]))
   They stay, unmoving, while it cannot be read, and then catch up: check `sglx_worker_up`.
 - **Gauges** are absent when they are not known. `sglx_worker_signal_missing` says why.
 - **Histogram bounds** are the same on every worker, and mostly finer than SGLang's defaults.
-  Sum, count and the
-  counts at SGLang's default bounds are measured. Counts between them are estimated, and can be
-  fractions: see [Performance](performance.md#percentiles).
+  The sum, the count and the counts at SGLang's default bounds are measured. Counts between those
+  bounds are estimated, and can be fractions: see [Performance](performance.md#percentiles).
 - `worker` is `address:port`, and is unique together with `host`.
 
 Sources are SGLang's or the router's series, without `sglang:`, in order of preference and with the

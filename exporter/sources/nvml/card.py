@@ -132,9 +132,8 @@ class Card:
         name, pci = self._device("GetName", fixed=True), self._device("GetPciInfo", fixed=True)
         if name is Absent.ERROR or pci is Absent.ERROR:
             return None
-        return "" if isinstance(name, Absent) else name, "" if isinstance(
-            pci, Absent
-        ) else pci.busId
+        bus = "" if isinstance(pci, Absent) else pci.busId
+        return "" if isinstance(name, Absent) else name, bus
 
 
 def _field_value(handle: Any, field_id: int, scope: int) -> Any:

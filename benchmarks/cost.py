@@ -32,6 +32,7 @@ class Cost(NamedTuple):
     skipped: float
     most_series: int
     render_seconds: float
+    slowest_render: float
 
 
 def cpu(process: subprocess.Popen[bytes]) -> float:
@@ -65,7 +66,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
 
         assert last.sum("worker_up") == workers
         answers = []
-        for _ in range(5):
+        for _ in range(15):  # at every phase of a round
             asked = time.monotonic()
             get(f"{watching.url}/metrics")
             answers.append(time.monotonic() - asked)
@@ -82,6 +83,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
             last.sum("worker_polls_skipped_total") + (last.sum("worker_poll_errors_total") or 0),
             max(last.text.count(f'worker="{address}"') for address in addresses[:2]),
             median(answers),
+            max(answers),
         )
 
 
@@ -107,7 +109,7 @@ def main() -> None:
     args = parser.parse_args()
     print(
         "workers  page  ms/poll  Prometheus  ratio  cores  MiB  Prometheus  polls  missed  series"
-        "  /metrics"
+        "  /metrics  slowest"
     )
     for row in args.rows:
         workers, copies = map(int, row.split("x"))
@@ -116,7 +118,7 @@ def main() -> None:
             f"{workers:7} {copies:4}x {c.ours_ms:8.2f} {c.theirs_ms:11.2f} "
             f"{c.ours_ms / c.theirs_ms:6.2f} {c.cores:6.3f} {c.resident_mib:4.0f} "
             f"{c.their_resident_mib:11.0f} {c.polls:6.1f} {c.skipped:7.0f} {c.most_series:7} "
-            f"{c.render_seconds:7.2f} s",
+            f"{c.render_seconds:7.2f} s {c.slowest_render:6.2f} s",
             flush=True,
         )
     print(f"process discovery among 2,000 processes: {scan_ms(2000):.1f} ms of CPU a poll")

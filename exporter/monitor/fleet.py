@@ -84,10 +84,17 @@ class Fleet:
                 watch.recall(router)
 
     def poll(self) -> None:
+        for _ in self.asking():
+            pass
+
+    def asking(self) -> Iterator[None]:
+        """Polls everything, and lets the caller pause after each worker."""
         self._begun = True
         self._introduce()
-        for number, watch in enumerate(self.workers.values()):
-            watch.poll(keep_pages=number < MOST_WITH_PAGES)
+        for number, (key, watch) in enumerate(list(self.workers.items())):
+            if self.workers.get(key) is watch:
+                watch.poll(keep_pages=number < MOST_WITH_PAGES)
+                yield
         for router in self.routers.values():
             router.poll()
 

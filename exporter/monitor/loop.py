@@ -30,6 +30,7 @@ from exporter.threads import in_thread
 from exporter.words import duration
 
 LONGEST_WAIT = 1.0
+AT_ONCE = 8  # workers asked in one turn of the event loop
 _SCAN_STUCK = Problem(Reason.TIMEOUT, "reading /proc does not return")
 _SWEEP_STUCK = Problem(Reason.TIMEOUT, "a call to the NVIDIA driver does not return")
 
@@ -58,6 +59,7 @@ class Monitor:
         self._moved = asyncio.Event()
         self._round: asyncio.Task[None] | None = None
         self._round_began = asyncio.Event()
+        self._crowded = False  # the last round was all work, for longer than a scrape would wait
         self._said_nothing_found = False
         self._past = Past(Downtime(config.fresh))
         self._past.downtime.seconds |= memory.unavailable
@@ -87,7 +89,7 @@ class Monitor:
                 self._round = asyncio.create_task(self.poll())
                 self._round_began.set()
                 self._round_began.clear()
-                if not self.ready:
+                if self._crowded or not self.ready:
                     await asyncio.wait([self._round])
         finally:
             self.close()
@@ -97,15 +99,20 @@ class Monitor:
         for slot, problem in ((self._host, _SCAN_STUCK), (self._gpus, _SWEEP_STUCK)):
             if (slot.pending(self._clock()) or 0) >= self._config.timeout:
                 slot.fail(problem)
-        calls = self._calls.begin_round()
+        calls, began = self._calls.begin_round(), self._clock()
+        self._host.start(lambda: in_thread(self._scan))
+        # Processes first, or a starting worker's closed port would read as down.
+        if calls and not self.ready:
+            await asyncio.wait(calls, timeout=patience / 2)
+        self._gpus.start(lambda: in_thread(self._sweep))
+        # Asked all at once, a large fleet's answers would hold the event loop for seconds.
+        for number, _ in enumerate(self._fleet.asking(), 1):
+            if number % AT_ONCE == 0:
+                await asyncio.sleep(0)
+        took = self._clock() - began
+        self._crowded = took > LONGEST_WAIT
         with suppress(TimeoutError):
-            async with asyncio.timeout(patience):
-                self._host.start(lambda: in_thread(self._scan))
-                # Processes first, or a starting worker's closed port would read as down.
-                if calls and not self.ready:
-                    await asyncio.wait(calls, timeout=patience / 2)
-                self._gpus.start(lambda: in_thread(self._sweep))
-                self._fleet.poll()
+            async with asyncio.timeout(max(patience - took, patience / 4)):
                 # What comes back can start more: a router's new worker, a first /v1/loads.
                 while waiting := [call for call in calls if not call.done()]:
                     await asyncio.wait(waiting)
@@ -131,7 +138,9 @@ class Monitor:
         self._gpus.reset()
 
     async def scrape(self) -> Snapshot:
-        """Waits up to a second for a poll that is due or under way."""
+        """Waits up to a second for a poll that is due or under way, unless polls take longer."""
+        if self._crowded:
+            return self.snapshot()
         due = self._cadence.scraped(self._clock())
         self._moved.set()
         with suppress(TimeoutError):

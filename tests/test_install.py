@@ -40,7 +40,8 @@ def test_it_writes_all_the_provisioning_files(programs, tmp_path):
         {p.relative_to(root): p.read_bytes() for p in root.glob("provisioning/**/*.*")}
         for root in (tmp_path, ROOT)
     )
-    assert written == {p: data for p, data in committed.items() if "compose" not in p.parts}
+    need_a_clone = {"compose", "helm"}
+    assert written == {p: data for p, data in committed.items() if need_a_clone.isdisjoint(p.parts)}
     run(need("promtool"), "check", "config", "provisioning/prometheus/prometheus.yml", cwd=tmp_path)
 
 

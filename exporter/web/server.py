@@ -42,6 +42,7 @@ class Listener:
         self._publisher, self._config, self._history = publisher, config, history
         self._desk = desk
         self._sockets: list[socket.socket] = []  # bound once, and lent to each runner
+        self._lent: list[socket.socket] = []
         self._runner: web.AppRunner | None = None
 
     async def open(self, host: str, port: int) -> str:
@@ -80,11 +81,16 @@ class Listener:
         app.middlewares.insert(0, retire)
         runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=LAST_REQUESTS)
         await runner.setup()
+        # asyncio never answers a connection that it accepted in the turn before its server closed.
+        for each in self._lent:
+            asyncio.get_running_loop().remove_reader(each)
+        await asyncio.sleep(0)
         old, self._runner = self._runner, runner
         for site in old.sites if old else ():
             await site.stop()
-        for each in self._sockets:
-            await web.SockSite(runner, each.dup(), ssl_context=self._config.tls).start()
+        self._lent = [each.dup() for each in self._sockets]
+        for each in self._lent:
+            await web.SockSite(runner, each, ssl_context=self._config.tls).start()
         if old:
             await old.cleanup()
 

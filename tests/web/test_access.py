@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import socket
 import ssl
 from base64 import b64encode
 
@@ -112,6 +113,25 @@ async def test_a_renewed_certificate_and_a_new_password_need_no_restart(listen, 
     write(tmp_path, TLS, me="new")
     await comes(lambda: admitted(url, "me:new", cert))
     assert await ask(url, basic("me:old"), cert) == 401
+
+
+@pytest.mark.parametrize("turns", range(5))
+async def test_a_connection_made_during_a_renewal_is_answered(rig, tmp_path, turns):
+    cert, _ = certificate(tmp_path, "server")
+    listener = server.Listener(rig().monitor, read_web_config(write(tmp_path, TLS)))
+    url = await listener.open("127.0.0.1", 0)
+    made = socket.create_connection(("127.0.0.1", url.rpartition(":")[2]))
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    await listener._take_over()
+    async with asyncio.timeout(30):
+        reader, writer = await asyncio.open_connection(
+            sock=made, ssl=trusting(cert), server_hostname="127.0.0.1"
+        )
+        writer.write(b"GET /-/healthy HTTP/1.1\r\nHost: x\r\n\r\n")
+        assert (await reader.readline()).split()[1] in (b"200", b"503")
+    writer.close()
+    await listener.close()
 
 
 async def test_a_connection_from_before_a_change_keeps_no_old_password(listen, tmp_path):

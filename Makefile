@@ -20,8 +20,9 @@ run: $(READY)
 demo: $(READY)
 	$(BIN)/sglang-exporter demo $(ARGS)
 
+# Tests start hundreds of programs, which must not each compile the source again.
 test: $(READY)
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 $(ARGS)
 
 # Installs a wheel, and the last commit by its git URL, into new environments.
 test-install: $(READY)

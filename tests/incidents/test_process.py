@@ -117,6 +117,9 @@ def test_a_message_outlasts_a_dead_receiver_and_a_restart(launch, tmp_path):
             (rank := ranks(server)[1]).kill()
             until(lambda: watching.output().sum("notifications_total", outcome="failed"))
             until(lambda: watching.probe("alive") == 503)
+            (parent := psutil.Process(watching.process.pid)).suspend()
+            for courier in parent.children():  # as a supervisor would, or a retry may yet arrive
+                courier.kill()
         hook.status = 200
         with exporter(tmp_path, *flags, port=port) as watching:
             until(lambda: watching.output().sum("notifications_total", outcome="sent"))

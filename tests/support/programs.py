@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count, islice
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
@@ -18,6 +19,9 @@ from tests.support.output import Output
 
 EXPORTER = [sys.executable, "-m", "exporter"]
 _OPENER = build_opener(ProxyHandler({}))
+# Each of pytest's processes has a thousand ports of its own.
+_LOWEST = 12_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw15")[2:]) % 16 * 1000
+_PORTS = (_LOWEST + n % 1000 for n in count(os.getpid() * 137))
 
 
 def need(program):
@@ -28,8 +32,11 @@ def need(program):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Below the ports that the kernel hands out, so that it stays closed until a test opens it."""
+    for port in islice(_PORTS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError("no port is free")
 
 
 def get(url):

@@ -201,7 +201,7 @@ def _incidents(account: Account, zone: tzinfo | None) -> Section:
             lasted(each.end - each.start) + ", not over" * each.ongoing,
             each.title + f" on {each.cause.host}" * bool(each.cause.host),
             each.followed or "nothing",
-            each.effect,
+            each.effect_in(lasted),
         )
         for each in sorted(gravest, key=lambda each: each.start)
     ]

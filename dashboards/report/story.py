@@ -72,8 +72,7 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     def met(spread: Spread) -> str:
         if spread.within is None or spread.objective is None:
             return ""
-        misses = ", counting failed requests as misses" if f.failed >= 0.5 else ""
-        within = f"{spread.within:.1%} were within {latency(spread.objective)}{misses}"
+        within = f"{spread.within:.1%} were within {latency(spread.objective)}"
         if spread.samples < f.min_requests:
             return f"; {within}"
         verdict = "meeting" if spread.within >= objective_ratio else "missing"
@@ -88,6 +87,9 @@ def _speed(f: Figures, objective_ratio: float) -> str:
         )
     elif f.itl:
         sentences.append(f"The median gap between tokens was {latency(f.itl.p50)}{met(f.itl)}.")
+    if sentences and f.failed >= 0.5:
+        lost = ", and so do those expected while clients could not be served"
+        sentences.append(f"Failed requests count as misses{lost * bool(f.unavailable_seconds)}.")
     if f.ttft and f.ttft.samples < FEW_SAMPLES:
         sentences.append(
             f"With only {plural(round(f.ttft.samples), 'sample')}, the tails say little."

@@ -1,6 +1,6 @@
 """Groups spells of trouble into incidents. The page, the command and the report all use this."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -57,8 +57,11 @@ class Incident:
 
     @property
     def effect(self) -> str:
+        return self.effect_in(duration)
+
+    def effect_in(self, words_for: Callable[[float], str]) -> str:
         if any(span.kind == "unavailable" for span in self.spans):
-            return f"clients could not be served for {duration(self.unavailable_seconds)}"
+            return f"clients could not be served for {words_for(self.unavailable_seconds)}"
         return "no time without service was seen"
 
 

@@ -160,6 +160,12 @@ def test_requests_whose_kv_is_on_its_way_take_slots_where_there_are_no_spare_one
     assert found.rate == pytest.approx(3.54, abs=0.03)
 
 
+def test_a_tight_tpot_objective_holds_only_at_a_lower_rate():
+    """A step of 40 ms has room for 9 other requests, and each of those stays for 100 steps."""
+    found = estimate(DECODE, Objectives(tpot_seconds=0.04, share=0.5)).estimate
+    assert found.objective_rate == pytest.approx(9 / (100 * 0.04), abs=0.01)
+
+
 def test_a_request_that_fits_in_no_pool_has_no_capacity():
     assert estimate(with_lengths(DECODE, 2e6, 500), Objectives()) == (None, "too_long", None)
     assert estimate(with_lengths(DECODE, 9e5, 500), Objectives(), 1e9).estimate.low > 0

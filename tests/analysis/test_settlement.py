@@ -139,6 +139,9 @@ def test_requests_lost_in_a_restart_stay_counted_and_hold_nothing_back():
     engine.running.clear()
     engine.settlement.restarted()
     assert engine.poll(3, steps=0) == engine.truth
+    for arrivals in (0, 0, 0, 0, 1, 0, 0, 0):
+        totals = engine.poll(arrivals)
+    assert totals == engine.truth
 
 
 def test_a_prompt_that_was_given_up_before_its_turn_was_not_computed():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from exporter.model import Holder, Host, Io, Setup
+from exporter.model import Holder, Host, Io, Scheduler, Setup
 from tests.support.captures import Replay, play
 from tests.support.workers import TREE, Worker, first, server, states
 
@@ -95,6 +95,7 @@ async def test_a_silent_loop_is_not_hung_while_it_compiles_or_loads(deploy, help
 
     seen = await states(watching, worker, 200, works)
     assert words is None or words in watching.worker().reason
+    assert watching.status.availability[0].level == "unavailable"  # whatever its excuse
     seen |= {
         200 + t: s
         for t, s in (await states(watching, worker, 200, lambda t: works(200 + t))).items()
@@ -126,6 +127,16 @@ async def test_a_weight_update_that_never_ends_is_hung_late(deploy, path):
     call(worker, path, answered="pause" in path)
     seen = await states(watching, worker, 400, lambda t: setattr(worker, "frozen_for", t))
     assert (seen[300], first(seen, "hung")) == ("paused", 360)
+
+
+async def test_a_pause_does_not_excuse_a_scheduler_that_a_signal_has_stopped(deploy):
+    worker = Worker("unified")
+    watching = await deploy(worker)
+    call(worker, "/pause_generation")
+    stopped = replace(TREE, schedulers=(Scheduler(9, "TP0", 0, True),))
+    watching.host = Host((server(1, worker.stub.port, stopped),))
+    seen = await states(watching, worker, 70, lambda t: setattr(worker, "frozen_for", t))
+    assert first(seen, "hung") == 60
 
 
 async def test_a_frozen_loop_that_fails_its_health_probes_is_not_taken_for_paused(deploy):

@@ -100,6 +100,12 @@ def test_retention_ends_everything():
     assert (seen.spans[0].kind, seen.spans[0].end) == ("gap", START + 3 * DAY)
 
 
+def test_a_fault_that_outlasts_the_retention_still_shows():
+    db = fill(Database(None), 4, retention=DAY)
+    (hang,) = ask(db, START + 3 * DAY + 600, START + 4 * DAY).spans
+    assert (hang.kind, hang.ongoing) == ("hang", True)
+
+
 def test_the_size_limit_takes_short_steps_first(tmp_path):
     db = fill(Database(tmp_path / NAME), 6, size=200_000)
     db.sql.executescript("PRAGMA incremental_vacuum")

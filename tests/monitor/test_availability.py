@@ -143,6 +143,41 @@ async def test_a_stalled_worker_cannot_serve(routed):
     assert await verdict(watching, 14) == ("unavailable", "no decode worker")
 
 
+async def test_a_stalled_role_may_be_waiting_for_a_worker_that_is_not_watched(rig, stub):
+    decode = Worker("decode")
+    decode.queues, watched, other = {"prealloc": 2}, await stub(decode.routes), await stub()
+    roles = {watched.address: "decode", other.address: "prefill"}
+    listed = [{"url": url, "worker_type": role, "is_healthy": True} for url, role in roles.items()]
+    api = await stub({"/workers": {"workers": listed}, "/readiness": ""})
+    ports = tuple(("127.0.0.1", each.port) for each in (api, await stub({"/metrics": ""})))
+    found = Server(2, 0, (2, 0), False, "127.0.0.1", watched.port, tree=None)
+    watching = rig()
+    watching.host = Host((Server(1, 0, (1, 0), True, "", None, ports), found))
+    assert await verdict(watching, 60) == ("degraded",)
+    assert watching.worker().state == "stalled"
+
+
+async def test_without_a_router_one_open_worker_is_enough(deploy):
+    workers = Worker("unified"), Worker("unified")
+    watching = await deploy(*workers)
+    for worker, level in zip(workers, ("degraded", "unavailable"), strict=True):
+        await worker.stub.stop()
+        await watching.poll()
+        assert watching.status.availability[0].level == level
+
+
+@pytest.mark.parametrize(("mended", "seconds"), [(True, 0), (False, 600)])
+async def test_a_gap_in_our_polls_counts_only_with_no_service_on_both_sides(
+    routed, mended, seconds
+):
+    watching, _, (worker,) = await routed("unified")
+    worker.entry["is_healthy"] = False
+    await watching.poll()
+    worker.entry["is_healthy"] = mended
+    out = await watching.poll(600)
+    assert out.sum("unavailable_seconds_total", kind="router") == seconds
+
+
 async def test_a_router_that_accepts_and_never_answers_ends_as_hung(rig, stub):
     router = await stub({"/workers": HANG, "/metrics": ""})
     flags = ("--router", router.address, "--router-metrics", router.address)

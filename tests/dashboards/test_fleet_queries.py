@@ -1,0 +1,39 @@
+"""Figures that are made from several exporters, which can disagree."""
+
+import pytest
+
+from dashboards import availability, capacity, objectives
+from dashboards.queries import Scope
+from tests.dashboards.written import promtool, rising, series
+
+SCOPE = Scope("5m")
+
+
+def gives(folder, given, expr, value):
+    expected = [] if value is None else [{"labels": "{}", "value": value}]
+    test = {"expr": f"round(sum({expr}), 0.125)", "eval_time": "20m", "exp_samples": expected}
+    promtool(folder, given, "30s", promql_expr_test=[test])
+
+
+@pytest.mark.parametrize(
+    ("address", "level"),
+    [("127.0.0.1:9", "unavailable"), ("127.0.0.1:8", "degraded")],
+    ids=["the same router", "another router"],
+)
+def test_the_exporter_that_knows_of_a_fault_is_right(tmp_path, address, level):
+    given = series("available", 1) | series("available", 0, instance="b", address=address)
+    gives(tmp_path, given, availability.level(SCOPE), availability.CODES[level])
+
+
+@pytest.mark.parametrize(("reason", "needed"), [("not_serving", 0.75), ("far", None)])
+def test_workers_needed_is_absent_while_one_exporter_cannot_tell(tmp_path, reason, needed):
+    given = series("workers_needed", 0.75)
+    given |= series("worker_capacity_unknown", 1, instance="b", reason=reason)
+    gives(tmp_path, given, capacity.needed(SCOPE), needed)
+
+
+def test_a_routers_503s_are_not_counted_again_as_failed_requests(tmp_path):
+    given = series("router_requests_total", rising(80))
+    for code, step in (("500", 10), ("502", 10), ("503", 40), ("429", 10)):
+        given |= series("router_responses_total", rising(step), code=code)
+    gives(tmp_path, given, objectives.missed(SCOPE, "5.0", "0.2"), 0.25)

@@ -172,17 +172,18 @@ def _sentences(
         yield f"{goals} hold up to about {per_second(whole.objective_rate)} requests/s."
         strained = demand and demand > whole.objective_rate
         if planned := rate or (demand if strained else 2 * (demand or 0)):
-            yield _plan(sides, planned if rate else float(f"{planned:.2g}"))
+            why = "" if rate else " which is today's load," if strained else " twice today's load,"
+            yield _plan(sides, planned if rate else float(f"{planned:.2g}"), why)
     yield from _more(sides, binding, whole, goal)
     if whole.reach > 1.2:
         yield f"This is extrapolated: a full batch is {whole.reach:.1f} times the largest seen."
     elif demand and whole.rate > 1.2 * demand:
-        yield f"This reaches {whole.rate / demand:.1f} times beyond today's load."
+        yield f"This is extrapolated: the capacity is {whole.rate / demand:.1f} times today's load."
 
 
-def _plan(sides: Sequence[Side], rate: float) -> str:
+def _plan(sides: Sequence[Side], rate: float, why: str) -> str:
     counts = {side.role: side.count_for(rate) for side in sides}
-    start = f"For {rate:g} requests/s,"
+    start = f"For {rate:g} requests/s,{why}"
     if unknown := [role for role, count in counts.items() if count is None]:
         known = (
             f"run {plural(count, f'{role} worker')}; " for role, count in counts.items() if count

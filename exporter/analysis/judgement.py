@@ -14,8 +14,10 @@ from exporter.model import Limits, Role, State, Verdict
 from exporter.signals import capacity, health
 from exporter.signals.capacity import Model, Objectives, WorkerCapacity
 from exporter.signals.declare import Group, Points
-from exporter.signals.limit import LIMITED, NOT_KNOWN
+from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN
 from exporter.snapshot import WorkerStatus
+
+FULL = 0.75  # a jam at a lower share of the estimate contradicts it
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,11 @@ def _capacity(
         return WorkerCapacity(unknown="not_serving")
     if isinstance(model, str):
         return WorkerCapacity(seen.demand, unknown=model)
-    return WorkerCapacity(seen.demand, *estimate(model, goal), model)
+    known = WorkerCapacity(seen.demand, *estimate(model, goal), model)
+    jammed = any(seen.charge.cause == limit.cause for limit in JAMS)
+    if jammed and known.estimate and (seen.demand or 0) < FULL * known.estimate.rate:
+        return WorkerCapacity(seen.demand, unknown="jammed")
+    return known
 
 
 def _capacity_points(known: WorkerCapacity | None) -> Points:

@@ -13,6 +13,8 @@ from exporter.command import Failure, Parser
 from exporter.snapshot import Status
 from exporter.words import printable
 
+OTHER_LENGTHS = "These lengths were not measured: the costs are scaled from today's requests."
+
 
 def _amount(text: str) -> float:
     try:
@@ -54,7 +56,8 @@ def main(argv: Sequence[str]) -> int:
                 )
                 print(f"  For requests of {prompt}{output}:")
             speed = [speed_at(sides, args.rate)] if args.rate and answer.estimate else []
-            print(*(f"  {line}" for line in (*answer.sentences, *speed) if line), sep="\n")
+            unseen = [OTHER_LENGTHS] if answer.estimate and (args.prompt or args.output) else []
+            print(*(f"  {line}" for line in (*answer.sentences, *speed, *unseen) if line), sep="\n")
     if args.json:
         print(json.dumps(msgspec.to_builtins(answers)))
     return 0

@@ -26,6 +26,7 @@ UNKNOWN = {
     "narrow": "its step times so far do not tell how a full batch would fare",
     "far": "its batches have been far smaller than a full one",
     "too_long": "such a request does not fit in its KV pool",
+    "jammed": "requests queue at a load that should fit, as after a burst or a change of mix",
     "kv_transfer": "KV transfer holds it up, and that is not modelled",
 }
 

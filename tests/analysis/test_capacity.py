@@ -91,6 +91,20 @@ async def test_it_follows_a_drifting_mix(learn):
     )
 
 
+@pytest.mark.parametrize("role", ["unified", "prefill"])
+async def test_a_jam_after_a_sudden_change_of_mix_is_never_shown_as_room(learn, role):
+    rate = Engine(role=role).saturation() / 3
+    watching = await learn(engine := Engine(role=role), rate)
+    engine.prompt, shown = 8000, []
+    for _ in range(24):
+        await learn(engine, rate, 5, watching)
+        (worker,), (room,) = watching.status.workers, watching.status.capacity
+        shown += [room.used] if worker.waiting_on_it else []
+    assert shown
+    assert all(used is None or used >= 0.75 for used in shown)
+    assert shown[-1] > 1
+
+
 async def test_an_overload_is_known_as_one_and_needs_more_workers(learn):
     truth = Engine().saturation()
     watching = await learn(Engine(), 1.5 * truth, 120)

@@ -169,6 +169,8 @@ def _latency(f: Figures) -> Section:
         [
             "Timed at the workers, without the router and the network. Percentiles are estimates. "
             "For speed, the high ones are the fastest transfers."
+            + " Requests that failed or could not be served count against the objectives, but are "
+            "not among the samples." * (f.failed >= 0.5)
         ],
         _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows),
     )
@@ -205,7 +207,7 @@ def _incidents(account: Account, zone: tzinfo | None) -> Section:
         )
         for each in sorted(gravest, key=lambda each: each.start)
     ]
-    text = "The exporter's own page has the evidence of each." if rows else "None."
+    text = "The exporter's own page offers any evidence that was saved." if rows else "None."
     header = ("Began", "Lasted", "Likely first cause", "What followed", "Effect on clients")
     return Section("Incidents", [text], _table(header, rows))
 

@@ -88,8 +88,13 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     elif f.itl:
         sentences.append(f"The median gap between tokens was {latency(f.itl.p50)}{met(f.itl)}.")
     if sentences and f.failed >= 0.5:
-        lost = ", and so do those expected while clients could not be served"
-        sentences.append(f"Failed requests count as misses{lost * bool(f.unavailable_seconds)}.")
+        failed = plural(round(f.failed), "request")
+        sentences.append(
+            f"The misses include about {failed} that would usually have come during the time "
+            "without service."
+            if f.failed > (f.server_errors or 0)
+            else f"The misses include {failed} that failed."
+        )
     if f.ttft and f.ttft.samples < FEW_SAMPLES:
         sentences.append(
             f"With only {plural(round(f.ttft.samples), 'sample')}, the tails say little."
@@ -221,5 +226,8 @@ def _advice(causes: list[str], stages: dict[str, float], split: bool) -> str:
             _STAGES_OF[cause] if split else ("queue", *_STAGES_OF[cause])
         ):
             remedy = _REMEDIES[cause][1].format(cause if split else "unified")
-            return f"For more capacity, try {remedy}."
+            advice = f"For more capacity, try {remedy}"
+            if cause != causes[0]:
+                advice += f', because the longest stage was "{STAGES[longest or ""]}"'
+            return f"{advice}."
     return f'But the longest stage was "{STAGES[longest or ""]}", so no one remedy stands out.'

@@ -1,8 +1,8 @@
 """Answers a question from the history."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import msgspec
@@ -21,6 +21,7 @@ from exporter.snapshot import Event, Severity
 
 MOST_POINTS = 750
 MOST_EVENTS = 200
+MOST_POLL_ROWS = 80_000  # two days of one model
 # What came just before a range explains it: an outage goes on through its restart.
 LOOK_BACK = 3600.0
 
@@ -157,7 +158,7 @@ def _summary(
     totals = Totals(
         sums={n: whole.sums.get(n, 0) + whole.late.get(n, 0) for n in whole.sums | whole.late},
         late=whole.late,
-        peaks=_peaks(rows, whole, start, end),
+        peaks=_peaks(rows, whole, start, end, len(kinds) * (end - start) / 1000 / interval),
         counts={
             name: cumulative(counts, len(SPREADS[name].metric.bounds) + 1)
             for name, counts in whole.counts.items()
@@ -185,8 +186,11 @@ def _settled(rows: Rows, end: int, interval: float) -> int:
     return polls[0] if polls and not any(busy[at] for at in polls[1:2]) and busy[polls[0]] else end
 
 
-def _peaks(rows: Rows, whole: Sample, start: int, end: int) -> dict[str, float]:
-    """Each model's busiest minute is stored. That of several is found from their steps."""
+def _peaks(rows: Rows, whole: Sample, start: int, end: int, polled: float) -> dict[str, float]:
+    """Each model's busiest clock minute is stored. That of several is found from their steps.
+
+    A burst can lie across two clock minutes, so the polls are read too, unless they are very many.
+    """
     peaks = {name: whole.peaks[name] for name in FLOWS if name in whole.peaks}
     step = next((s for s in STEPS[1:] if end - start <= 2000_000 * s), STEPS[-1])
     inside = (
@@ -194,6 +198,23 @@ def _peaks(rows: Rows, whole: Sample, start: int, end: int) -> dict[str, float]:
         for row in rows.at_step(step, start, end)
         if row[0] and start <= row[1] - 1000 * row[0] and row[1] <= end
     )
-    for point in _points(inside, 0, step)[1]:
+    sliding = _minutes(rows.at_step(POLL, start, end)) if polled <= MOST_POLL_ROWS else ()
+    for point in (*_points(inside, 0, step)[1], *sliding):
         peaks |= {name: max(peaks.get(name, 0), point[name]) for name in FLOWS if name in point}
     return peaks
+
+
+def _minutes(rows: Iterable[Row]) -> Iterator[dict[str, float]]:
+    """The rates of the minute that ends at each poll."""
+    polls: dict[int, Sample] = {}
+    for step, end, _, sample in rows:
+        if step == POLL:
+            sums = polls.setdefault(end, Sample(sample.seconds)).sums
+            sums |= {n: sums.get(n, 0) + sample.sums[n] for n in FLOWS if n in sample.sums}
+    minute: deque[tuple[int, Sample]] = deque()
+    for end in sorted(polls):
+        minute.append((end, polls[end]))
+        while minute[0][0] <= end - 60_000:
+            minute.popleft()
+        seconds = max(sum(poll.seconds for _, poll in minute), 60)
+        yield {n: sum(poll.sums.get(n, 0) for _, poll in minute) / seconds for n in polls[end].sums}

@@ -75,6 +75,19 @@ def test_long_steps_keep_totals_and_peaks(old):
     assert None not in whole.series["requests"]
 
 
+@pytest.mark.parametrize("offset", [0, 15, 30, 55])
+def test_the_busiest_minute_is_found_wherever_it_lies_on_the_clock(offset):
+    db, burst = Database(None), range(START + 120 + offset + 5, START + 180 + offset + 1)
+    models = (MODEL, MODEL._replace(model="other"))
+    some = [
+        Poll(at, 5, {m: Sample(5, {"requests": 25 * (at in burst)}) for m in models}, [POLLING])
+        for at in range(START + 5, burst.stop + 10, 5)
+    ]
+    writer.add(db, some, [])
+    seen = reader.answer(db, Question(START, START + 600, summary=True), 5)
+    assert seen.summary.totals.peaks["requests"] == 10
+
+
 def test_only_the_minutes_around_a_fault_keep_every_poll(old):
     assert len(ask(old, FAULT_AT - 300, FAULT_AT + 300).times) == 600 / EVERY
     assert len(ask(old, JAM_AT - 300, JAM_AT + 300).times) <= 3

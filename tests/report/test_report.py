@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import re
 import threading
 import time
 from statistics import median
@@ -229,7 +230,11 @@ def test_clients_time_without_service_is_the_outage_and_its_requests_are_misses(
     assert report["figures"]["unavailable_seconds"] == pytest.approx(frozen + dead, abs=10)
     assert "Clients could not be served for 4 min" in report["summary"][1]
     assert "missing the objective" in report["summary"][0]
-    assert "so do those expected while clients could not be served" in report["summary"][0]
+    missed = int(re.search(r"misses include about (\d+) requests", report["summary"][0])[1])
+    usual = report["figures"]["requests"]["total"] / (
+        past.life.end - past.life.at(80) - frozen - dead
+    )
+    assert missed == pytest.approx(usual * (frozen + dead), rel=0.1)
     (outage,) = (each for each in report["incidents"] if each["kind"] == "outage")
     assert outage["end"] - outage["start"] > 140  # until its port opened again
 

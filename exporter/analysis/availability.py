@@ -97,6 +97,10 @@ def router_door(router: RouterView, workers: Mapping[str, Judged], limits: Limit
     if losses:
         able = f"{len(members) - len(losses)} of its {len(members)} workers"
         return door(Level.DEGRADED, f"{name} has {able}: {_named(losses)}")
+    watched = (workers[each.key].status for each in members if each.key in workers)
+    if silent := [f"{w.worker} is silent" for w in watched if w.state is State.SILENT]:
+        has = plural(len(members), "worker")
+        return door(Level.AVAILABLE, f"{name} has {has}, but {_first_few(silent)}")
     return door(Level.AVAILABLE, f"{name} has {plural(len(members), 'healthy worker')}")
 
 

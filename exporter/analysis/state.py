@@ -104,7 +104,9 @@ def _silent(seen: Evidence, silence: float, limits: Limits) -> Verdict:
         return Verdict(state, f"{silent}, because it is {seen.busy}")
     why = "loading new weights" if seen.updating else "paused, perhaps for a weight update"
     cause = f" while it is {why}" if deliberate else ", stopped by a signal" if stopped else ""
-    return Verdict(state, f"{silent}{cause}; hung at {duration(silence - quiet + limit)}")
+    return Verdict(
+        state, f"{silent}{cause}; it counts as hung at {duration(silence - quiet + limit)}"
+    )
 
 
 def _unread(seen: Evidence, problem: Problem) -> Verdict:

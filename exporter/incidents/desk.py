@@ -126,7 +126,7 @@ class Desk:
 
     def _excuse(self, span: Span) -> str:
         if self.shelf is None:
-            return "the exporter has no folder: see --storage.path and --storage.size"
+            return "this is the demo, --storage.size is 0, or --storage.path cannot be used"
         if len(self._gathered) == MOST_IN_AN_HOUR and self._recent.time - self._gathered[0] < 3600:
             return f"evidence is gathered {MOST_IN_AN_HOUR} times an hour at most"
         return ""

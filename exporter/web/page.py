@@ -7,11 +7,11 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from exporter import palette
-from exporter.history.charts import CHARTS, GPU_CHARTS
+from exporter.history.charts import CHARTS, GPU_CHARTS, Chart
 from exporter.incidents.record import ADVICE, Record
-from exporter.model import State
+from exporter.model import Role, State
 from exporter.signals.capacity import Headroom
-from exporter.signals.limit import WORDS, Limit
+from exporter.signals.limit import FAULTS, WORDS, Limit
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import gpu_state
 from exporter.words import duration, printable, sentence
@@ -29,6 +29,11 @@ _COLOURS = {
     "up": palette.GOOD,
     "faulty": palette.BAD,
     "hint": palette.UNKNOWN,
+}
+_MEASURED_ELSEWHERE: dict[str | None, tuple[str, ...]] = {
+    Role.PREFILL: ("ttft", "tpot", "decode", "requests"),
+    Role.DECODE: ("prefill", "transfer"),
+    Role.UNIFIED: ("transfer",),
 }
 _TEMPLATES = Environment(
     loader=PackageLoader("exporter.web", "."),
@@ -92,6 +97,13 @@ def _room_colour(room: Headroom | None) -> str:
     return palette.WARN if room.demand > room.estimate.objective_rate else palette.GOOD
 
 
+def _charts(view: Mapping[str, str], role: str | None) -> dict[str, Chart]:
+    if "gpu" in view:
+        return GPU_CHARTS
+    lacking = ("gpus", *_MEASURED_ELSEWHERE.get(role, ())) if "worker" in view else ()
+    return {name: chart for name, chart in CHARTS.items() if name not in lacking}
+
+
 def around(record: Record) -> dict[str, str]:
     """The view of an incident. One that may still change is followed."""
     incident = record.incident
@@ -111,7 +123,6 @@ def render(
     own = {k: v for k, v in view.items() if k in ("worker", "host", "gpu")}
     chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
     limit = Limit[status.limited_by.upper()] if status.limited_by else None
-    charts = GPU_CHARTS if "gpu" in view else dict(list(CHARTS.items())[: 9 - ("worker" in view)])
     rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
     room = max(rooms, key=lambda each: each.used or -1, default=None)
     return _TEMPLATES.get_template("status.html").render(
@@ -137,9 +148,10 @@ def render(
             ),
         ),
         limit=(WORDS[limit], palette.LIMITS[limit]) if limit is not None else None,
+        at_fault=limit in (*FAULTS, Limit.STARTING),
         room=room,
         room_colour=_room_colour(room),
         colours=_COLOURS,
         gpu_state=gpu_state,
-        charts=charts,
+        charts=_charts(view, chosen.role if isinstance(chosen, WorkerStatus) else None),
     )

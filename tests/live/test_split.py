@@ -110,6 +110,7 @@ def test_a_frozen_role_is_hung_and_stalls_the_other(split, frozen, other):
         assert time.time() - began >= THRESHOLD - POLL
         assert "queue" in split.becomes(other, "stalled", within=30)["reason"]
         assert split.exporter.output().sum("requests_running", role=frozen) is None
+        assert command("wait", ADDRESSES[frozen], "--timeout", "8").returncode in (1, 3)
     for role in ROLES:
         split.becomes(role, "idle")
     until(lambda: mixed(1)[0]["error"] is None, 300, every=5)

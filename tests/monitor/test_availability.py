@@ -86,6 +86,15 @@ async def test_some_workers_lost_is_degraded_and_a_role_lost_is_unavailable(rout
     assert f"{second.stub.address} is hung" in watching.status.availability[0].reason
 
 
+async def test_a_silent_worker_is_not_called_healthy(routed):
+    watching, _, (_, decode) = await routed("prefill", "decode")
+    decode.frozen_for = 30
+    assert await verdict(watching, 5) == ("available",)
+    assert watching.status.availability[0].reason.endswith(
+        f"has 2 workers, but {decode.stub.address} is silent"
+    )
+
+
 async def test_a_live_worker_that_the_router_does_not_trust_serves_nobody(routed):
     watching, router, (worker,) = await routed("unified")
     assert waits(watching) is Outcome.SERVING

@@ -89,7 +89,8 @@ def test_one_cursor_a_drag_to_zoom_and_links_that_keep_the_view(browser, demo):
     browser.find_element("css selector", "#workers a").click()
     until(lambda: "computed" in figures(browser, "prefill"))
     assert parse_qs(urlsplit(browser.current_url).query).items() >= span.items()
-    assert "generated" not in figures(browser, "decode")  # this is the prefill worker
+    charts = browser.js("[...document.querySelectorAll('figure')].map(e => e.id)")
+    assert charts == [f"chart-{name}" for name in ("prefill", "transfer", "queues", "kv")]
     report = get(browser.js("document.querySelector('#report').href") + "&zone=Asia/Tokyo")
     assert "requests ended" in report
     assert "JST" in report

@@ -7,6 +7,7 @@ const STATUS_EVERY = 2000;
 const byId = (id) => document.getElementById(id);
 // A login in the page's address must not be repeated in a fetch.
 const url = (path) => new URL(path + location.search, location.origin + location.pathname);
+const ofWorker = new URLSearchParams(location.search).has("worker");
 let answeredAt = Date.now();
 let asked = 0;
 let timer;
@@ -63,12 +64,12 @@ async function showHistory() {
     if (!answer.ok) throw new Error(await answer.text());
     const history = await answer.json();
     if (turn !== asked) return;
-    for (const chart of charts) chart.show(history);
+    for (const chart of charts) chart.show(history, ofWorker);
     showEvents(history.events);
     [step, complaint] = [history.step, ""];
   } catch (error) {
     // Old figures must not pass for those of the last minute.
-    for (const chart of charts) chart.show({ ...chart.history, latest: {} });
+    for (const chart of charts) chart.show({ ...chart.history, latest: {} }, ofWorker);
     complaint = `The charts are not current. ${error.message}`;
   }
   showMoment();
@@ -76,7 +77,7 @@ async function showHistory() {
 }
 
 function showMoment(time) {
-  const usual = "Figures are of the range's last minute. Point at a chart for those of a moment, and drag to zoom.";
+  const usual = "Figures are of the range's last minute, and queues and KV use are its peaks. Point at a chart for those of a moment, and drag to zoom.";
   byId("moment").textContent = time ? `Figures at ${moment(time)}` : complaint || usual;
 }
 

@@ -50,7 +50,9 @@ function showEvents(events) {
     const item = list.appendChild(document.createElement("li"));
     item.className = event.severity;
     item.appendChild(document.createElement("time")).textContent = `${moment(event.time)} `;
-    item.append(event.sentence);
+    event.sentence.split("`").forEach((part, n) => {
+      item.appendChild(document.createElement(n % 2 ? "code" : "span")).textContent = part;
+    });
   }
   morph(byId("events").querySelector("ul"), list);
 }

@@ -11,7 +11,7 @@ from exporter.history.charts import CHARTS, GPU_CHARTS, Chart
 from exporter.incidents.record import ADVICE, Record
 from exporter.model import Role, State
 from exporter.signals.capacity import Headroom
-from exporter.signals.limit import FAULTS, WORDS, Limit
+from exporter.signals.limit import FAULTS, JAMS, WORDS, Limit
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import gpu_state
 from exporter.words import duration, printable, sentence
@@ -88,13 +88,13 @@ def _faults(status: Status) -> list[Fault]:
     ]
 
 
-def _room_colour(room: Headroom | None) -> str:
-    """Orange is beyond the rate at which the objectives hold."""
+def _room_colour(room: Headroom | None, jammed: bool) -> str:
+    """Orange is a jam, or a load beyond the rate at which the objectives hold."""
     if not (room and room.estimate and room.demand is not None):
         return palette.UNKNOWN
     if room.demand >= room.estimate.rate:
         return palette.BAD
-    return palette.WARN if room.demand > room.estimate.objective_rate else palette.GOOD
+    return palette.WARN if jammed or room.demand > room.estimate.objective_rate else palette.GOOD
 
 
 def _charts(view: Mapping[str, str], role: str | None) -> dict[str, Chart]:
@@ -150,7 +150,7 @@ def render(
         limit=(WORDS[limit], palette.LIMITS[limit]) if limit is not None else None,
         at_fault=limit in (*FAULTS, Limit.STARTING),
         room=room,
-        room_colour=_room_colour(room),
+        room_colour=_room_colour(room, limit in JAMS),
         colours=_COLOURS,
         gpu_state=gpu_state,
         charts=_charts(view, chosen.role if isinstance(chosen, WorkerStatus) else None),

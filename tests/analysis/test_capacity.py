@@ -12,12 +12,14 @@ import pytest
 import yaml
 
 from benchmarks.capacity import RAMPS, measure
+from exporter import palette
 from exporter.analysis.capacity import estimate, with_lengths
 from exporter.analysis.headroom import Side, headroom
 from exporter.analysis.memory import Memory
 from exporter.cli.capacity import main as ask
 from exporter.model import Role
 from exporter.signals.capacity import Line, Mix, Model, Objectives, WorkerCapacity
+from exporter.web.page import render
 from tests.dashboards.written import promtool, series
 from tests.support.captures import Replay, play
 from tests.support.engine import Engine
@@ -103,6 +105,14 @@ async def test_a_jam_after_a_sudden_change_of_mix_is_never_shown_as_room(learn, 
     assert shown
     assert all(used is None or used >= 0.75 for used in shown)
     assert shown[-1] > 1
+
+
+async def test_the_pages_room_is_green_only_without_a_jam(learn):
+    status = (await learn(Engine(), 2)).status
+    for cause, colour in (("nothing", palette.GOOD), ("decode", palette.WARN)):
+        assert f'id="room" style="background: {colour}"' in render(
+            replace(status, limited_by=cause)
+        )
 
 
 async def test_an_overload_is_known_as_one_and_needs_more_workers(learn):

@@ -24,7 +24,7 @@ DECODE_HEAVY = (16, 100, 32)
 PACE = "step=0.02 prompt=0.0002 request=0.001 context=5e-7 jitter=0.05"
 
 
-SENT = []  # every request so far, as the client saw it
+SENT = []  # every request to the present lab, as the client saw it
 
 
 def send(specs, clients=4, timeout=200):
@@ -39,6 +39,7 @@ def keep_busy(prompt_tokens, output_tokens, clients, seconds):
 
 class Lab:
     def __init__(self, folder, stack):
+        SENT.clear()
         self.folder, self._stack = folder, stack
         self.began, self.faults = time.time(), []  # (kind, worker, time), as the test caused them
         self.history = []  # (time, worker, state, reason), at each change of state

@@ -47,9 +47,9 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.capacity
 	$(BIN)/python -m tests.gpu.bench
 	$(BIN)/python -m benchmarks.timing
-	$(BIN)/python -m benchmarks.history
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.cost $(ARGS)
+	$(BIN)/python -m benchmarks.history
 
 # Twenty minutes of churn and faults. Fails if memory, descriptors or threads grow.
 soak: $(READY)

@@ -38,7 +38,8 @@ def test_a_start_goes_from_starting_to_idle(split):
     assert command("wait", *map(ADDRESSES.get, ROLES), timeout=900).returncode == 0
     for role in ROLES:
         assert split.becomes(role, "idle")["role"] == role
-        assert split.states(role) == ["starting", "idle"]
+        # The warm-up's tokens are seen to move only if a poll came just before them.
+        assert split.states(role) in (["starting", "idle"], ["starting", "serving", "idle"])
     assert split.exporter.output().sum("worker_startup_duration_seconds") > 0
     until(lambda: get(f"http://{FRONT}/readiness"), 300)
 

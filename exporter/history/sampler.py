@@ -25,8 +25,9 @@ from exporter.signals.figures import (
 from exporter.signals.limit import NOT_KNOWN
 from exporter.snapshot import Snapshot, WorkerStatus
 
-# A worker that a router lists again takes up its old totals, so those are kept for this long.
-REMEMBERED = 1200.0
+# A worker that a router lists again takes up its old totals. So those are kept for longer, and for
+# more groups of series, than `monitor/fleet.py` keeps such workers.
+REMEMBERED, SPARE = 1200.0, 256
 POLLING = '{"exporter": true}'  # the fact that holds at every poll
 
 
@@ -55,6 +56,8 @@ class Sampler:
         self._before: dict[Labels, tuple[float | None, Points]] = {
             group.labels: (None, group.points) for group in recalled
         }
+        self._left_at: dict[Labels, float] = {}
+        self._most_groups = 0
         self._at: float | None = None
         self._arrived: dict[Labels, float] = {}
 
@@ -92,12 +95,19 @@ class Sampler:
         for worker in (each for each in status.workers if each.gpu_count):
             model = samples[Subject("model", worker.deployment, worker.model or "")]
             _add_sum([model], GPU_SECONDS, round(seconds * (worker.gpu_count or 0), 2), False)
-        if len(self._before) > len(snapshot.groups):
-            kept = (item for item in self._before.items() if now - (item[1][0] or now) < REMEMBERED)
-            self._before = dict(kept)
+        self._forget({group.labels for group in snapshot.groups}, now)
         facts = [POLLING, *map(_facts, status.workers)]
         facts += [json.dumps({"gpu": card.index, "name": card.name}) for card in status.gpus]
         return Poll(status.time, seconds, dict(samples), facts)
+
+    def _forget(self, present: set[Labels], now: float) -> None:
+        gone = (key for key, (at, _) in self._before.items() if at and key not in present)
+        self._left_at = {key: self._left_at.get(key, now) for key in gone}
+        self._most_groups = max(self._most_groups, len(present))
+        newest_first = sorted(self._left_at, key=self._left_at.__getitem__, reverse=True)
+        for place, key in enumerate(newest_first):
+            if now - self._left_at[key] >= REMEMBERED or place >= 2 * self._most_groups + SPARE:
+                del self._before[key]
 
     def _since(self, group: Group, now: float) -> tuple[Points, bool]:
         """Its points as they last were, and whether that was before a gap."""

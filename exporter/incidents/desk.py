@@ -28,6 +28,7 @@ MOST_FOR_AN_INCIDENT, MOST_IN_AN_HOUR = 6, 24
 LARGEST_FILE = 2**20
 FIRST_ATTEMPT = 4.0  # seconds for which the probe waits for the message to go out
 SAVE_EVERY = 60.0
+TRIM_EVERY = 10.0  # it reads every folder, so only new evidence makes it come sooner
 
 
 class Desk:
@@ -51,6 +52,7 @@ class Desk:
         self._busy: Counter[object] = Counter()  # incidents by id, and workers by key
         self._gathered: deque[float] = deque(maxlen=MOST_IN_AN_HOUR)
         self._saved: dict[str, tuple[float, object]] = {}
+        self._disk, self._trimmed_at = asyncio.Lock(), 0.0
         self._complained = False
 
     @property
@@ -194,11 +196,13 @@ class Desk:
         try:
             if self.shelf:
                 oldest = self._recent.time - self._config.retention
-                async with asyncio.timeout(2):
+                async with asyncio.timeout(2), self._disk:
                     await in_thread(
                         partial(self.shelf.save, record.id, files | shelf.files_of(record))
                     )
-                    removed |= await in_thread(partial(self.shelf.trim, oldest))
+                    if files or abs(self._recent.time - self._trimmed_at) >= TRIM_EVERY:
+                        self._trimmed_at = self._recent.time
+                        removed |= await in_thread(partial(self.shelf.trim, oldest))
         except OSError as error:
             if not self._complained:
                 log.warning("An incident cannot be saved: %s", error.strerror or "the disk is slow")

@@ -189,6 +189,7 @@ def test_a_start_tells_of_its_weights_and_a_second_one_of_its_length(launch, tmp
         assert " of 80 MB so far" in watching.worker(first.address)["reason"]
         first.enter("serving")
         becomes(watching, first, "idle")
+        until(lambda: list(tmp_path.glob("state/*/starts.json")))  # at its next look
         first.process.kill()
         becomes(watching, first, "down")
 

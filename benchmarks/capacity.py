@@ -7,8 +7,8 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from exporter.analysis.capacity import at_rate
 from exporter.analysis.headroom import sides_of
+from exporter.analysis.speed import Speed, speed
 from exporter.signals.capacity import Headroom
 from exporter.sources.http import open_session
 from tests.support.captures import NAMES, Capture, Replay, play
@@ -22,8 +22,9 @@ class Result(NamedTuple):
     said: Headroom
     shown: float  # the highest rate that it saw
     truth: float  # the client's, at saturation
-    tpot: tuple[float, float, float] | None  # at the highest rate: ours, SGLang's and the client's
-    ttft: tuple[float, float, float] | None  # the predicted range, and the measured mean
+    predicted: Speed  # for the ramp's highest steady rate
+    seen: Speed
+    higher: bool  # whether that rate is above those shown
 
 
 def sent_in(recorded: Capture, phase: str) -> list[dict]:
@@ -71,32 +72,28 @@ async def measure(name: str) -> Result:
         )
         watching = [each async for _, each in polls][-1]
         watching.monitor.close()
-    (said,), tpot, ttft = watching.status.capacity, None, None
-    if said.estimate and phases[-1] not in low:
-        sent, (sides,) = sent_in(recorded, phases[-1]), sides_of(watching.status.workers).values()
-        rate = arrivals(recorded, phases[-1])
-        loads = [at_rate(side.model, rate / len(side.workers)) for side in sides]
-        times = (recorded.phases[phases[-1]], recorded.end_of(phases[-1]))
-        tpot = loads[-1].tpot, token_gap(recorded, *times), client_gap(sent)
-        ttft = (
-            *(sum(load.ttft[end] for load in loads) for end in (0, 1)),
-            fmean(r["ttft"] for r in sent),
-        )
-    return Result(said, arrivals(recorded, low[-1]), truth, tpot, ttft)
+    (said,), (sides,) = watching.status.capacity, sides_of(watching.status.workers).values()
+    last = phases[-1]
+    sent = sent_in(recorded, last)
+    predicted = speed(sides, [len(side.workers) for side in sides], arrivals(recorded, last))
+    ttft = fmean(request["ttft"] for request in sent)
+    gap = token_gap(recorded, recorded.phases[last], recorded.end_of(last))
+    seen = Speed((ttft, ttft), client_gap(sent), gap)
+    return Result(said, arrivals(recorded, low[-1]), truth, predicted, seen, last not in low)
 
 
 def main() -> None:
     logging.disable()
     for name in RAMPS:
-        said, shown, truth, tpot, ttft = asyncio.run(measure(name))
+        said, shown, truth, ours, seen, higher = asyncio.run(measure(name))
         print(f"{name}: shown {shown:.2f} requests/s, saturated at {truth:.2f}")
         if found := said.estimate:
             span, error = f"{found.low:.2f} to {found.high:.2f}", found.rate / truth - 1
             print(f"  estimate {found.rate:.2f} ({span}): {error:+.1%}, {found.ceiling}")
-        if tpot and ttft:
-            errors = (f"{tpot[0] / each - 1:+.1%}" for each in tpot[1:])
-            print("  TPOT {} from SGLang's, and {} from the client's".format(*errors))
-            print("  TTFT {:.2f} to {:.2f} s for {:.2f}".format(*ttft))
+        print(f"  at {'a higher load' if higher else 'the load shown'}:")
+        print(f"  TPOT {ours.tpot / seen.tpot - 1:+.1%} from the client's")
+        print(f"  gap between tokens {ours.gap / seen.gap - 1:+.1%} from SGLang's")
+        print("  TTFT {:.2f} to {:.2f} s for {:.2f}".format(*ours.ttft, seen.ttft[0]))
         print(*(f"    {sentence}" for sentence in said.sentences), sep="\n")
 
 

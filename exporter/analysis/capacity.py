@@ -172,6 +172,28 @@ def at_rate(model: Model, rate: float) -> Load | None:
     return Load(tpot or None, (own, 2 * own + 2 * waits * wait))
 
 
+def held_back(model: Model, rate: float) -> tuple[float, float]:
+    """The share of a prefill worker's answers that come late, and by how many seconds.
+
+    It notices that a transfer has ended only between steps. If another request is waiting, which
+    is as likely as that the worker is busy, the answer waits for that request's first step.
+    """
+    if not (line := model.prefill):
+        return 0.0, 0.0
+    tokens = model.mix.prompt * (1 - model.mix.cached_share)
+    size = max(min(tokens, model.chunk or tokens), line.usual)
+    return min(rate / model.groups * _prefill(model), 1.0), line.fixed + line.each * size
+
+
+def clients_tpot(model: Model, tpot: float, share: float, late: float) -> float:
+    """The router sends nothing until prefill has answered, and then all that decode has made.
+    A client counts that time as TTFT, so its TPOT is below the gap between decode's tokens."""
+    whole = tpot * max(model.mix.output - 1, 1)
+    paired = min(tpot * model.gain, whole) * model.pairs_first
+    unseen = paired + share * max(min(late, whole) - paired, 0)
+    return tpot * (1 - unseen / whole)
+
+
 def with_lengths(model: Model, prompt: float | None, output: float | None) -> Model:
     """It is not known how much of a request's cost in a step is its context, so half is taken.
     The range covers none of it and all of it."""

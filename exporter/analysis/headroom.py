@@ -223,23 +223,3 @@ def _more(sides: Sequence[Side], binding: Side, whole: Estimate, goal: Objective
     if best >= WORTH_IT * whole.rate:
         split = f"{giving + moved} {others[0].role} and {count + gained} {binding.role} workers"
         yield f"The same GPUs would serve more as {split}: {gives(best)}."
-
-
-def speed_at(sides: Sequence[Side], rate: float) -> str:
-    """With today's workers, or with those that the rate needs if they are more."""
-    loads = []
-    for side in sides:
-        count = max(len(side.workers), side.count_for(rate) or 0)
-        load = side.model and count and capacity.at_rate(side.model, rate / count)
-        if not load or (not side.estimate and rate > side.at_least):
-            return ""
-        loads.append(load)
-    low, high = (latency(sum(load.ttft[end] for load in loads)) for end in (0, 1))
-    tpot = max(load.tpot or 0 for load in loads)
-    enough = all((side.count_for(rate) or 0) <= len(side.workers) for side in sides)
-    whose = "today's workers" if enough else "those workers"
-    return (
-        f"With {whose}, expect a mean TTFT of {low} to {high}"
-        + f", and a mean TPOT of about {latency(tpot)}" * bool(tpot)
-        + "."
-    )

@@ -153,7 +153,14 @@ class Learner:
             chunk=min(setting("chunked_prefill_size", most), most)
             if settings and era >= Era.V0_5_22
             else None,
+            pairs_first=role is Role.DECODE and _pairs_first(setup, era),
         )
+
+
+def _pairs_first(setup: Setup, era: Era) -> bool:
+    default = "first_decode" if era >= Era.V1_0_1 else "admission"
+    found = dict(setup.settings).get("disaggregation_decode_first_token_stream", default)
+    return found == "first_decode"
 
 
 def _setting(setup: Setup, name: str, default: float) -> float:

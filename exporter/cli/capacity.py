@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from exporter.analysis.headroom import headroom, sides_of, speed_at, what_if
+from exporter.analysis.headroom import headroom, sides_of, what_if
+from exporter.analysis.speed import expectations
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
 from exporter.command import Failure, Parser
 from exporter.snapshot import Status
@@ -55,7 +56,7 @@ def main(argv: Sequence[str]) -> int:
                     sides[-1].role != "prefill"
                 )
                 print(f"  For requests of {prompt}{output}:")
-            speed = [speed_at(sides, args.rate)] if args.rate and answer.estimate else []
+            speed = expectations(sides, args.rate) if args.rate and answer.estimate else []
             unseen = [OTHER_LENGTHS] if answer.estimate and (args.prompt or args.output) else []
             print(*(f"  {line}" for line in (*answer.sentences, *speed, *unseen) if line), sep="\n")
     if args.json:

@@ -36,6 +36,7 @@ _PAIR = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 _WORDS = {
     *("version", "timestamp", "mode", "disaggregation_mode", "architectures", "worker_type"),
     *("connection_mode", "status", "attention_backend", "speculative_algorithm"),
+    "disaggregation_decode_first_token_stream",
 }
 # Among the launch arguments, a number can be a secret too.
 _SIZES = re.compile(r"\w+_(size|rank|tokens|requests|per_dp|steps|slots)|nnodes")

@@ -71,6 +71,7 @@ class Model:
     full_batch: float | None = None  # what it runs while it is jammed
     prefill: Line | None = None
     chunk: float | None = None  # the most prompt tokens in a step; None if that is not to be used
+    pairs_first: bool = False  # it sends a request's first token together with the second
 
 
 @dataclass(frozen=True)

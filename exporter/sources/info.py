@@ -31,7 +31,7 @@ SETTINGS = (
     *("disable_radix_cache", "disable_cuda_graph", "disable_overlap_schedule", "cuda_graph_max_bs"),
     *("enable_mixed_chunk", "enable_torch_compile", "enable_hierarchical_cache", "hicache_size"),
     *("disaggregation_transfer_backend", "disaggregation_decode_extra_slots"),
-    "num_reserved_decode_tokens",
+    *("num_reserved_decode_tokens", "disaggregation_decode_first_token_stream"),
 )
 _Settings = defstruct("_Settings", [(name, Raw, NULL) for name in SETTINGS])
 

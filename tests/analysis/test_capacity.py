@@ -16,6 +16,7 @@ from exporter import palette
 from exporter.analysis.capacity import estimate, with_lengths
 from exporter.analysis.headroom import Side, headroom
 from exporter.analysis.memory import Memory
+from exporter.analysis.speed import expectations, speed
 from exporter.cli.capacity import main as ask
 from exporter.model import Role
 from exporter.signals.capacity import Line, Mix, Model, Objectives, WorkerCapacity
@@ -29,13 +30,13 @@ CEILINGS = {"prefill": "prefill_time", "short": "prefill_time", "pool": "kv_pool
 
 @pytest.mark.parametrize("name", RAMPS)
 async def test_half_of_a_real_ramp_predicts_its_saturation(name):
-    said, _, truth, tpot, ttft = await measure(name)
+    said, _, truth, predicted, seen, _ = await measure(name)
     assert said.estimate.rate == pytest.approx(truth, rel=0.1)
     assert said.estimate.low < truth < said.estimate.high
     assert said.estimate.ceiling == CEILINGS.get(name.rpartition("-")[2], "slots")
-    if tpot:
-        assert tpot[0] == pytest.approx(tpot[1], rel=0.1)
-        assert ttft[0] <= ttft[2] <= ttft[1]
+    assert predicted.tpot == pytest.approx(seen.tpot, rel=0.1)
+    assert predicted.gap == pytest.approx(seen.gap, rel=0.1)
+    assert predicted.ttft[0] <= seen.ttft[0] <= predicted.ttft[1]
 
 
 @pytest.fixture
@@ -188,6 +189,22 @@ def test_a_tight_tpot_objective_holds_only_at_a_lower_rate():
     """A step of 40 ms has room for 9 other requests, and each of those stays for 100 steps."""
     found = estimate(DECODE, Objectives(tpot_seconds=0.04, share=0.5)).estimate
     assert found.objective_rate == pytest.approx(9 / (100 * 0.04), abs=0.01)
+
+
+@pytest.mark.parametrize(("pairs_first", "unseen"), [(False, 0.05), (True, 0.07)])
+def test_a_client_does_not_count_the_tokens_that_the_router_held_back(pairs_first, unseen):
+    """Prefill is busy half of the time with steps of 100 ms. Decode makes 100 steps of 40 ms."""
+    decode = replace(DECODE, decode=Line(0.04, 0, 1, 0, 20), slots=99, pairs_first=pairs_first)
+    found = speed([side(PREFILL, 1), side(decode, 1)], [1, 1], 5)
+    assert (found.gap, found.tpot) == pytest.approx((0.04, (4 - unseen) / 100))
+
+
+@pytest.mark.parametrize(
+    ("rate", "whose"), [(2, ["today's"]), (3.9, ["today's", "the advised"]), (6, ["the advised"])]
+)
+def test_the_speed_is_given_for_todays_workers_while_they_can_keep_up(rate, whose):
+    said = expectations([side(PREFILL, 1), side(DECODE, 1)], rate)
+    assert re.findall("With (.*?) workers", " ".join(said)) == whose
 
 
 def test_a_request_that_fits_in_no_pool_has_no_capacity():

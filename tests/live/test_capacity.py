@@ -8,6 +8,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 
+from benchmarks.capacity import client_gap
 from tests.live.conftest import FRONT, PACE
 from tests.live.lab import load
 from tests.support.programs import command, until
@@ -56,6 +57,20 @@ def test_a_second_decode_worker_gives_the_predicted_rate(lab):
         load.saturate(URL, 16, 60, 1500, 10, 4),
     ):
         assert limit_after(lab, sending)[0] == "prefill"
+
+
+def test_the_tpot_predicted_for_a_busier_prefill_is_the_clients(lab):
+    """With another pace and other lengths than the recorded ramps have."""
+    lab.watch()
+    for role in ("prefill", "decode", "router"):
+        lab.up(role, LAB_PACE="step=0.03 prompt=0.0005 request=0.002 context=5e-7 jitter=0.05")
+    assert command("wait", "--router", FRONT, timeout=900).returncode == 0
+    asyncio.run(load.arrive(URL, 0.8, 100, 800, 24))
+    said = command("capacity", lab.exporter.url, "--rate", "1.5").stdout
+    predicted = float(re.search(r"today's workers, .* TPOT of about ([\d.]+) ms", said)[1]) / 1000
+    measured = client_gap(asyncio.run(load.arrive(URL, 1.5, 100, 800, 24, seed=1)))
+    print(f"{said}measured {measured * 1000:.1f} ms")
+    assert predicted == pytest.approx(measured, rel=0.1)
 
 
 def test_a_small_pool_is_named_under_open_and_closed_load(lab):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from math import inf
 
 from exporter.analysis.capacity import estimate
@@ -13,7 +14,7 @@ from exporter.analysis.state import Evidence, judge
 from exporter.model import Limits, Role, State, Verdict
 from exporter.signals import capacity, health
 from exporter.signals.capacity import Model, Objectives, WorkerCapacity
-from exporter.signals.declare import Group, Points
+from exporter.signals.declare import Group, Metric, Points
 from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN
 from exporter.snapshot import WorkerStatus
 
@@ -162,28 +163,42 @@ def _excused(evidence: Evidence, others: Sequence[_Side]) -> Evidence:
     )
 
 
+def _charge(seen: Observation, verdict: Verdict) -> Charge | None:
+    if verdict.state in (State.DOWN, State.HUNG, State.STALLED, State.STARTING):
+        return Charge(verdict.state)
+    if seen.status.follower and seen.charge.cause == NOT_KNOWN:
+        return None  # most followers have no queues of their own
+    return seen.charge
+
+
+@cache
+def _one_of(metric: Metric, state: State) -> Points:
+    return {(metric, (each,)): float(each is state) for each in State}
+
+
 def _with_verdict(seen: Observation, verdict: Verdict, known: WorkerCapacity | None) -> Judged:
-    status = replace(seen.status, state=verdict.state, reason=verdict.sentence, capacity=known)
-    if verdict.state is not State.STARTING:
-        status = replace(status, start=None)
+    charge = _charge(seen, verdict)
+    status = replace(
+        seen.status,
+        state=verdict.state,
+        reason=verdict.sentence,
+        capacity=known,
+        start=seen.status.start if verdict.state is State.STARTING else None,
+        limited_by=charge.cause if charge else None,
+        waiting_on_it=charge.requests if charge else 0.0,
+    )
     up, info, state = (
         health.FOLLOWER[metric] if status.follower else metric
         for metric in (health.UP, health.INFO, health.STATE)
     )
     facts = (status.role or "", status.model or "", status.version or "", status.parallelism)
     points: Points = {(up, ()): float(status.problem is None), (info, facts): 1.0}
-    points |= {(state, (each,)): float(each is verdict.state) for each in State}
+    points |= _one_of(state, verdict.state)
     node = (status.role or "", status.model or "", status.address, str(status.follower).lower())
     points[health.STATE_CODE, node] = float(health.STATE_CODES[verdict.state])
     points |= {(health.LEADER, (status.leader,)): 1.0} if status.leader else {}
-    charge: Charge | None = seen.charge
-    if verdict.state in (State.DOWN, State.HUNG, State.STALLED, State.STARTING):
-        charge = Charge(verdict.state)
-    elif status.follower and seen.charge.cause == NOT_KNOWN:
-        charge = None  # most followers have no queues of their own
     if charge:
         points[LIMITED, (status.model or "", charge.cause)] = charge.requests
-        status = replace(status, limited_by=charge.cause, waiting_on_it=charge.requests)
     labels = (("deployment", status.deployment), ("host", status.host), ("worker", status.worker))
     groups = [Group(labels, points | seen.health)]
     if seen.identity:

@@ -1,7 +1,8 @@
 """Turns the pages of one process into what grew, through restarts, gaps and glitches."""
 
 from collections.abc import Container
-from operator import sub
+from itertools import compress
+from operator import ne, sub
 from typing import NamedTuple
 
 from exporter.model import Distribution, Page, Series, Value
@@ -51,7 +52,7 @@ class Ledger:
                 self.known, self._low, self._last_polls = self._displaced, {}, polls
                 self.edition += 1
             self._displaced = {}
-        changed = {s: value for s, value in page.items() if self.known.get(s) != value}
+        changed = dict(compress(page.items(), map(ne, page.values(), map(self.known.get, page))))
         restarted = self._pages > 1 and (self.replaced or self._restarted(page, changed))
         is_another = self._is_another(polls, restarted)
         self.replaced = False
@@ -106,7 +107,9 @@ class Ledger:
 
     def _polls(self, page: Page) -> float:
         """How often the server has been asked for its page, where it says."""
-        family = self._own_polls and self._own_polls.family
+        if self._own_polls is None:
+            return 0
+        family = self._own_polls.family
         counts = (v for s, v in page.items() if s.name == family and self._counts_our_polls(s))
         return max(map(_size, counts), default=0)
 
@@ -114,7 +117,7 @@ class Ledger:
         new_pid = any(s.name == self._with_pid and s not in self.known for s in changed)
         if new_pid and self._pids_replaced(page):
             return True
-        fallen = [series for series, value in changed.items() if self._fell(series, value)]
+        fallen = [s for s, v in changed.items() if s.name in self._steady and self._fell(s, v)]
         if not fallen or any(map(self._counts_our_polls, fallen)):
             return bool(fallen)
         # One counter that falls among many that do not is junk. Taking it for a restart would
@@ -129,9 +132,8 @@ class Ledger:
         return 2 * len(fallen) >= len(compared)
 
     def _fell(self, series: Series, value: Value) -> bool:
-        if series.name not in self._steady or _is_junk(value):
-            return False
-        return _size(value) < _size(self.known.get(series, 0.0)) * SLIGHT_FALL
+        least = _size(self.known.get(series, 0.0)) * SLIGHT_FALL
+        return not _is_junk(value) and _size(value) < least
 
     def _counts_our_polls(self, series: Series) -> bool:
         own = self._own_polls

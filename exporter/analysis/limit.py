@@ -68,7 +68,8 @@ class Backlog:
         if not self._past or "waiting" not in self._past[-1][2]:
             return Charge(NOT_KNOWN)
         (began, before, _), (ended, after, last) = self._past[0], self._past[-1]
-        usual = {name: median(p[name] for *_, p in self._past if name in p) for name in last}
+        past = [levels for _, _, levels in self._past]
+        usual = {name: median([p[name] for p in past if name in p]) for name in last}
         return charge(role, usual, (after - before) / (ended - began) if ended > began else 0.0)
 
 

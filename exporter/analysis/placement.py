@@ -7,7 +7,7 @@ spread. What the current sum leaves unexplained is shared among the buckets by t
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, compress
 from math import exp, log, sqrt
 from statistics import NormalDist
 from typing import NamedTuple
@@ -102,9 +102,7 @@ class Placer:
         self._recent = [r * COUNT_MEMORY + n for r, n in zip(self._recent, counts, strict=True)]
         occupied = {}
         least = most = 0.0
-        for index, count in enumerate(counts):
-            if not count:
-                continue
+        for index, count in compress(enumerate(counts), counts):
             span = self._spans[index]
             if span.low == span.high:
                 cells[span.first_cell] += count
@@ -171,10 +169,12 @@ class Placer:
             return
         below = list(accumulate(self._recent, initial=PSEUDO_COUNT))
         whole = below[-1] + PSEUDO_COUNT + 1e-12 * below[-1]
-        scores = [_score(count / whole) for count in below]
+        # Only the buckets in `missing` and their neighbours are needed.
+        near = range(max(min(missing) - 1, 0), min(max(missing) + 3, len(below)))
+        scores = {index: _score(below[index] / whole) for index in near}
         # Padded, so that bucket i has slope i + 1. Open-ended buckets have no slope of their own.
-        slopes = [0.0] * (len(scores) + 1)
-        for index, span in enumerate(self._spans[:-1]):
+        slopes = [0.0] * (len(below) + 1)
+        for index, span in zip(near[:-1], self._spans[near.start : -1], strict=False):
             slopes[index + 1] = (scores[index + 1] - scores[index]) / span.log_width
 
         for index in missing:

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import compress, pairwise
 from math import erfc, exp, inf, log, log1p, sqrt
 from operator import mul, sub
 
@@ -87,6 +87,11 @@ def spans(source: tuple[float, ...], grid: tuple[float, ...]) -> tuple[Span, ...
     return tuple(Span(low, high, grid) for low, high in pairwise(edges))
 
 
+def is_finer(grid: tuple[float, ...], source: tuple[float, ...]) -> bool:
+    """Whether the grid cuts any of the source's buckets. If not, there is nothing to estimate."""
+    return any(len(span.middles) > 1 for span in spans(source, grid))
+
+
 class EvenPlacer:
     """Spreads each bucket's samples evenly, so percentiles are as SGLang's own buckets give."""
 
@@ -95,9 +100,9 @@ class EvenPlacer:
 
     def place(self, counts: Sequence[float], total: float) -> list[float]:
         cells = [0.0] * self._cells
-        for span, count in zip(self._spans, counts, strict=True):
+        for span, count in compress(zip(self._spans, counts, strict=True), counts):
             dealt, width = 0.0, span.high - span.low
-            for cell, edge in enumerate(span.edges[1:] if count else (), span.first_cell):
+            for cell, edge in enumerate(span.edges[1:], span.first_cell):
                 # In 256ths, which add up exactly in floats.
                 reached = (
                     count * (edge - span.low) / width * 256 // 1 / 256

@@ -4,7 +4,7 @@ from itertools import accumulate
 from operator import add, sub
 
 from exporter.analysis.placement import Placer
-from exporter.analysis.shape import EvenPlacer
+from exporter.analysis.shape import EvenPlacer, is_finer
 from exporter.model import Distribution, Page
 from exporter.signals.declare import Key, Kind, Points, Take
 from exporter.signals.plan import Wire, Wires
@@ -14,7 +14,7 @@ Bounds = tuple[float, ...]
 
 class Totals:
     def __init__(self, refine: bool = True) -> None:
-        self._placer = Placer if refine else EvenPlacer
+        self._refine = refine
         self.points: Points = {}
         # A difference of two counters can dip when one is read a moment before the other.
         self._owed: dict[Key, float] = {}
@@ -27,8 +27,7 @@ class Totals:
             if key not in points:
                 empty = Distribution(metric.bounds, (0.0,) * (len(metric.bounds) + 1), 0.0)
                 points[key] = 0.0 if metric.kind is Kind.COUNTER else empty
-            live = [wire for wire in wires if wire.series in grown]
-            if not live:
+            if not (live := wires and [wire for wire in wires if wire.series in grown]):
                 continue
             now = points[key]
             if isinstance(now, float):
@@ -47,7 +46,9 @@ class Totals:
             cumulative = now.cumulative
             if any(counts):
                 if self._placers.get(key, (None,))[0] != bounds:
-                    self._placers[key] = bounds, self._placer(bounds, now.bounds)
+                    refine = self._refine and is_finer(now.bounds, bounds)
+                    placer = Placer if refine else EvenPlacer
+                    self._placers[key] = bounds, placer(bounds, now.bounds)
                 placed = self._placers[key][1].place(counts, total)
                 cumulative = tuple(map(add, cumulative, accumulate(placed)))
             now = Distribution(now.bounds, cumulative, now.total + total)

@@ -147,7 +147,9 @@ class Tracker:
         self.setup = self.footprint.server.setup if self.footprint.server else Setup()
 
     def _tell_traffic(self) -> None:
-        self.traffic.learn(replace(self.setup, version=self.version), self.peers)
+        setup, version = self.setup, self.version
+        told = setup if setup.version == version else replace(setup, version=version)
+        self.traffic.learn(told, self.peers)
 
     def _weigh(self, now: float) -> None:
         """Once a poll, after the page or /v1/loads, whichever answers later."""

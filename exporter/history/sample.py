@@ -54,11 +54,13 @@ class Sample(Struct):
 
 def counts_between(before: Sequence[float], after: Sequence[float]) -> Counts | None:
     """Of two cumulative histograms."""
-    grown = [round(PARTS * count) for count in map(sub, after, before)]
-    if grown[-1] <= 0:
+    exact = list(map(sub, after, before))
+    empty = exact.count(0.0)  # most buckets are below the new samples, or above them
+    grown = [round(PARTS * count) for count in exact[empty : exact.index(exact[-1]) + 1]]
+    if not grown or grown[-1] <= 0:
         return None
     first, last = grown.count(0), grown.index(grown[-1])
-    return first, list(map(sub, grown[first : last + 1], (0, *grown[first:last])))
+    return empty + first, list(map(sub, grown[first : last + 1], (0, *grown[first:last])))
 
 
 def added(one: Counts, other: Counts) -> Counts:

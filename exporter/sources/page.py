@@ -1,42 +1,40 @@
 """Reads Prometheus text into a Page.
 
 prometheus-client's parser is exact but slow, and pages repeat their series from poll to poll. So it
-is asked only about series text not seen before, and only for the families that are wanted.
+is asked only about series text not seen before, and only for the families that are wanted. While
+a source's page keeps its `Layout`, only its values are read.
 """
 
 import re
 import time
-from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
-from math import inf, nan
+from math import inf
 from weakref import WeakValueDictionary
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from exporter.model import Distribution, Page, ReadError, Reason, Series
+from exporter.model import Page, ReadError, Reason, Series
 from exporter.signals.catalog import Wanted
+from exporter.sources.layout import ABSURD as ABSURD
+from exporter.sources.layout import COUNT, SUM, Layout, Line
 
 MAX_LINES = 500_000
 MAX_SERIES = 50_000
 MAX_SERIES_TEXT = 4096
 MAX_LABEL = 512
-# No real figure is near this, and one such would swamp a total for good.
-ABSURD = 1e19
-# A line takes about this much of the memo, so the limit is of two million different lines.
-MEMO_LINE_BYTES = 80
-MOST_MEMO_BYTES = 2_000_000 * MEMO_LINE_BYTES
-# Series text that no page has held for between one and two of these is forgotten.
+# A line takes about this much of the memo, so the limit is of a million different lines.
+MEMO_LINE_BYTES = 160
+MOST_MEMO_BYTES = 1_000_000 * MEMO_LINE_BYTES
+# Lines and layouts that have not been needed for between one and two of these are forgotten.
 MEMO_SECONDS = 60.0
 
-# Where a line belongs in its histogram, unless it is a bucket, which goes by its bound.
-_SUM, _COUNT = -1.0, -2.0
-_PARTS = {"_sum": _SUM, "_count": _COUNT, "_bucket": inf}
-_LINE = re.compile(rb"[ \t]*([\w:]++)(?:[ \t]*(\{.*\}))?[ \t]*(\S+)")
-
+_PARTS = {"_sum": SUM, "_count": COUNT, "_bucket": inf}
+_LINE = re.compile(rb"([ \t]*([\w:]++))(?:[ \t]*(\{.*\}))?[ \t]*(\S)")
 _BOUND = re.compile(rb'(?<=[{,])le="([^"]*)"')
 
-_Meaning = tuple[Series | None, float | None]
-_SKIP: _Meaning = (None, None)
+_Meaning = tuple[Series, float | None]
+_COMMENT, _JUNK = Line(b"#"), Line(b"\n")  # no line starts like junk, so it is looked at each time
 _SERIES = WeakValueDictionary[str, Series]()
 
 
@@ -57,12 +55,17 @@ class PageParser:
         }
         self._bucketed = wanted.bucketed
         # What the text before a line's last space means, by its hash. Shared by all workers.
-        self._memo: dict[int, _Meaning] = {}
-        self._older: dict[int, _Meaning] = {}
+        self._memo: dict[int, Line] = {}
+        self._older: dict[int, Line] = {}
+        self._layouts: dict[Hashable, Layout] = {}
+        self._older_layouts: dict[Hashable, Layout] = {}
         self._memo_began = time.monotonic()
 
-    def parse(self, body: bytes) -> Page:
-        """A series without a believable value, and a histogram that lacks a part, are NaN."""
+    def parse(self, body: bytes, source: Hashable = None) -> Page:
+        """A series without a believable value, and a histogram that lacks a part, are NaN.
+
+        `source` names whose page it is, which only saves time.
+        """
         if body and not body.endswith(b"\n"):
             raise ReadError(Reason.MALFORMED, "/metrics is cut short, or is not a metrics page")
         if len(body) > MAX_LINES and body.count(b"\n") > MAX_LINES:
@@ -70,52 +73,46 @@ class PageParser:
         is_full = len(self._memo) * MEMO_LINE_BYTES > MOST_MEMO_BYTES
         if is_full or time.monotonic() - self._memo_began > MEMO_SECONDS:
             self._older, self._memo, self._memo_began = self._memo, {}, time.monotonic()
+            self._older_layouts, self._layouts = self._layouts, {}
+        lines = list(filter(None, body.split(b"\n")))
+        layout = self._layouts.pop(source, None) or self._older_layouts.pop(source, None)
         try:
-            page, histograms = self._read(body.split(b"\n"))
+            if layout is None or (rests := layout.fits(lines)) is None:
+                layout = Layout(self._meanings(lines), self._bucketed)
+                rests = layout.rests(lines)
+            page, self._layouts[source] = layout.read(rests), layout
+            return page
         except (ValueError, KeyError, IndexError):
             raise ReadError(Reason.MALFORMED, "/metrics has a broken line") from None
-        for series, parts in histograms.items():
-            page[series] = _distribution(parts, series.name in self._bucketed) or nan
-        return page
 
-    def _read(self, lines: list[bytes]) -> tuple[Page, dict[Series, dict[float, float]]]:
-        page: Page = {}
-        histograms: dict[Series, dict[float, float]] = defaultdict(dict)
+    def _meanings(self, lines: list[bytes]) -> Iterator[Line]:
         recall, room = self._memo.get, MAX_SERIES
-        for line in lines:
-            head, _, text = line.rpartition(b" ")
-            meaning = recall(hash(head))
-            if meaning is None or not text:
-                meaning, text = self._learn(line, head)
-            series, part = meaning
-            if series is None:
-                continue
-            if (room := room - 1) < 0:
+        for text in lines:
+            line = recall(hash(text.rpartition(b" ")[0])) or self._learn(text)
+            if line.series is not None and (room := room - 1) < 0:
                 raise ReadError(
                     Reason.TOO_LARGE, f"/metrics has over {MAX_SERIES:,} series to read"
                 )
-            value = float(text)
-            if part is None:
-                page[series] = value if abs(value) < ABSURD else nan
-            else:
-                histograms[series][part] = value
-        return page, histograms
+            yield line
 
-    def _learn(self, line: bytes, head: bytes) -> tuple[_Meaning, bytes]:
+    def _learn(self, text: bytes) -> Line:
         """The slow way, which also copes with time stamps and odd spacing."""
-        if line[len(head) + 1 :] and (meaning := self._older.pop(hash(head), None)):
-            return self._memo.setdefault(hash(head), meaning), line[len(head) + 1 :]
-        match = _LINE.match(line)
-        if match is None:
-            self._memo |= {hash(head): _SKIP} if head.startswith(b"#") else {}
-            return _SKIP, b""
-        name, labels, text = match[1], match[2] or b"", match[3]
-        key = hash(name + labels)
-        if (meaning := self._memo.get(key) or self._older.pop(key, None)) is None:
-            family, suffix, keep = self._names.get(name, ("", "", None))
-            wanted = family and (keep is None or keep.search(labels))
-            meaning = _identify(family, suffix, labels) if wanted else _SKIP
-        return self._memo.setdefault(key, meaning), text
+        if (match := _LINE.match(text)) is None:
+            return _COMMENT if text.startswith(b"#") else _JUNK
+        start, labels = text[: match.start(4)], match[3] or b""
+        key = hash(start.removesuffix(b" ") if start.endswith(b" ") else start + b"\n")
+        if (line := self._memo.get(key) or self._older.pop(key, None)) is None:
+            family, suffix, keep = self._names.get(match[2], ("", "", None))
+            if not family:
+                line = _unwanted(text[: match.end(1) + 1])
+            elif keep is None or keep.search(labels):
+                line = Line(start, *_identify(family, suffix, labels))
+            else:
+                line = Line(start)
+        return self._memo.setdefault(key, line)
+
+
+_unwanted = lru_cache(maxsize=1024)(Line)
 
 
 def _identify(family: str, suffix: str, text: bytes) -> _Meaning:
@@ -149,17 +146,3 @@ def _parsed(family: str, suffix: str, text: bytes) -> _Meaning:
 def _shared(series: Series) -> Series:
     """One object for all the lines of a histogram."""
     return _SERIES.setdefault(str(series), series)
-
-
-def _distribution(parts: dict[float, float], bucketed: bool) -> Distribution | None:
-    total, count = parts.pop(_SUM, None), parts.pop(_COUNT, None)
-    if bucketed:
-        count = parts.pop(inf, None)
-    if (
-        total is None
-        or count is None
-        or not sum(map(abs, (total, count, *parts.values()))) < ABSURD
-    ):
-        return None
-    bounds = tuple(sorted(parts))
-    return Distribution(bounds, (*map(parts.__getitem__, bounds), count), total)

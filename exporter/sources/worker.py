@@ -45,7 +45,7 @@ async def read_page(
     keep: Keep | None = None,
 ) -> Page:
     body = await fetch(session, target, "/metrics", timeout)
-    parse = partial(parser.parse, body)
+    parse = partial(parser.parse, body, target.address.url)
     page = await in_thread(parse) if len(body) > _LARGE_PAGE else parse()
     if keep:
         keep("/metrics", body)

@@ -103,3 +103,37 @@ def test_pages_whose_labels_all_differ_are_each_parsed_in_full_only_once(monkeyp
     first = [len(parser.parse(each)) for each in pages]
     monkeypatch.setattr("exporter.sources.page._identify", None)
     assert [len(parser.parse(each)) for each in pages] == first
+
+
+LINES = [
+    *("", "  ", "# a comment", "junk", "other 1", 'other{a="b"} 2', "sglang:token_usag 3"),
+    *("sglang:token_usage 4", "sglang:token_usage 45", "sglang:token_usage  5 17"),
+    *(
+        'sglang:token_usage{a="b"} 6',
+        'sglang:token_usage{a="b"}7',
+        'sglang:token_usage{a="c"} 1e30',
+    ),
+    *(f'sglang:http_requests_total{{endpoint="{path}"}} 8' for path in ("/metrics", "/junk")),
+    *(f"sglang:queue_time_seconds_{part} 9" for part in ("sum", "count", 'bucket{le="+Inf"}')),
+    *('sglang:queue_time_seconds_bucket{le="1"} 2', 'sglang:queue_time_seconds_bucket{le="2"} NaN'),
+]
+
+
+@given(st.lists(st.sampled_from(LINES), min_size=1, max_size=8), st.data())
+def test_a_page_reads_the_same_whatever_page_came_before(lines, data):
+    parser = PageParser(WORKER_PAGE, ("sglang:",))
+    for _ in range(6):
+        body = "\n".join([*lines, ""]).encode()
+        assert repr(parser.parse(body)) == repr(PageParser(WORKER_PAGE, ("sglang:",)).parse(body))
+        lines[data.draw(st.integers(0, len(lines) - 1))] = data.draw(st.sampled_from(LINES))
+
+
+def test_while_a_page_keeps_its_series_only_its_values_are_read(monkeypatch):
+    parser, sources = PageParser(WORKER_PAGE, ("sglang:",)), ("a", "b")
+    page = 'sglang:token_usage{{model_name="{}"}} {}\nother {}\n'.format
+    for source in sources:
+        parser.parse(page(source, 1, 1).encode(), source)
+    monkeypatch.setattr("exporter.sources.page.Layout", None)
+    for source in sources:
+        ((series, value),) = parser.parse(page(source, 0.25, 100).encode(), source).items()
+        assert (series.labels, value) == ({"model_name": source}, 0.25)

@@ -8,11 +8,13 @@ import sys
 import tempfile
 import time
 from argparse import ArgumentParser
+from collections import Counter
 from pathlib import Path
 
 from benchmarks.cost import cpu
-from tests.dashboards.grafana import boards, filled, panels
-from tests.dashboards.history import EPOCH, History, Scene
+from dashboards.recorded import EVERY_SECONDS
+from tests.dashboards.grafana import boards, filled, recorded_wall
+from tests.dashboards.history import EPOCH, History, Scene, record
 from tests.support.programs import need, prometheus
 
 DAY, LOAD_SECONDS = 86400, 90
@@ -53,28 +55,44 @@ def page(name: str, first: int, pairs: int = 1) -> list[str]:
     return [line for line in text.splitlines() if line.startswith("sglx_")]
 
 
-def wall(folder: Path) -> None:
-    """Grafana asks for a point every 5 s, unless a panel allows fewer."""
-    series = backfill(folder, page("1.0.1-pd", 90, pairs=4), 25, 1200, 15)
+def asked_by(board: dict) -> list[tuple[str, str, int]]:
+    """Titles, queries and steps. Grafana asks for a point every 5 s, unless told otherwise."""
     asked = [
         (p["title"], t["expr"], 0 if t["instant"] else int((t["interval"] or "5s")[:-1]))
-        for board, p in panels()
+        for p in board["panels"]
         for t in p["targets"]
-        if board == "wall"
     ]
-    asked += [(mark["name"], mark["expr"], 30) for mark in boards()["wall"]["annotations"]["list"]]
-    with prometheus(folder, {}, "--storage.tsdb.retention.time=999d") as database:
-        store, costs = History(database.process, database.url), {}
-        for _ in range(10):
-            for title, expr, step in asked:
-                before, text = cpu(store.process), filled(expr)
-                store.series(text, EPOCH - 900, EPOCH, step) if step else store.query(text, EPOCH)
-                costs[title] = costs.get(title, 0) + (cpu(store.process) - before) / 10
-    dearest = sorted(costs, key=costs.__getitem__)[:-5:-1]
-    print(
-        f"the wall at 200 workers, {series:,} series: {sum(costs.values()):.2f} s of CPU a refresh"
-    )
-    print("  " + ", ".join(f"{title} {costs[title]:.2f}" for title in dearest))
+    return asked + [(mark["name"], mark["expr"], 30) for mark in board["annotations"]["list"]]
+
+
+def cost(store: History, asked: list[tuple[str, str, int]]) -> Counter[str]:
+    """Seconds of Prometheus's CPU, by title."""
+    costs: Counter[str] = Counter()
+    for _ in range(10):
+        for title, expr, step in asked:
+            before, text = cpu(store.process), filled(expr)
+            store.series(text, EPOCH - 900, EPOCH, step) if step else store.query(text, EPOCH)
+            costs[title] += (cpu(store.process) - before) / 10
+    return costs
+
+
+def wall(folder: Path) -> None:
+    series = backfill(folder, page("1.0.1-pd", 90, pairs=4), 25, 1200, 15)
+    light, rules = recorded_wall()
+    keep = "--storage.tsdb.retention.time=999d"
+    with prometheus(folder, {}, keep) as database:
+        store = History(database.process, database.url)
+        record(folder, store, rules, EPOCH - 1200, EPOCH, EVERY_SECONDS)
+    with prometheus(folder, {}, keep) as database:
+        store = History(database.process, database.url)
+        assert all(
+            store.query(rule["record"], EPOCH) for rule in rules if "itl" not in rule["record"]
+        )
+        plain, recorded = (cost(store, asked_by(board)) for board in (boards()["wall"], light))
+        ruling = cost(store, [("", rule["expr"], 0) for rule in rules]).total() * 5 / EVERY_SECONDS
+    print(f"the wall at 200 workers, {series:,} series: {plain.total():.2f} s of CPU a refresh")
+    print("  " + ", ".join(f"{title} {seconds:.2f}" for title, seconds in plain.most_common(4)))
+    print(f"  with recording rules: {recorded.total():.2f} s, and {ruling:.2f} s for the rules")
 
 
 def report(folder: Path, hosts: int, days: int, every: int) -> None:

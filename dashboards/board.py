@@ -45,8 +45,9 @@ def board(
     since: str = "1h",
     refresh: str = "30s",
     variables: Sequence[Json] = (),
+    picked: Scope = PICKED,
 ) -> g.Dashboard:
-    """A string among the rows is a heading."""
+    """A string among the rows is a heading. The labels that `picked` matches can be chosen."""
     return g.Dashboard(
         uid=f"sglx-{name}",
         title=f"SGLang / {title}",
@@ -58,15 +59,15 @@ def board(
         sharedCrosshair=True,
         graphTooltip=1,
         links=[g.DashboardLink(tags=[TAG], includeVars=True, title="SGLang")],
-        annotations=g.Annotations(list(_marks())),
-        templating=g.Templating([*_variables(), *variables]),
+        annotations=g.Annotations(list(_marks(picked))),
+        templating=g.Templating([*_variables(list(picked.match)), *variables]),
         panels=[panel | {"id": n} for n, panel in enumerate(_place(rows), start=1)],
     )
 
 
-def _marks() -> Iterator[Json]:
+def _marks(picked: Scope) -> Iterator[Json]:
     """They are drawn on every chart."""
-    s = PICKED.only("deployment", "host", "worker")
+    s = picked.only("deployment", "host", "worker")
     restarts = s.now(health.RESTARTS)
     faults = s.now(health.STATE, state=f"~{State.DOWN}|{State.HUNG}|{State.STALLED}")
     for name, colour, text, expr in (
@@ -104,7 +105,7 @@ def _place(rows: Sequence[Row | str]) -> Iterator[Json]:
         y += height
 
 
-def _variables() -> Iterator[g.Template]:
+def _variables(names: Sequence[str]) -> Iterator[g.Template]:
     yield g.Template(
         name="datasource",
         label="Data source",
@@ -112,12 +113,12 @@ def _variables() -> Iterator[g.Template]:
         query="prometheus",
         default="prometheus",
     )
-    for n, name in enumerate(VARIABLES):
+    for n, name in enumerate(names):
         yield g.Template(
             name=name,
             label=name.capitalize(),
             dataSource=source(),
-            query=f"label_values({PICKED.only(*VARIABLES[:n]).nodes(health.INFO)}, {name})",
+            query=f"label_values({PICKED.only(*names[:n]).nodes(health.INFO)}, {name})",
             refresh=g.REFRESH_ON_TIME_RANGE_CHANGE,
             multi=True,
             includeAll=True,

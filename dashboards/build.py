@@ -14,6 +14,7 @@ import yaml
 from dashboards import alerts, thresholds
 from dashboards.boards import gpus, kv, serving, wall
 from dashboards.queries import QueryError
+from dashboards.recorded import Recorded
 from dashboards.thresholds import Thresholds
 from exporter.command import Failure, Parser, run
 from exporter.config.settings import parse_link
@@ -25,13 +26,20 @@ HEADER = "# Written by `sglang-dashboards`. Set thresholds with its --thresholds
 BOARDS = {"wall": wall, "serving": serving, "kv": kv, "gpus": gpus}
 
 
-def render(limits: Thresholds, runbook: str = alerts.RUNBOOK) -> dict[str, str]:
+def render(
+    limits: Thresholds, runbook: str = alerts.RUNBOOK, recorded: bool = False
+) -> dict[str, str]:
     """The text of each file, by its path under the provisioning root."""
-    boards = {
-        f"grafana/dashboards/{name}.json": json.dumps(_plain(module.build(limits)), indent=1) + "\n"
-        for name, module in BOARDS.items()
-    }
+    built = {name: module.build(limits) for name, module in BOARDS.items()}
     rules = alerts.rules(limits, runbook)
+    if recorded:
+        scope = Recorded(wall.s.window, wall.s.only("deployment", "model").match, wall.s.spare)
+        built["wall"] = wall.build(limits, scope)
+        rules["groups"].append(scope.group())
+    boards = {
+        f"grafana/dashboards/{name}.json": json.dumps(_plain(board), indent=1) + "\n"
+        for name, board in built.items()
+    }
     resource = {
         "apiVersion": "monitoring.coreos.com/v1",
         "kind": "PrometheusRule",
@@ -74,10 +82,12 @@ def _build(argv: Sequence[str]) -> int:
     add("--out", type=Path, default=ROOT, metavar="DIR", help="default: %(default)s")
     add("--thresholds", type=Path, metavar="FILE", help="your own")
     add("--runbook-url", type=parse_link, metavar="URL", help="default: an exporter's own copy")
+    add("--recording-rules", action="store_true", help="make the wall cheap for a large fleet")
     add("--check", action="store_true", help="write nothing; fail if the boards or rules are stale")
     args = parser.read(argv)
     try:
-        files = render(thresholds.load(args.thresholds), args.runbook_url or alerts.RUNBOOK)
+        runbook = args.runbook_url or alerts.RUNBOOK
+        files = render(thresholds.load(args.thresholds), runbook, args.recording_rules)
         wanted = {args.out / name: text.encode() for name, text in files.items()}
         stale = {p: data for p, data in wanted.items() if not p.is_file() or p.read_bytes() != data}
         if args.check:

@@ -16,7 +16,7 @@ from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whi
 from dashboards.boards.machines import MOST_GPUS as MOST_GPUS
 from dashboards.boards.machines import MOST_WORKERS as MOST_WORKERS
 from dashboards.panels import Panel, Queries, graph, stat, tiles
-from dashboards.queries import MODEL, SLOW_SCRAPES, first, highest, labelled, total
+from dashboards.queries import MODEL, SLOW_SCRAPES, Scope, first, highest, labelled, total
 from dashboards.thresholds import Thresholds
 from exporter import palette
 from exporter.analysis.headroom import first_full
@@ -27,25 +27,24 @@ from exporter.signals.declare import Metric
 from exporter.signals.figures import LEVELS
 
 s = replace(PICKED, window="1m", spare=SLOW_SCRAPES)
-# Histograms have many series, so they are read over one window that suits any scrape interval.
-spread = PICKED.over(SLOW_SCRAPES)
 
 
-def build(t: Thresholds) -> Dashboard:
+def build(t: Thresholds, s: Scope = s) -> Dashboard:
     return board(
         "wall",
         "Wall",
         "Whether clients can be served, how fast, what limits that, and how much room is left.",
-        row(4, _available(), machines.workers(s), _alerts()),
-        *_speed(t),
-        row(6, _limit(), *_pressure(t), *_room(t)),
-        row(5, machines.busy(s), machines.gpu_health(s, t), _errors(), machines.exporters(s)),
+        row(4, _available(s), machines.workers(s), _alerts(s)),
+        *_speed(s, t),
+        row(6, _limit(s), *_pressure(s, t), *_room(s, t)),
+        row(5, machines.busy(s), machines.gpu_health(s, t), _errors(s), machines.exporters(s)),
         since="15m",
         refresh="5s",
+        picked=s,
     )
 
 
-def _available() -> Panel:
+def _available(s: Scope) -> Panel:
     colours = palette.LEVELS
     return tiles(
         "Can clients be served?",
@@ -61,7 +60,7 @@ def _available() -> Panel:
     )
 
 
-def _alerts() -> Panel:
+def _alerts(s: Scope) -> Panel:
     firing = 'ALERTS{alertstate="firing", alertname=~"SGLang.*", deployment=~"$deployment|"'
     levels = (
         f'group by (alertname) ({firing}, severity="{severity}"}}) * {code}'
@@ -87,7 +86,7 @@ def _alerts() -> Panel:
     )
 
 
-def _limit() -> Panel:
+def _limit(s: Scope) -> Panel:
     return tiles(
         "Limited by",
         common.LIMIT_ABOUT,
@@ -100,7 +99,7 @@ def _limit() -> Panel:
     )
 
 
-def _bounded(name: str, expr: str, metric: Metric) -> Queries:
+def _bounded(s: Scope, name: str, expr: str, metric: Metric) -> Queries:
     """Adds "at least" or "at most" to the name of a total while a worker's part is only a bound."""
     words = {"lower": ", at least", "upper": ", at most"}
     doubts = (
@@ -116,8 +115,10 @@ def _whole(queries: Queries) -> Queries:
     return {name: f"round({expr})" for name, expr in queries.items()}
 
 
-def _speed(t: Thresholds) -> tuple[Row, Row]:
+def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
     """Each figure stands above its own trend."""
+    # Histograms have many series, so they are read over one window that suits any scrape interval.
+    spread = s.over(SLOW_SCRAPES)
     ended = {"ended": s.per_second(traffic.FINISHED)}
     sources = {"computed": c.PREFILL, "cached": c.PALE_PREFILL}
     prefill = {name: s.per_second(traffic.PREFILL_TOKENS, source=name) for name in sources}
@@ -129,7 +130,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
         stat(
             "Requests/s",
             "Requests that ended over the last minute, and those that are running now.",
-            {**ended, **_bounded("running", running, queues.RUNNING)},
+            {**ended, **_bounded(s, "running", running, queues.RUNNING)},
             unit="short",
             named={"ended": c.UNIFIED, "running.*": c.MUTED},
             empty=NO_DATA,
@@ -172,7 +173,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
             "KV bytes sent per second of wall time, and the median speed of one request on one "
             "rank by SGLang's own clock, which can exceed the link's. A low speed adds to TTFT.",
             {
-                **_bounded("sent", sent["sent"], kv.TRANSFER_BYTES),
+                **_bounded(s, "sent", sent["sent"], kv.TRANSFER_BYTES),
                 "speed p50": spread.quantile(0.5, kv.TRANSFER_SPEED),
             },
             unit="Bps",
@@ -236,7 +237,7 @@ def _speed(t: Thresholds) -> tuple[Row, Row]:
     return spaced(figures), spaced(trends)
 
 
-def _pressure(t: Thresholds) -> tuple[Panel, Panel]:
+def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
     def waiting(name: str) -> str:
         figure = LEVELS[f"waiting_{name}"]
         return total(s.now(figure.metric, **{k: f"~{v}" for k, v in figure.where.items()}))
@@ -268,7 +269,7 @@ def _pressure(t: Thresholds) -> tuple[Panel, Panel]:
     )
 
 
-def _room(t: Thresholds) -> tuple[Panel, Panel, Panel]:
+def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
     fullest = f"topk(1, {capacity.used(s)})"
     ceiling = f"on ({MODEL}) group_left (role, ceiling) {capacity.ceiling(s)}"
     why = " `sglang-exporter capacity` says more, or why it is not known."
@@ -317,8 +318,8 @@ def _room(t: Thresholds) -> tuple[Panel, Panel, Panel]:
     )
 
 
-def _errors() -> Panel:
-    recent = PICKED.over("5m")
+def _errors(s: Scope) -> Panel:
+    recent = s.over("5m")
     others = {
         "KV failed": fleet.transfer_failures(recent),
         "aborted": recent.increase(traffic.ABORTED),

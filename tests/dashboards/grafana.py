@@ -4,6 +4,8 @@ import json
 import re
 from functools import cache
 
+import yaml
+
 from dashboards import build, thresholds
 
 VARIABLES = dict.fromkeys(("deployment", "model", "host", "worker"), ".*") | {
@@ -18,6 +20,14 @@ VARIABLES = dict.fromkeys(("deployment", "model", "host", "worker"), ".*") | {
 def boards():
     files = build.render(thresholds.load())
     return {name: json.loads(files[f"grafana/dashboards/{name}.json"]) for name in build.BOARDS}
+
+
+@cache
+def recorded_wall():
+    """The wall that --recording-rules builds, and those rules."""
+    files = build.render(thresholds.load(), recorded=True)
+    rules = yaml.safe_load(files["prometheus/rules.yml"])["groups"][-1]["rules"]
+    return json.loads(files["grafana/dashboards/wall.json"]), rules
 
 
 def panels():

@@ -135,22 +135,43 @@ class _Watcher:
 class History(Prometheus):
     def series(self, expr, start, end, step=STEP):
         """[(labels, values)]"""
-        form = {"query": expr, "start": start, "end": end, "step": step}
-        answer = json.loads(get(f"{self.url}/api/v1/query_range?{urlencode(form)}"))
-        rows = answer["data"]["result"]
+        rows = self.rows(expr, start, end, step)
         return [(row["metric"], [float(value) for _, value in row["values"]]) for row in rows]
+
+    def rows(self, expr, start, end, step):
+        form = {"query": expr, "start": start, "end": end, "step": step}
+        return json.loads(get(f"{self.url}/api/v1/query_range?{urlencode(form)}"))["data"]["result"]
 
 
 @contextmanager
 def stored(folder, scenes, every=STEP, port=None):
     """A Prometheus that scraped the scenes, one after another, `every` so many seconds."""
+    scrapes = (scrape for scene in scenes for scrape in scene.scrapes if scrape[0] % every == 0)
+    _backfill(folder, (line for scrape in scrapes for line in _samples(*scrape)))
+    with reopened(folder, every, port) as store:
+        yield store
+
+
+def _backfill(folder, lines):
     with (folder / "history.txt").open("w") as file:
-        for time, instance, text in (scrape for scene in scenes for scrape in scene.scrapes):
-            if time % every == 0:
-                file.writelines(_samples(time, instance, text))
+        file.writelines(lines)
         file.write("# EOF\n")
     backfill = [need("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history.txt"]
     subprocess.run([*backfill, "data"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+
+def record(folder, store, rules, start, end, step=STEP):
+    """Adds what recording rules would have stored. Prometheus sees it once it is started again."""
+    lines = []
+    for rule in rules:
+        for row in store.rows(rule["expr"], start, end, step):
+            labels = ",".join(f'{name}="{value}"' for name, value in row["metric"].items())
+            lines += (f"{rule['record']}{{{labels}}} {value} {t}\n" for t, value in row["values"])
+    _backfill(folder, lines)
+
+
+@contextmanager
+def reopened(folder, every=STEP, port=None):
     (folder / "prometheus.yml").write_text("{}")
     address = f"127.0.0.1:{port or free_port()}"
     # Backfilled series have no staleness markers. This ends each one where a scrape would have.

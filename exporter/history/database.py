@@ -81,6 +81,13 @@ class Database:
             self.subjects[subject] = added.lastrowid or 0
         return self.subjects[subject]
 
+    def keep_subjects(self, *steps: tuple[int, int]) -> None:
+        """Forgets those that have no row in any of these steps, after the time given with it."""
+        query = "SELECT DISTINCT subject FROM samples WHERE step = ? AND end > ?"
+        used = {number for pair in steps for (number,) in self.sql.execute(query, pair)}
+        for subject in [each for each, number in self.subjects.items() if number not in used]:
+            self.sql.execute("DELETE FROM subjects WHERE id = ?", (self.subjects.pop(subject),))
+
     def write(self, step: int, rows: Iterable[tuple[int, int, Sample]]) -> None:
         """Each row is an end, a subject's id and a sample."""
         encoded = [(step, end, subject, self._encode(sample)) for end, subject, sample in rows]

@@ -3,7 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
+from sys import intern
 from typing import NamedTuple
 
 from exporter.analysis.limit import limited_by
@@ -227,11 +228,7 @@ def _facts(worker: WorkerStatus) -> str:
     settled = worker.state is not State.STARTING and not worker.problem
     place = worker.deployment, worker.host, worker.worker
     known = (worker.role, worker.model, worker.version, worker.parallelism * settled)
-    return _facts_text(place, known, worker.settings if settled else ())
-
-
-@lru_cache(maxsize=4096)
-def _facts_text(place: tuple[str, ...], known: tuple[str | None, ...], settings: Labels) -> str:
     names = ("deployment", "host", "worker", "role", "model", "version", "parallelism")
     facts = {name: value or "" for name, value in zip(names, place + known, strict=True)}
-    return json.dumps({**facts, "settings": dict(settings)})
+    # The polls that wait to be written then share one copy.
+    return intern(json.dumps({**facts, "settings": dict(worker.settings if settled else ())}))

@@ -103,8 +103,11 @@ def _drop(db: Database, step: int, until: int) -> None:
 
 
 def _drop_everything(db: Database, until: int) -> None:
-    for step in STEPS:
-        db.sql.execute("DELETE FROM samples WHERE step = ? AND end <= ?", (step, until))
+    query = "DELETE FROM samples WHERE step = ? AND end <= ?"
+    if [db.sql.execute(query, (step, until)).rowcount for step in STEPS][-1]:
+        # Whatever has rows has one of the longest step, or has only rows that are newer than those.
+        merged_until = db.wholes()[STEPS[-1]][1]
+        db.keep_subjects((STEPS[-1], 0), *((step, merged_until) for step in STEPS[:-1]))
     db.sql.execute("DELETE FROM kept WHERE block <= ?", (until - _BLOCK,))
     db.sql.execute("DELETE FROM spells WHERE end <= ?", (until,))
     db.sql.execute("UPDATE spells SET start = ?1 WHERE start < ?1", (until,))

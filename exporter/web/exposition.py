@@ -1,7 +1,7 @@
 """Writes groups of series as Prometheus text.
 
-prometheus-client writes and escapes each header and label set, once; a scrape then only joins them
-with the values. Having it write every line would cost more than all the polling.
+prometheus-client writes each header, once. Having it write every line would cost more than all the
+polling.
 """
 
 from collections import defaultdict
@@ -19,6 +19,7 @@ from exporter.model import Distribution, Labels
 from exporter.signals.declare import Group, Kind, Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 def render(groups: Iterable[Group]) -> bytes:
@@ -71,9 +72,8 @@ def _further(metric: Metric, values: tuple[str, ...]) -> str:
     return f",{text}" if text else ""
 
 
-@lru_cache(maxsize=16384)
 def _label_text(labels: Labels) -> str:
-    family = Family("x", "", "gauge")
-    family.add_sample("x", {name: value for name, value in labels if value}, 0)
-    text = generate_latest(_One(family)).decode()
-    return text.partition("{")[2].rpartition("}")[0]
+    """Not cached, because the names of workers come and go."""
+    return ",".join(
+        [f'{name}="{text.translate(_ESCAPES)}"' for name, text in sorted(labels) if text]
+    )

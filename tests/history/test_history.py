@@ -113,6 +113,23 @@ def test_retention_ends_everything():
     assert (seen.spans[0].kind, seen.spans[0].end) == ("gap", START + 3 * DAY)
 
 
+def test_a_workers_name_is_kept_for_as_long_as_its_rows(tmp_path):
+    db, hours = Database(tmp_path / NAME), 3 * 24 + 1
+    for hour in range(hours):
+        worker, first = Subject("worker", "d", "", "h", f"pod-{hour}"), START + 3600 * hour
+        with db.sql:
+            some = [
+                p._replace(samples={worker: p.samples[MODEL]}) for p in polls(first, first + 3600)
+            ]
+            writer.add(db, some, [])
+            writer.expire(db, first + 3600, DAY + 3600)
+        with_rows = {number for (number,) in db.sql.execute("SELECT subject FROM samples")}
+        assert set(db.subjects.values()) == with_rows
+    assert [s.name for s in Database(tmp_path / NAME).subjects] == [
+        f"pod-{n}" for n in range(48, hours)
+    ]
+
+
 def test_a_fault_that_outlasts_the_retention_still_shows():
     db = fill(Database(None), 4, retention=DAY)
     (hang,) = ask(db, START + 3 * DAY + 600, START + 4 * DAY).spans

@@ -64,8 +64,12 @@ class Span:
 
 
 def is_removal(span: Span) -> bool:
-    """Of a span at whose end the worker was no longer watched, as after scaling in."""
-    return span.kind in ("outage", "unreadable") and span.end - span.start <= REMOVED_WITHIN
+    """Of a span at whose end its subject was no longer watched, as after scaling in.
+
+    A deployment is no longer watched once the last of its workers on this host has been removed.
+    """
+    brief = span.end - span.start <= REMOVED_WITHIN
+    return brief and span.kind in ("outage", "unreadable", "unavailable")
 
 
 @dataclass

@@ -27,6 +27,7 @@ WITH_EVIDENCE = ("hang", "outage", "gpu", "stall")  # the most telling first
 MOST_FOR_AN_INCIDENT, MOST_IN_AN_HOUR = 6, 24
 LARGEST_FILE = 2**20
 FIRST_ATTEMPT = 4.0  # seconds for which the probe waits for the message to go out
+POD_GRACE = 30.0  # seconds that Kubernetes gives a deleted pod to end, by default
 SAVE_EVERY = 60.0
 TRIM_EVERY = 10.0  # it reads every folder, so only new evidence makes it come sooner
 
@@ -98,7 +99,7 @@ class Desk:
 
     def _follow(self, record: Record) -> None:
         scenes = self._scenes(record)
-        if scenes or not (record.told or self._busy[record.id]):
+        if scenes or not (record.told or self._busy[record.id] or self._may_be_removal(record)):
             record.verdict = record.verdict or self._recent.verdict(record.incident.cause)
             held = [record.id, *(span.place for span in record.incident.spans)]
             self._busy.update(held)
@@ -106,6 +107,13 @@ class Desk:
         elif not self._busy[record.id]:
             self._tell(record)
             self._save_if_changed(record)
+
+    def _may_be_removal(self, record: Record) -> bool:
+        """In a pod that is being deleted, the worker ends first, just as in a crash."""
+        incident = record.incident
+        faults = [span for span in incident.spans if span.kind != "unavailable"]
+        in_pods = all(s.kind == "outage" and self._recent.is_in_pod(s.place) for s in faults)
+        return bool(faults) and in_pods and self._recent.time - incident.start < POD_GRACE
 
     def _scenes(self, record: Record) -> list[tuple[int, evidence.Scene]]:
         """Of its faults that have no evidence yet, each with its place in `record.captures`."""
@@ -162,7 +170,9 @@ class Desk:
         over = not incident.ongoing and status.time - incident.end >= quiet
         closed = any(span.kind == "unavailable" for span in incident.spans)
         told = "unavailable" if closed else "open"
-        if not record.told:
+        if not record.told and (record.withdrawn or self._may_be_removal(record)):
+            record.told = "over" if record.withdrawn else ""
+        elif not record.told:
             log.warning("Incident %s: %s", record.id, printable(incident.title))
             self.outbox.post(messages.opened(record, status, url))
             instant = incident.start == incident.end and not incident.ongoing

@@ -50,6 +50,10 @@ class Recent:
         oom = self.time - self._oom_at <= OOM_STANDS
         return Scene(span, self.status, worker, traces, list(self._cards), oom, self._ask)
 
+    def is_in_pod(self, key: Key) -> bool:
+        server = self._traces[-1].get(key, Traces()).server
+        return bool(server and server.pod)
+
     def verdict(self, span: Span) -> str:
         for worker in self.status.workers:
             if worker.key == span.place:

@@ -322,3 +322,24 @@ async def test_a_receiver_that_never_answers_gets_a_message_three_times():
     outbox.post(Message(time.time(), "failure", "", ""))
     await outbox.flush(5)
     assert list(outbox.points().values()) == [0, 3, 1]
+
+
+@pytest.mark.parametrize("others", [0, 1])
+@pytest.mark.parametrize(("deleted", "messages"), [(True, []), (False, ["failure"])])
+async def test_a_pod_that_is_deleted_wakes_nobody_but_a_crash_in_one_does(
+    rig, stub, attend, others, deleted, messages
+):
+    served = [await stub(Worker("unified").routes) for _ in range(1 + others)]
+    servers = [replace(server(n + 1, each.port), pod=f"pod-{n}") for n, each in enumerate(served)]
+    watching = attend(rig())
+    watching.host = Host(tuple(servers), pods=frozenset(each.pod for each in servers))
+    await watching.run(60)
+    await served[0].stop()
+    watching.host = replace(watching.host, servers=tuple(servers[1:]))
+    await watching.run(15)
+    watching.host = replace(watching.host, pods=watching.host.pods - {"pod-0" * deleted})
+    await watching.run(60)
+    assert [record.title for record in watching.desk.records] == [
+        f"worker {served[0].address} went down" for _ in messages
+    ]
+    assert [message.kind for message in watching.sent] == messages

@@ -14,7 +14,7 @@ import yaml
 from dashboards import alerts, thresholds
 from dashboards.boards import gpus, kv, serving, wall
 from dashboards.queries import QueryError
-from dashboards.recorded import Recorded
+from dashboards.recorded import PREFIX, Recorded
 from dashboards.thresholds import Thresholds
 from exporter.command import Failure, Parser, run
 from exporter.config.settings import parse_link
@@ -23,6 +23,7 @@ PROGRAM = "sglang-dashboards"
 ROOT = "provisioning"
 HAND_WRITTEN = ("grafana/**/*.y*ml", "kubernetes/*.yaml", "prometheus/prometheus.yml", "systemd/*")
 HEADER = "# Written by `sglang-dashboards`. Set thresholds with its --thresholds flag.\n"
+WAS_RECORDED = "the last wall was built with --recording-rules: give that flag again to keep them"
 BOARDS = {"wall": wall, "serving": serving, "kv": kv, "gpus": gpus}
 
 
@@ -72,6 +73,10 @@ def hand_written() -> dict[str, bytes]:
     }
 
 
+def _reads_rules(wall: Path) -> bool:
+    return wall.is_file() and f"{PREFIX}sglx_".encode() in wall.read_bytes()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     return run(PROGRAM, _build, sys.argv[1:] if argv is None else argv)
 
@@ -90,6 +95,8 @@ def _build(argv: Sequence[str]) -> int:
         files = render(thresholds.load(args.thresholds), runbook, args.recording_rules)
         wanted = {args.out / name: text.encode() for name, text in files.items()}
         stale = {p: data for p, data in wanted.items() if not p.is_file() or p.read_bytes() != data}
+        if not args.recording_rules and _reads_rules(args.out / "grafana/dashboards/wall.json"):
+            print(f"{PROGRAM}: {WAS_RECORDED}", file=sys.stderr)
         if args.check:
             if stale:
                 raise Failure(f"stale: {', '.join(map(str, stale))}: run it without --check")

@@ -7,6 +7,7 @@ from dashboards.queries import MODEL, Scope, total
 from exporter.signals.declare import Metric
 
 EVERY_SECONDS = 15
+PREFIX = "model:"  # a recorded name begins with the level to which it is added up
 
 
 @dataclass(frozen=True)
@@ -37,5 +38,5 @@ class Recorded(Scope):
         return Scope(self.window, spare=self.spare)
 
     def _series(self, name: str, expr: str, metric: Metric, where: dict[str, str]) -> str:
-        self.rules[f"model:{name}"] = expr
-        return f"model:{name}{{{', '.join(self._matchers(metric, where))}}}"
+        self.rules[PREFIX + name] = expr
+        return f"{PREFIX}{name}{{{', '.join(self._matchers(metric, where))}}}"

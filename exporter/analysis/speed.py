@@ -8,7 +8,8 @@ from exporter.analysis.headroom import Side
 from exporter.model import Role
 from exporter.words import latency
 
-NOTICEABLE = 1.05
+NOTICEABLE = 1.05  # the worker's own figure is given too if it is this many times the client's
+AT_ONCE = 0.1  # below this share of the worker's figure, the client's is not given
 
 
 class Speed(NamedTuple):
@@ -44,12 +45,16 @@ def expectations(sides: Sequence[Side], rate: float) -> Iterator[str]:
     for whose, counts in plans.items():
         if found := speed(sides, counts, rate):
             yield f"With {whose} workers, expect {_in_words(found)}."
+        elif counts is today and any(s.estimate and rate >= s.estimate.rate for s in sides):
+            yield "Today's workers cannot keep up with that rate, so their queues would grow."
 
 
 def _in_words(found: Speed) -> str:
     said = f"a mean TTFT of {latency(found.ttft[0])} to {latency(found.ttft[1])}"
     if found.tpot is None or found.gap is None:
         return said
+    if found.tpot < AT_ONCE * found.gap:
+        return f"{said}. Answers this short reach the client in one piece, so TPOT says nothing"
     said += f", and a mean TPOT of about {latency(found.tpot)}"
     if found.gap > NOTICEABLE * found.tpot:
         said += f" at the client ({latency(found.gap)} between the tokens that decode makes)"

@@ -4,6 +4,7 @@ import asyncio
 import json
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -23,7 +24,7 @@ def _amount(text: str) -> float:
             return float(text)
     except ValueError:
         pass
-    raise ArgumentTypeError("must be a number above zero, such as 10 or 2.5")
+    raise ArgumentTypeError("must be a number from 0.001 to 10000000, such as 10 or 2.5")
 
 
 def main(argv: Sequence[str]) -> int:
@@ -38,13 +39,18 @@ def main(argv: Sequence[str]) -> int:
     args = parser.read(argv)
     if args.output and args.output < 2:
         parser.error("--output must be at least 2 tokens")
+    if args.prompt and args.prompt < 1:
+        parser.error("--prompt must be at least 1 token")
     status = asyncio.run(read_once(exporter_of(args, args.url), "/api/status", Status))
     found, goal, answers = sides_of(status.workers), status.objectives, []
     if not found:
         raise Failure("no worker of a known model is being read: see `sglang-exporter status`")
     for (deployment, model), sides in found.items():
         sides = [what_if(side, args.prompt, args.output, goal) for side in sides]
-        answers.append(answer := headroom(deployment, model, sides, goal, args.rate))
+        answer = headroom(deployment, model, sides, goal, args.rate)
+        speed = expectations(sides, args.rate) if args.rate and answer.estimate else ()
+        unseen = [OTHER_LENGTHS] if answer.estimate and (args.prompt or args.output) else []
+        answers.append(answer := replace(answer, sentences=(*answer.sentences, *speed, *unseen)))
         if not args.json:
             print(printable(f"{deployment}: {model}"))
             mixes = [side.model.mix for side in sides if side.model]
@@ -56,9 +62,7 @@ def main(argv: Sequence[str]) -> int:
                     sides[-1].role != "prefill"
                 )
                 print(f"  For requests of {prompt}{output}:")
-            speed = expectations(sides, args.rate) if args.rate and answer.estimate else []
-            unseen = [OTHER_LENGTHS] if answer.estimate and (args.prompt or args.output) else []
-            print(*(f"  {line}" for line in (*answer.sentences, *speed, *unseen) if line), sep="\n")
+            print(*(f"  {line}" for line in answer.sentences), sep="\n")
     if args.json:
         print(json.dumps(msgspec.to_builtins(answers)))
     return 0

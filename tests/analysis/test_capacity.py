@@ -153,6 +153,7 @@ async def test_the_command_answers_what_if(learn, stub, capsys):
     (answer,) = json.loads(capsys.readouterr().out)
     truth = Engine(prompt=800, output=150).saturation()
     assert answer["estimate"]["low"] < truth < answer["estimate"]["high"]
+    assert "a mean TPOT of about" in answer["sentences"][-2]
     assert await asyncio.to_thread(ask, words) == 0
     count = int(re.search(r"For 20 requests/s, run (\d+) unified", capsys.readouterr().out)[1])
     assert 20 / truth < count < 2 * 20 / truth
@@ -203,8 +204,16 @@ def test_a_client_does_not_count_the_tokens_that_the_router_held_back(pairs_firs
     ("rate", "whose"), [(2, ["today's"]), (3.9, ["today's", "the advised"]), (6, ["the advised"])]
 )
 def test_the_speed_is_given_for_todays_workers_while_they_can_keep_up(rate, whose):
-    said = expectations([side(PREFILL, 1), side(DECODE, 1)], rate)
-    assert re.findall("With (.*?) workers", " ".join(said)) == whose
+    said = " ".join(expectations([side(PREFILL, 1), side(DECODE, 1)], rate))
+    assert re.findall("With (.*?) workers", said) == whose
+    assert ("cannot keep up" in said) == (rate > 4)
+
+
+def test_an_answer_that_arrives_in_one_piece_is_given_no_tpot():
+    decode = replace(with_lengths(DECODE, None, 2), pairs_first=True)
+    (said,) = expectations([side(PREFILL, 1), side(decode, 1)], 1)
+    assert "in one piece" in said
+    assert "mean TPOT" not in said
 
 
 def test_a_request_that_fits_in_no_pool_has_no_capacity():

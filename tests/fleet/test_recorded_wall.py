@@ -52,3 +52,11 @@ def test_the_flag_writes_rules_that_prometheus_accepts(tmp_path):
         assert "model:sglx_ttft_seconds_bucket:rate130s" in (tmp_path / name).read_text()
     words = [need("promtool"), "check", "rules", tmp_path / "prometheus/rules.yml"]
     assert subprocess.run(words, capture_output=True).returncode == 0
+
+
+def test_a_build_that_would_drop_the_rules_says_so(tmp_path, capsys):
+    warned = []
+    for flags in (["--recording-rules"], ["--recording-rules"], ["--check"], [], []):
+        build.main(["--out", str(tmp_path), *flags])
+        warned.append("give that flag again" in capsys.readouterr().err)
+    assert warned == [False, False, True, True, False]

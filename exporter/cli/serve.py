@@ -129,7 +129,7 @@ async def _collect_garbage() -> None:
     """A poll makes thousands of short-lived objects and few cycles, so Python is told to look
     seldom. It would then take hours to free a worker that has left, which is a cycle."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(500_000)
     while True:
         await asyncio.sleep(COLLECT_EVERY)
         gc.collect()

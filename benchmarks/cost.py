@@ -10,11 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
+from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
 
 from exporter.sources.processes import Scanner
-from tests.support.programs import exporter, get, prometheus, running, until
+from tests.support.programs import exporter, prometheus, running, until
 
 MIB = 2**20
 INTERVAL = 5
@@ -31,8 +32,9 @@ class Cost(NamedTuple):
     polls: float
     skipped: float
     most_series: int
-    render_seconds: float
+    render_seconds: float  # compressed, as Prometheus asks for it
     slowest_render: float
+    plain_seconds: float
 
 
 def cpu(process: subprocess.Popen[bytes]) -> float:
@@ -43,6 +45,18 @@ def resident(process: subprocess.Popen[bytes]) -> float:
     """The peak."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / MIB
+
+
+def scrapes(url: str, encoding: str) -> list[float]:
+    """The seconds that each takes, at every phase of a round."""
+    request, took = Request(f"{url}/metrics", headers={"Accept-Encoding": encoding}), []
+    for _ in range(15):
+        asked = time.monotonic()
+        with build_opener(ProxyHandler({})).open(request, timeout=30) as response:
+            response.read()
+        took.append(time.monotonic() - asked)
+        time.sleep(1.3)
+    return took
 
 
 def measure(workers: int, copies: int, seconds: int) -> Cost:
@@ -65,12 +79,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
         elapsed, last = time.monotonic() - began, watching.output()
 
         assert last.sum("worker_up") == workers
-        answers = []
-        for _ in range(15):  # at every phase of a round
-            asked = time.monotonic()
-            get(f"{watching.url}/metrics")
-            answers.append(time.monotonic() - asked)
-            time.sleep(1.3)
+        answers, plain = (scrapes(watching.url, each) for each in ("gzip", "identity"))
         assert last.sum("generated_tokens_total") > first.sum("generated_tokens_total")
         polls = workers * elapsed / INTERVAL
         return Cost(
@@ -84,6 +93,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
             max(last.text.count(f'worker="{address}"') for address in addresses[:2]),
             median(answers),
             max(answers),
+            median(plain),
         )
 
 
@@ -109,7 +119,7 @@ def main() -> None:
     args = parser.parse_args()
     print(
         "workers  page  ms/poll  Prometheus  ratio  cores  MiB  Prometheus  polls  missed  series"
-        "  /metrics  slowest"
+        "  /metrics  slowest  uncompressed"
     )
     for row in args.rows:
         workers, copies = map(int, row.split("x"))
@@ -118,7 +128,7 @@ def main() -> None:
             f"{workers:7} {copies:4}x {c.ours_ms:8.2f} {c.theirs_ms:11.2f} "
             f"{c.ours_ms / c.theirs_ms:6.2f} {c.cores:6.3f} {c.resident_mib:4.0f} "
             f"{c.their_resident_mib:11.0f} {c.polls:6.1f} {c.skipped:7.0f} {c.most_series:7} "
-            f"{c.render_seconds:7.2f} s {c.slowest_render:6.2f} s",
+            f"{c.render_seconds:7.2f} s {c.slowest_render:6.2f} s {c.plain_seconds:11.2f} s",
             flush=True,
         )
     print(f"process discovery among 2,000 processes: {scan_ms(2000):.1f} ms of CPU a poll")

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
-from sys import intern
 from typing import NamedTuple
 
 from exporter.analysis.limit import limited_by
@@ -230,5 +229,4 @@ def _facts(worker: WorkerStatus) -> str:
     known = (worker.role, worker.model, worker.version, worker.parallelism * settled)
     names = ("deployment", "host", "worker", "role", "model", "version", "parallelism")
     facts = {name: value or "" for name, value in zip(names, place + known, strict=True)}
-    # The polls that wait to be written then share one copy.
-    return intern(json.dumps({**facts, "settings": dict(worker.settings if settled else ())}))
+    return json.dumps({**facts, "settings": dict(worker.settings if settled else ())})

@@ -23,9 +23,9 @@ MAX_LINES = 500_000
 MAX_SERIES = 50_000
 MAX_SERIES_TEXT = 4096
 MAX_LABEL = 512
-# A line takes about this much of the memo, so the limit is of a million different lines.
+# A line takes about this much of the memo, so the limit is of two million different lines.
 MEMO_LINE_BYTES = 160
-MOST_MEMO_BYTES = 1_000_000 * MEMO_LINE_BYTES
+MOST_MEMO_BYTES = 2_000_000 * MEMO_LINE_BYTES
 # Lines and layouts that have not been needed for between one and two of these are forgotten.
 MEMO_SECONDS = 60.0
 

@@ -7,7 +7,6 @@ polling.
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache
-from operator import add
 
 from msgspec.json import encode
 from prometheus_client import generate_latest
@@ -42,8 +41,8 @@ def _distribution(metric: Metric, labels: str, value: Distribution) -> str:
     if metric.kind is Kind.SUMMARY:
         return text
     start = f"{name}_bucket{{{labels}"
-    counts = encode(value.cumulative)[1:-1].decode().split(",")  # five times as fast as repr()
-    buckets = f"\n{start}".join(map(add, _bucket_labels(metric), counts))
+    counts = encode(value.cumulative)[1:-1].decode().split(",")  # faster than repr() of each
+    buckets = f"\n{start}".join(map("".join, zip(_bucket_labels(metric), counts, strict=True)))
     return f"{start}{buckets}\n{text}"
 
 

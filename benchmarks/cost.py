@@ -10,12 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.request import Request
 
 import psutil
 
 from exporter.sources.processes import Scanner
-from tests.support.programs import exporter, prometheus, running, until
+from tests.support.programs import exporter, get_bytes, prometheus, running, until
 
 MIB = 2**20
 INTERVAL = 5
@@ -52,8 +52,7 @@ def scrapes(url: str, encoding: str) -> list[float]:
     request, took = Request(f"{url}/metrics", headers={"Accept-Encoding": encoding}), []
     for _ in range(15):
         asked = time.monotonic()
-        with build_opener(ProxyHandler({})).open(request, timeout=30) as response:
-            response.read()
+        get_bytes(request)
         took.append(time.monotonic() - asked)
         time.sleep(1.3)
     return took

@@ -44,11 +44,16 @@ def _step(model: Model, batch: float) -> float:
     return max(line.fixed + line.each * batch, usual * min(batch / line.usual, 1))
 
 
+def _computed(model: Model) -> float:
+    """The prompt tokens of one request that are not cached."""
+    return max(model.mix.prompt * (1 - model.mix.cached_share), 1.0)
+
+
 def _prefill(model: Model, batched: bool = False) -> float:
     """Seconds for one request. With a backlog, several prompts share a step's fixed time."""
     if not (line := model.prefill):
         return 0.0
-    tokens = max(model.mix.prompt * (1 - model.mix.cached_share), 1.0)
+    tokens = _computed(model)
     size = line.usual
     if batched and model.chunk and model.role is Role.PREFILL:
         size = max(min(model.chunk, model.slots * tokens), size)
@@ -180,7 +185,7 @@ def held_back(model: Model, rate: float) -> tuple[float, float]:
     """
     if not (line := model.prefill):
         return 0.0, 0.0
-    tokens = model.mix.prompt * (1 - model.mix.cached_share)
+    tokens = _computed(model)
     size = max(min(tokens, model.chunk or tokens), line.usual)
     return min(rate / model.groups * _prefill(model), 1.0), line.fixed + line.each * size
 

@@ -1,8 +1,7 @@
 """Turns the pages of one process into what grew, through restarts, gaps and glitches."""
 
 from collections.abc import Container
-from itertools import compress
-from operator import ne, sub
+from operator import sub
 from typing import NamedTuple
 
 from exporter.model import Distribution, Page, Series, Value
@@ -52,7 +51,7 @@ class Ledger:
                 self.known, self._low, self._last_polls = self._displaced, {}, polls
                 self.edition += 1
             self._displaced = {}
-        changed = dict(compress(page.items(), map(ne, page.values(), map(self.known.get, page))))
+        changed = {s: value for s, value in page.items() if self.known.get(s) != value}
         restarted = self._pages > 1 and (self.replaced or self._restarted(page, changed))
         is_another = self._is_another(polls, restarted)
         self.replaced = False

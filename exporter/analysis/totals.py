@@ -27,7 +27,8 @@ class Totals:
             if key not in points:
                 empty = Distribution(metric.bounds, (0.0,) * (len(metric.bounds) + 1), 0.0)
                 points[key] = 0.0 if metric.kind is Kind.COUNTER else empty
-            if not (live := wires and [wire for wire in wires if wire.series in grown]):
+            live = [wire for wire in wires if wire.series in grown]
+            if not live:
                 continue
             now = points[key]
             if isinstance(now, float):

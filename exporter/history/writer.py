@@ -104,7 +104,8 @@ def _drop(db: Database, step: int, until: int) -> None:
 
 def _drop_everything(db: Database, until: int) -> None:
     query = "DELETE FROM samples WHERE step = ? AND end <= ?"
-    if [db.sql.execute(query, (step, until)).rowcount for step in STEPS][-1]:
+    dropped = {step: db.sql.execute(query, (step, until)).rowcount for step in STEPS}
+    if dropped[STEPS[-1]]:
         # Whatever has rows has one of the longest step, or has only rows that are newer than those.
         merged_until = db.wholes()[STEPS[-1]][1]
         db.keep_subjects((STEPS[-1], 0), *((step, merged_until) for step in STEPS[:-1]))

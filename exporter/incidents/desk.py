@@ -170,8 +170,10 @@ class Desk:
         over = not incident.ongoing and status.time - incident.end >= quiet
         closed = any(span.kind == "unavailable" for span in incident.spans)
         told = "unavailable" if closed else "open"
-        if not record.told and (record.withdrawn or self._may_be_removal(record)):
-            record.told = "over" if record.withdrawn else ""
+        if not record.told and record.withdrawn:
+            record.told = "over"
+        elif not record.told and self._may_be_removal(record):
+            pass  # a later poll will tell
         elif not record.told:
             log.warning("Incident %s: %s", record.id, printable(incident.title))
             self.outbox.post(messages.opened(record, status, url))

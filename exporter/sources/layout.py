@@ -30,9 +30,11 @@ class Layout:
         histograms: dict[Series, dict[float, int]] = defaultdict(dict)
         for number, (start, series, part) in enumerate(lines):
             self._starts.append(start)
-            if series is not None and part is None:
+            if series is None:
+                continue
+            if part is None:
                 plain[series] = number
-            elif series is not None and part is not None:
+            else:
                 histograms[series][part] = number
         self._length = sum(map(len, self._starts))
         self._plain, self._wanted = list(plain), list(plain.values())

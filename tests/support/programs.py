@@ -39,9 +39,13 @@ def free_port():
     raise OSError("no port is free")
 
 
-def get(url):
+def get_bytes(url):
     with _OPENER.open(url, timeout=30) as response:
-        return response.read().decode()
+        return response.read()
+
+
+def get(url):
+    return get_bytes(url).decode()
 
 
 def until(check, seconds=60, every=0.1):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from dashboards import availability, capacity, fleet, objectives
 from dashboards.queries import MODEL, WORKER, Scope, check, highest, le, ratio, total
-from dashboards.thresholds import Thresholds
+from exporter.config.thresholds import Thresholds
 from exporter.model import State
 from exporter.signals import availability as served
 from exporter.signals import gpu, health, kv, router, traffic

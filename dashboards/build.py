@@ -11,13 +11,14 @@ from typing import Any
 
 import yaml
 
-from dashboards import alerts, thresholds
+from dashboards import alerts
 from dashboards.boards import gpus, kv, serving, wall
 from dashboards.queries import QueryError
 from dashboards.recorded import PREFIX, Recorded
-from dashboards.thresholds import Thresholds
 from exporter.command import Failure, Parser, run
+from exporter.config import thresholds
 from exporter.config.settings import parse_link
+from exporter.config.thresholds import Thresholds
 
 PROGRAM = "sglang-dashboards"
 ROOT = "provisioning"

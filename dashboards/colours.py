@@ -1,12 +1,10 @@
-"""The boards' colours: the exporter's palette, by series name and by state code."""
+"""The boards' colours: by series name and by state code."""
 
 from dashboards.fleet import LOST, STATE_CODES
 from exporter import palette
+from exporter.palette import BRIGHT, DECODE, MUTED, PREFILL, UNIFIED, UNKNOWN
 
-GOOD, WAIT, WARN, BAD = palette.GOOD, palette.WAIT, palette.WARN, palette.BAD
-UNKNOWN, MUTED, BRIGHT, PLAIN = palette.UNKNOWN, palette.MUTED, palette.BRIGHT, "text"
-PREFILL, DECODE, UNIFIED = palette.PREFILL, palette.DECODE, palette.UNIFIED
-TRANSFER, PALE_PREFILL, PALE_DECODE = palette.TRANSFER, palette.PALE_PREFILL, palette.PALE_DECODE
+PLAIN = "text"
 
 # Patterns of series names. A role's colour goes to every series whose name begins with it.
 ROLES = {

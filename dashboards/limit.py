@@ -2,19 +2,8 @@
 
 from dashboards import fleet
 from dashboards.queries import Scope, first, labelled
-from exporter.analysis.limit import BACKLOG, DECODE_POOL_TIGHT, PATIENCE, POOL_TIGHT, SLOTS_FULL
 from exporter.signals import health
 from exporter.signals.limit import FAULTS, JAMS, LIMITED, NOT_KNOWN, UPSTREAM, Limit
-
-__all__ = [
-    "BACKLOG",
-    "DECODE_POOL_TIGHT",
-    "PATIENCE",
-    "POOL_TIGHT",
-    "SLOTS_FULL",
-    "Limit",
-    "verdict",
-]
 
 
 def verdict(s: Scope) -> str:

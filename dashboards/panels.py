@@ -9,6 +9,7 @@ from grafanalib import core as g
 
 from dashboards import colours
 from dashboards.queries import check
+from exporter import palette
 
 Json = dict[str, Any]
 Queries = Mapping[str, str]  # legend: PromQL
@@ -116,7 +117,7 @@ def timeline(title: str, about: str, queries: Queries, **look: Unpack[Look]) -> 
         "legend": {"showLegend": True, "displayMode": "list", "placement": "bottom"},
     }
     # Coloured by thresholds, it would name bands of values instead of the words.
-    colour = {"mode": "fixed", "fixedColor": colours.UNKNOWN}
+    colour = {"mode": "fixed", "fixedColor": palette.UNKNOWN}
     defaults = {"color": colour, "custom": {"fillOpacity": 90, "lineWidth": 0}}
     return _panel("state-timeline", title, about, _targets(queries), look, options, defaults)
 
@@ -201,7 +202,7 @@ def _panel(
     more: Json | None = None,
 ) -> Panel:
     # Without a colour of its own, no data would take that of a good reading.
-    nothing = {"match": "null+nan", "result": {"text": look["empty"], "color": colours.UNKNOWN}}
+    nothing = {"match": "null+nan", "result": {"text": look["empty"], "color": palette.UNKNOWN}}
     mappings = _words(look.get("words", {}))
     if kind == "stat":
         mappings.append({"type": "special", "options": nothing})

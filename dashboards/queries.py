@@ -69,9 +69,6 @@ class Scope:
         rates = " or ".join(each.during("rate", metric, part, **where) for each in scopes)
         return f"({rates})" if self.spare else rates
 
-    def median(self, metric: Metric, /, **where: str) -> str:
-        return f"quantile_over_time(0.5, {self.now(metric, **where)}[{self.window}])"
-
     def live(self, expr: str, metric: Metric, by: str = "") -> str:
         """`expr`, while a worker that counts `metric` is read: totals stay flat when none is."""
         series, up = (

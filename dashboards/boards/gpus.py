@@ -2,14 +2,14 @@
 
 from grafanalib.core import Dashboard
 
-from dashboards import colours as c
-from dashboards import fleet
+from dashboards import colours, fleet
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards.common import EACH_GPU, NO_GPU, each_worker
 from dashboards.fleet import CARD, of_model, per_gpu, with_port, with_role
 from dashboards.panels import Column, Panel, graph, table, timeline
 from dashboards.queries import WORKER, first, highest, ratio, total
-from dashboards.thresholds import Thresholds
+from exporter import palette
+from exporter.config.thresholds import Thresholds
 from exporter.model import State
 from exporter.signals import gpu, health, kv, queues, traffic
 from exporter.signals.declare import Metric
@@ -40,7 +40,7 @@ def build(t: Thresholds) -> Dashboard:
 
 def _each(title: str, about: str, expr: str, unit: str, empty: str = NO_GPU) -> Panel:
     queries = {EACH_GPU: per_gpu(s, expr)}
-    return graph(title, about, queries, unit=unit, named=c.ROLES, empty=empty)
+    return graph(title, about, queries, unit=unit, named=colours.ROLES, empty=empty)
 
 
 def _workers(t: Thresholds) -> tuple[Row, Row]:
@@ -57,15 +57,15 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
             "gives the evidence for a bad state.",
             {"host": "Host", "worker": "Worker", "role": "Role"},
             {
-                "State": Column(fleet.states(s), words=c.STATES),
+                "State": Column(fleet.states(s), words=colours.STATES),
                 "Running": Column(column(s.now(queues.RUNNING))),
                 "Queued": Column(column(total(s.now(queues.QUEUED), WORKER))),
                 "KV pool": Column(
-                    column(s.now(kv.USAGE)), "percentunit", steps=[(t.kv_usage_ratio, c.WARN)]
+                    column(s.now(kv.USAGE)), "percentunit", steps=[(t.kv_usage_ratio, palette.WARN)]
                 ),
                 "Up for": Column(column(f"time() - {s.now(health.START_TIME)}"), "s"),
                 "Start took": Column(column(s.now(health.STARTUP_DURATION)), "s"),
-                "Restarts": Column(column(restarts), steps=[(1, c.WARN)]),
+                "Restarts": Column(column(restarts), steps=[(1, palette.WARN)]),
             },
             empty=NOT_WATCHED,
             span=7,
@@ -76,7 +76,7 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
             "not watched.",
             {"{{host}}:{{port}}": with_port(of_model(s, fleet.state_code(s)))},
             unit="none",
-            words=c.STATES,
+            words=colours.STATES,
             empty=NOT_WATCHED,
             span=5,
         ),
@@ -88,7 +88,7 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
             "keeps returning to 0; a steady climb is a hang.",
             each_worker(with_role(s, f"{s.now(health.PROGRESS_AGE)} {starting}")),
             unit="s",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="No start was seen in this time range",
         ),
         graph(
@@ -97,7 +97,7 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
             "figure explains a slow start.",
             each_worker(with_role(s, s.rate(health.READ_BYTES))),
             unit="Bps",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NOT_VISIBLE,
         ),
         graph(
@@ -106,7 +106,7 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
             "default, the worker is hung.",
             each_worker(with_role(s, s.now(health.LOOP_SILENCE))),
             unit="s",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="No heartbeat: see Missing signals",
         ),
         graph(
@@ -115,7 +115,7 @@ def _workers(t: Thresholds) -> tuple[Row, Row]:
             "--sleep-on-idle. Less under load means a rank that is blocked, stopped or starved.",
             each_worker(with_role(s, total(s.rate(health.SCHEDULER_CPU), WORKER, "min"))),
             unit="percentunit",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NOT_VISIBLE,
         ),
     )
@@ -137,8 +137,8 @@ def _cards(t: Thresholds) -> Panel:
         s.now(gpu.UP),
         on=CARD,
     )
-    words = [("Lost", c.BAD), ("Up", c.GOOD), ("Throttled", c.WARN)]
-    words += [("Needs reset", c.WARN), ("Remap failed", c.BAD)]
+    words = [("Lost", palette.BAD), ("Up", palette.GOOD), ("Throttled", palette.WARN)]
+    words += [("Needs reset", palette.WARN), ("Remap failed", palette.BAD)]
     lanes = f"{s.now(gpu.PCIE_WIDTH)} / {s.now(gpu.PCIE_MAX_WIDTH)}"
     return table(
         "GPUs now",
@@ -151,15 +151,17 @@ def _cards(t: Thresholds) -> Panel:
             "Memory": Column(now(gpu.MEMORY_USED), "bytes", 1),
             "Power": Column(now(gpu.POWER), "watt"),
             "Heat": Column(
-                now(gpu.TEMPERATURE), "celsius", steps=[(t.gpu_temperature_celsius, c.WARN)]
+                now(gpu.TEMPERATURE), "celsius", steps=[(t.gpu_temperature_celsius, palette.WARN)]
             ),
             "PCIe gen": Column(now(gpu.PCIE_GENERATION)),
             "Lanes in use": Column(
-                per_gpu(s, lanes), "percentunit", steps=[(0.01, c.WARN), (1, c.PLAIN)]
+                per_gpu(s, lanes), "percentunit", steps=[(0.01, palette.WARN), (1, colours.PLAIN)]
             ),
             "ECC corrected": Column(errors(gpu.ECC_ERRORS, type="corrected")),
-            "ECC fatal": Column(errors(gpu.ECC_ERRORS, type="uncorrected"), steps=[(1, c.BAD)]),
-            "Since last Xid": Column(per_gpu(s, f"time() - {xid}"), "s", steps=[(0, c.WARN)]),
+            "ECC fatal": Column(
+                errors(gpu.ECC_ERRORS, type="uncorrected"), steps=[(1, palette.BAD)]
+            ),
+            "Since last Xid": Column(per_gpu(s, f"time() - {xid}"), "s", steps=[(0, palette.WARN)]),
         },
         empty=NO_GPU,
     )
@@ -210,7 +212,7 @@ def _work() -> tuple[Row, Row]:
                 {"{{role}}": by_role(metric)},
                 unit="percentunit",
                 top=1,
-                named=c.ROLES,
+                named=colours.ROLES,
                 empty=NO_PROFILE,
             )
             for what, metric, about in (
@@ -229,7 +231,7 @@ def _work() -> tuple[Row, Row]:
                 "unified, generated": _per_joule(generated, "unified"),
             },
             unit="none",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="No GPU is tied to a worker",
         ),
     )
@@ -240,7 +242,11 @@ def _health(t: Thresholds) -> tuple[Row, Row]:
         each = per_gpu(s, expr, "direction")
         return {"{{role}} {{direction}}": total(each, "role, direction")}
 
-    ways = {**c.ROLES, "prefill receive": c.PALE_PREFILL, "decode receive": c.PALE_DECODE}
+    ways = {
+        **colours.ROLES,
+        "prefill receive": palette.PALE_PREFILL,
+        "decode receive": palette.PALE_DECODE,
+    }
     throttled = per_gpu(s, s.rate(gpu.THROTTLED_TIME), "reason")
     return row(
         8,
@@ -250,8 +256,8 @@ def _health(t: Thresholds) -> tuple[Row, Row]:
             "line, clocks fall.",
             {EACH_GPU: per_gpu(s, s.now(gpu.TEMPERATURE))},
             unit="celsius",
-            named=c.ROLES,
-            steps=[(t.gpu_temperature_celsius, c.WARN)],
+            named=colours.ROLES,
+            steps=[(t.gpu_temperature_celsius, palette.WARN)],
             empty=NO_GPU,
         ),
         _each(
@@ -266,7 +272,7 @@ def _health(t: Thresholds) -> tuple[Row, Row]:
             "heat is a cooling fault.",
             {"{{reason}}": highest(throttled, "reason")},
             unit="percentunit",
-            named={"power": c.MUTED, "thermal": c.WARN},
+            named={"power": palette.MUTED, "thermal": palette.WARN},
             empty=NO_GPU,
         ),
     ), row(
@@ -318,7 +324,7 @@ def _exporter() -> tuple[Row, Row]:
             "also streams tokens, is overloaded.",
             each_worker(with_role(s, s.now(health.POLL_DURATION))),
             unit="s",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NOT_WATCHED,
         ),
         graph(
@@ -326,7 +332,7 @@ def _exporter() -> tuple[Row, Row]:
             "By reason. Refused is normal while a worker starts; timeouts leave gaps in gauges.",
             {"{{reason}}": total(of_model(s, s.rate(health.POLL_ERRORS)), "reason")},
             unit="short",
-            named={"refused": c.MUTED, "timeout": c.WARN},
+            named={"refused": palette.MUTED, "timeout": palette.WARN},
             empty="No poll has failed, or no exporter is being read",
         ),
         graph(
@@ -334,7 +340,7 @@ def _exporter() -> tuple[Row, Row]:
             "Of one core. Near 100%, polls fall behind: lengthen --poll.interval.",
             {"{{host}}": highest(s.rate(health.OWN_CPU), "host")},
             unit="percentunit",
-            colour=c.MUTED,
+            colour=palette.MUTED,
             empty=no_exporter,
         ),
         graph(
@@ -342,7 +348,7 @@ def _exporter() -> tuple[Row, Row]:
             "It should level off once every worker has been read. A steady climb is a leak.",
             {"{{host}}": highest(s.now(health.OWN_MEMORY), "host")},
             unit="bytes",
-            colour=c.MUTED,
+            colour=palette.MUTED,
             empty=no_exporter,
         ),
     ), row(
@@ -361,7 +367,7 @@ def _exporter() -> tuple[Row, Row]:
             {"host": "Host", "worker": "Worker", "reason": "Reason"},
             {
                 "State": Column(
-                    highest(problems, "host, worker, reason"), words={1: ("Unread", c.WARN)}
+                    highest(problems, "host, worker, reason"), words={1: ("Unread", palette.WARN)}
                 )
             },
             empty="Everything is read, or no exporter is",

@@ -2,8 +2,7 @@
 
 from grafanalib.core import Dashboard
 
-from dashboards import colours as c
-from dashboards import limit
+from dashboards import colours, limit
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -18,17 +17,18 @@ from dashboards.boards.common import (
 from dashboards.fleet import of_model, with_port, with_role
 from dashboards.panels import Panel, graph, timeline
 from dashboards.queries import highest, ratio, total
-from dashboards.thresholds import Thresholds
+from exporter import palette
+from exporter.config.thresholds import Thresholds
 from exporter.signals import health, kv, queues, traffic
 from exporter.signals.figures import STAGES, SUMS
 
 s = PICKED
 NO_HICACHE = "HiCache is off, or no worker is being read"
 QUEUES = {
-    "bootstrap|prealloc": c.PALE_DECODE,
-    "inflight|transfer": c.TRANSFER,
-    "grammar": c.MUTED,
-    "retracted": c.WARN,
+    "bootstrap|prealloc": palette.PALE_DECODE,
+    "inflight|transfer": palette.TRANSFER,
+    "grammar": palette.MUTED,
+    "retracted": palette.WARN,
 }
 
 
@@ -66,7 +66,13 @@ def _stages() -> Row:
         return s.mean(figure.metric, **{label: f"~{want}" for label, want in figure.where.items()})
 
     path = {STAGES[name]: stage(name) for name in STAGES if name != "request_process"}
-    shades = (c.PALE_DECODE, c.PALE_PREFILL, c.PREFILL, c.TRANSFER, c.DECODE)
+    shades = (
+        palette.PALE_DECODE,
+        palette.PALE_PREFILL,
+        palette.PREFILL,
+        palette.TRANSFER,
+        palette.DECODE,
+    )
     return row(
         9,
         graph(
@@ -76,7 +82,7 @@ def _stages() -> Row:
             "tokenizing, and waiting for a busy scheduler to pick the request up.",
             {**path, "mean TTFT": s.mean(traffic.TTFT)},
             unit="s",
-            named={**dict(zip(path, shades, strict=True)), "mean TTFT": c.BRIGHT},
+            named={**dict(zip(path, shades, strict=True)), "mean TTFT": palette.BRIGHT},
             stack=True,
             line="mean TTFT",
             empty=NO_REQUESTS,
@@ -88,7 +94,7 @@ def _stages() -> Row:
             "capacity.",
             {"{{role}}": s.quantile(0.9, traffic.QUEUE_TIME, "role")},
             unit="s",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_REQUESTS,
         ),
     )
@@ -113,21 +119,21 @@ def _queues() -> Row:
             "Bootstrap: waiting for decode to answer and reserve room, so a pile here is decode's. "
             "Waiting: for prefill itself. Inflight: computed, KV not yet sent.",
             "prefill",
-            c.PREFILL,
+            palette.PREFILL,
         ),
         of(
             "Decode queues",
             "Prealloc: waiting for KV room. Transfer: waiting for prefill to compute and send, so "
             "a pile here is prefill's or the link's. Waiting: for a running slot.",
             "decode",
-            c.DECODE,
+            palette.DECODE,
         ),
         of(
             "Unified queues",
             "Waiting: for prefill time, a running slot or KV room. Grammar: for a grammar to "
             "compile. A queue that stays high is lack of capacity.",
             "unified",
-            c.UNIFIED,
+            palette.UNIFIED,
         ),
     )
 
@@ -141,7 +147,7 @@ def _transfer() -> Row:
             "growing inflight queue is the link's limit.",
             each_worker(s.per_second(kv.TRANSFER_BYTES, BY_WORKER)),
             unit="Bps",
-            named=c.ROLES,
+            named=colours.ROLES,
             stack=True,
             empty=NO_TRANSFERS,
         ),
@@ -151,7 +157,7 @@ def _transfer() -> Row:
             "p1. A tail far below the median is one bad path, or very small transfers.",
             percentiles(s, kv.TRANSFER_SPEED, 50, 10, 1),
             unit="Bps",
-            named={"p50": c.UNKNOWN, "p10": c.MUTED, "p1": c.BRIGHT},
+            named={"p50": palette.UNKNOWN, "p10": palette.MUTED, "p1": palette.BRIGHT},
             empty=NO_TRANSFERS,
         ),
         graph(
@@ -160,7 +166,7 @@ def _transfer() -> Row:
             "scheduler that is slow to see the end.",
             percentiles(s, kv.TRANSFER_DURATION, 50, 90, 99),
             unit="s",
-            named=c.PERCENTILES,
+            named=colours.PERCENTILES,
             empty=NO_TRANSFERS,
         ),
         graph(
@@ -169,8 +175,11 @@ def _transfer() -> Row:
             "may count the same request, so do not add them.",
             {"{{role}} {{stage}}": s.per_second(kv.TRANSFER_FAILURES, "role, stage")},
             unit="reqps",
-            named={"prefill bootstrap": c.PALE_PREFILL, "decode bootstrap": c.PALE_DECODE}
-            | {"prefill transfer": c.PREFILL, "decode transfer": c.DECODE},
+            named={
+                "prefill bootstrap": palette.PALE_PREFILL,
+                "decode bootstrap": palette.PALE_DECODE,
+            }
+            | {"prefill transfer": palette.PREFILL, "decode transfer": palette.DECODE},
             empty="Not disaggregated, or no worker is being read",
         ),
     )
@@ -180,7 +189,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
     hits = s.per_second(traffic.CACHE_HITS, "tier")
     prompts = total(s.rate(traffic.PREFILL_TOKENS))
     slots = ratio(s.now(queues.RUNNING, role="!prefill"), s.now(queues.RUNNING_LIMIT))
-    full = [(t.kv_usage_ratio, c.WARN)]
+    full = [(t.kv_usage_ratio, palette.WARN)]
     return row(
         8,
         graph(
@@ -190,7 +199,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             each_worker(s.now(kv.USAGE)),
             unit="percentunit",
             top=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             steps=full,
             empty=NO_WORKER,
         ),
@@ -201,7 +210,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             each_worker(slots),
             unit="percentunit",
             top=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="Needs /v1/loads",
         ),
         graph(
@@ -211,7 +220,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             {"{{role}} {{pool}}": highest(s.now(kv.POOL_USAGE), "role, pool")},
             unit="percentunit",
             top=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             steps=full,
             empty="Not a hybrid model, or no worker is being read",
         ),
@@ -223,7 +232,11 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             "pool no longer holds the working set.",
             {"{{tier}}": f"({hits}) / on () group_left () ({prompts} > 0)"},
             unit="percentunit",
-            named={"device": c.PREFILL, "host": c.PALE_PREFILL, "storage|unknown": c.MUTED},
+            named={
+                "device": palette.PREFILL,
+                "host": palette.PALE_PREFILL,
+                "storage|unknown": palette.MUTED,
+            },
             stack=True,
             empty=NO_REQUESTS,
         ),
@@ -232,7 +245,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             "Cached prefixes dropped from the GPU pool. It matters when cache hits fall with it.",
             {"{{role}}": s.per_second(kv.EVICTED, "role")},
             unit="short",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="No worker is being read, or SGLang before 0.5.6",
         ),
         graph(
@@ -241,7 +254,7 @@ def _pools(t: Thresholds) -> tuple[Row, Row]:
             "in someone's answer.",
             each_worker(s.per_second(traffic.RETRACTED, BY_WORKER)),
             unit="reqps",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_WORKER,
         ),
     )
@@ -259,7 +272,7 @@ def _host(t: Thresholds) -> Row:
             each_worker(ratio(s.now(kv.HOST_USED), s.now(kv.HOST_CAPACITY))),
             unit="percentunit",
             top=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_HICACHE,
         ),
         graph(
@@ -268,7 +281,7 @@ def _host(t: Thresholds) -> Row:
             "and saves nothing.",
             {"{{path}}": s.per_second(kv.HOST_TOKENS, "path")},
             unit="short",
-            named={"host_to_gpu": c.BRIGHT, "gpu_to_host": c.MUTED},
+            named={"host_to_gpu": palette.BRIGHT, "gpu_to_host": palette.MUTED},
             empty=NO_HICACHE,
         ),
         graph(
@@ -277,7 +290,7 @@ def _host(t: Thresholds) -> Row:
             "cache is sized per rank, so this can be many times what was asked for.",
             each_worker(with_role(s, s.now(health.RESIDENT))),
             unit="bytes",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="The workers' processes are not visible",
         ),
         graph(
@@ -291,8 +304,8 @@ def _host(t: Thresholds) -> Row:
             },
             unit="percentunit",
             top=1,
-            named={"host .*": c.MUTED, **c.ROLES},
-            steps=[(t.memory_usage_ratio, c.WARN)],
+            named={"host .*": palette.MUTED, **colours.ROLES},
+            steps=[(t.memory_usage_ratio, palette.WARN)],
             empty="No exporter is being read",
         ),
     )

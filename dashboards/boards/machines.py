@@ -1,13 +1,12 @@
 """The wall's tiles for workers, GPUs and exporters."""
 
-from dashboards import colours as c
-from dashboards import fleet
+from dashboards import colours, fleet
 from dashboards.boards.common import NO_DATA, NO_GPU
 from dashboards.fleet import CARD
 from dashboards.panels import Panel, tiles
 from dashboards.queries import Scope, first, labelled, total
-from dashboards.thresholds import Thresholds
 from exporter import palette
+from exporter.config.thresholds import Thresholds
 from exporter.model import State
 from exporter.signals import gpu, health
 
@@ -42,7 +41,7 @@ def workers(s: Scope) -> Panel:
         f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
         {"{{role}} {{name}}": f"{counted} or {named}"},
         unit="none",
-        words=c.STATES,
+        words=colours.STATES,
         empty="No worker is being watched",
         span=11,
         explained="gpus",
@@ -51,10 +50,10 @@ def workers(s: Scope) -> Panel:
 
 def exporters(s: Scope) -> Panel:
     findings = {
-        ("Gone", c.BAD): fleet.lost_exporters(s.only()),
-        ("Label clash", c.BAD): fleet.renamed_labels(),
-        ("Overlap", c.WARN): fleet.watched_twice(s.only("deployment")),
-        ("Mismatch", c.WARN): f"{s.now(health.MISMATCH)} == 1",
+        ("Gone", palette.BAD): fleet.lost_exporters(s.only()),
+        ("Label clash", palette.BAD): fleet.renamed_labels(),
+        ("Overlap", palette.WARN): fleet.watched_twice(s.only("deployment")),
+        ("Mismatch", palette.WARN): f"{s.now(health.MISMATCH)} == 1",
     }
     faults = (f"group({seen}) * {-n}" for n, seen in enumerate(findings.values(), 1))
     return tiles(
@@ -99,9 +98,9 @@ def busy(s: Scope) -> Panel:
         {"{{role}} {{name}}": f"{means} and {crowd} or {named}"},
         unit="percentunit",
         decimals=0,
-        colour=c.UNKNOWN,
-        named=c.ROLES,
-        words={-1: ("Lost", c.BAD), -2: ("n/a", c.UNKNOWN)},
+        colour=palette.UNKNOWN,
+        named=colours.ROLES,
+        words={-1: ("Lost", palette.BAD), -2: ("n/a", palette.UNKNOWN)},
         empty=NO_GPU,
         span=11,
         explained="gpus",
@@ -110,20 +109,20 @@ def busy(s: Scope) -> Panel:
 
 def gpu_health(s: Scope, t: Thresholds) -> Panel:
     of_cards = {
-        ("GPU lost", c.BAD): s.now(gpu.FAULT, fault="lost"),
-        ("ECC error", c.BAD): s.now(gpu.FAULT, fault="memory"),
-        ("Xid error", c.BAD): s.now(gpu.FAULT, fault="xid"),
-        ("Xid error", c.WARN): s.now(gpu.FAULT, fault="application_xid"),
-        ("Throttled", c.WARN): s.now(gpu.FAULT, fault="throttled"),
-        ("Hot", c.WARN): fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius),
+        ("GPU lost", palette.BAD): s.now(gpu.FAULT, fault="lost"),
+        ("ECC error", palette.BAD): s.now(gpu.FAULT, fault="memory"),
+        ("Xid error", palette.BAD): s.now(gpu.FAULT, fault="xid"),
+        ("Xid error", palette.WARN): s.now(gpu.FAULT, fault="application_xid"),
+        ("Throttled", palette.WARN): s.now(gpu.FAULT, fault="throttled"),
+        ("Hot", palette.WARN): fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius),
     }
     ranked = first(
         *(f"group by ({CARD}) ({seen}) * {n}" for n, seen in enumerate(of_cards.values())), on=CARD
     )
     others = {
-        ("No driver", c.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
-        ("No data", c.UNKNOWN): fleet.lost_exporters(s),
-        ("Healthy", c.GOOD): fleet.gpu_roles(s),
+        ("No driver", palette.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
+        ("No data", palette.UNKNOWN): fleet.lost_exporters(s),
+        ("Healthy", palette.GOOD): fleet.gpu_roles(s),
     }
     driver, *rest = (
         f"group({seen}) * {n}" for n, seen in enumerate(others.values(), len(of_cards))

@@ -2,8 +2,7 @@
 
 from grafanalib.core import Dashboard
 
-from dashboards import capacity, fleet, objectives
-from dashboards import colours as c
+from dashboards import capacity, colours, fleet, objectives
 from dashboards.board import PICKED, Row, board, choice, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -16,12 +15,13 @@ from dashboards.boards.common import (
 )
 from dashboards.panels import graph, heatmap, stat
 from dashboards.queries import WORKER, highest, ratio, total
-from dashboards.thresholds import TPOT_BOUNDS, Thresholds
+from exporter import palette
+from exporter.config.thresholds import TPOT_BOUNDS, Thresholds
 from exporter.signals import bounds, queues, router, traffic
 
 s = PICKED
 NO_ROUTER = "No router is being read"
-CODES = {"2..": c.GOOD, "4..": c.WAIT, "5..": c.BAD}
+CODES = {"2..": palette.GOOD, "4..": palette.WAIT, "5..": palette.BAD}
 
 
 def build(t: Thresholds) -> Dashboard:
@@ -50,7 +50,7 @@ def build(t: Thresholds) -> Dashboard:
 
 
 def _summary(t: Thresholds) -> Row:
-    whole, met = s.over("$__range"), [(t.objective_ratio, c.GOOD)]
+    whole, met = s.over("$__range"), [(t.objective_ratio, palette.GOOD)]
     return row(
         4,
         stat(
@@ -68,7 +68,7 @@ def _summary(t: Thresholds) -> Row:
             {"": fleet.error_ratio(whole)},
             unit="percentunit",
             decimals=2,
-            steps=[(t.error_ratio, c.BAD)],
+            steps=[(t.error_ratio, palette.BAD)],
             empty="No samples",
         ),
         stat(
@@ -77,7 +77,7 @@ def _summary(t: Thresholds) -> Row:
             {"": whole.within("$ttft_objective", traffic.TTFT)},
             unit="percentunit",
             decimals=2,
-            colour=c.WARN,
+            colour=palette.WARN,
             steps=met,
             empty="No samples",
         ),
@@ -90,7 +90,7 @@ def _summary(t: Thresholds) -> Row:
             },
             unit="percentunit",
             decimals=2,
-            colour=c.WARN,
+            colour=palette.WARN,
             steps=met,
             empty="No samples",
         ),
@@ -106,7 +106,7 @@ def _summary(t: Thresholds) -> Row:
             },
             unit="percentunit",
             decimals=1,
-            colour=c.PREFILL,
+            colour=palette.PREFILL,
             empty="No samples",
         ),
     )
@@ -140,8 +140,8 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
             {"": f"1 - {missed}"},
             unit="percentunit",
             decimals=2,
-            colour=c.WARN,
-            steps=[(t.objective_ratio, c.GOOD)],
+            colour=palette.WARN,
+            steps=[(t.objective_ratio, palette.GOOD)],
             empty="No samples",
         ),
         stat(
@@ -151,8 +151,8 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
             {"": f"clamp_min(1 - {missed} / {budget:.4g}, 0)"},
             unit="percentunit",
             decimals=0,
-            colour=c.BAD,
-            steps=[(0.01, c.WARN), (0.25, c.GOOD)],
+            colour=palette.BAD,
+            steps=[(0.01, palette.WARN), (0.25, palette.GOOD)],
             empty="No samples",
         ),
         *([cost] if t.gpu_hour_price else []),
@@ -170,7 +170,11 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
                 "{{model}} capacity": capacity.rate(s),
             },
             unit="reqps",
-            named={".* demand": c.MUTED, ".* objectives": c.WARN, ".* capacity": c.BAD},
+            named={
+                ".* demand": palette.MUTED,
+                ".* objectives": palette.WARN,
+                ".* capacity": palette.BAD,
+            },
             empty=unknown,
         ),
         graph(
@@ -178,7 +182,7 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
             "To meet the objectives at the demand of the moment, backlog included.",
             {"{{role}}": capacity.needed(s)},
             unit="none",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=unknown,
         ),
     )
@@ -197,7 +201,7 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "Requests that ended each second. Aborts rise when clients lose patience.",
             {"ended": s.per_second(traffic.FINISHED), "aborted": s.per_second(traffic.ABORTED)},
             unit="reqps",
-            named={"ended": c.MUTED, "aborted": c.WARN},
+            named={"ended": palette.MUTED, "aborted": palette.WARN},
             empty=NO_WORKER,
         ),
         graph(
@@ -206,8 +210,8 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "Above the dashed line it raises an alert.",
             {"5xx": fleet.error_ratio(s)},
             unit="percentunit",
-            colour=c.BAD,
-            steps=[(t.error_ratio, c.WARN)],
+            colour=palette.BAD,
+            steps=[(t.error_ratio, palette.WARN)],
             empty=NO_REQUESTS,
         ),
         graph(
@@ -216,7 +220,7 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "with no change in the number of requests.",
             {"prompt": s.mean(traffic.PROMPT_LENGTH), "output": s.mean(traffic.OUTPUT_LENGTH)},
             unit="short",
-            named={"prompt": c.PREFILL, "output": c.DECODE},
+            named={"prompt": palette.PREFILL, "output": palette.DECODE},
             empty=NO_REQUESTS,
         ),
     ), row(
@@ -227,7 +231,7 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "with requests waiting, is prefill's capacity.",
             {"{{source}}": s.per_second(traffic.PREFILL_TOKENS, "source")},
             unit="short",
-            named={"computed": c.PREFILL, "cached": c.PALE_PREFILL},
+            named={"computed": palette.PREFILL, "cached": palette.PALE_PREFILL},
             stack=True,
             empty=NO_WORKER,
         ),
@@ -237,7 +241,7 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "A worker below its peers has slowed GPUs, or smaller batches.",
             each_worker(while_busy),
             unit="short",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="Idle, or needs /v1/loads of SGLang 1.0.1",
         ),
         graph(
@@ -246,7 +250,7 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "queued.",
             each_worker(f"{total(busy, BY_WORKER)} and {known}"),
             unit="percentunit",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="Needs /v1/loads of SGLang 1.0.1",
         ),
         graph(
@@ -255,7 +259,7 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
             "decode's capacity.",
             {"generated": s.per_second(traffic.GENERATED_TOKENS)},
             unit="short",
-            colour=c.DECODE,
+            colour=palette.DECODE,
             stack=True,
             empty=NO_WORKER,
         ),
@@ -272,7 +276,7 @@ def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
                 "board shows which stage grew.",
                 percentiles(s, traffic.TTFT, 50, 90, 99),
                 unit="s",
-                named=c.PERCENTILES,
+                named=colours.PERCENTILES,
                 empty=NO_REQUESTS,
             ),
             graph(
@@ -280,7 +284,7 @@ def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
                 f"Each request's mean. It rises with batch size and context length. {STAND_IN}",
                 tpot_percentiles(s, 50, 90, 99),
                 unit="s",
-                named=c.PERCENTILES,
+                named=colours.PERCENTILES,
                 empty=NO_REQUESTS,
             ),
             graph(
@@ -289,7 +293,7 @@ def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
                 "longer answers.",
                 percentiles(s, traffic.DURATION, 50, 90, 99),
                 unit="s",
-                named=c.PERCENTILES,
+                named=colours.PERCENTILES,
                 empty=NO_REQUESTS,
             ),
         ),
@@ -320,9 +324,9 @@ def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
                 {"requests": s.within("$ttft_objective", traffic.TTFT)},
                 unit="percentunit",
                 top=1,
-                colour=c.MUTED,
+                colour=palette.MUTED,
                 bottom=0.9,
-                steps=[(t.objective_ratio, c.WARN)],
+                steps=[(t.objective_ratio, palette.WARN)],
                 empty=NO_REQUESTS,
             ),
             graph(
@@ -334,9 +338,9 @@ def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
                 },
                 unit="percentunit",
                 top=1,
-                named={"requests.*": c.MUTED, "tokens.*": c.PALE_DECODE},
+                named={"requests.*": palette.MUTED, "tokens.*": palette.PALE_DECODE},
                 bottom=0.9,
-                steps=[(t.objective_ratio, c.WARN)],
+                steps=[(t.objective_ratio, palette.WARN)],
                 empty=NO_REQUESTS,
             ),
         ),
@@ -351,7 +355,7 @@ def _balance() -> Row:
             "One worker far above its peers attracts a popular prefix; one at 0 gets no traffic.",
             each_worker(s.per_second(traffic.PREFILL_TOKENS, BY_WORKER, source="computed")),
             unit="short",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_WORKER,
         ),
         graph(
@@ -359,7 +363,7 @@ def _balance() -> Row:
             "A worker below its peers, with as many requests running, is slow.",
             each_worker(s.per_second(traffic.GENERATED_TOKENS, BY_WORKER)),
             unit="short",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_WORKER,
         ),
         graph(
@@ -367,7 +371,7 @@ def _balance() -> Row:
             "Lines far apart mean that the router spreads the load badly.",
             each_worker(s.now(queues.RUNNING, role="!prefill")),
             unit="short",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_WORKER,
         ),
         graph(
@@ -376,7 +380,7 @@ def _balance() -> Row:
             "rising together is prefill.",
             each_worker(s.quantile(0.9, traffic.TTFT, BY_WORKER)),
             unit="s",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty=NO_REQUESTS,
         ),
     )
@@ -391,7 +395,7 @@ def _steps() -> Row:
             "Near 1, the draft is nearly always rejected and only costs time.",
             each_worker(s.now(traffic.ACCEPT_LENGTH)),
             unit="none",
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="Speculative decoding is off, or idle",
         ),
         graph(
@@ -401,7 +405,7 @@ def _steps() -> Row:
             {"{{phase}}": ratio(graphed, total(s.rate(traffic.PASSES), "phase"))},
             unit="percentunit",
             top=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="Idle, or SGLang before 0.5.7",
         ),
         graph(
@@ -410,7 +414,7 @@ def _steps() -> Row:
             each_worker(s.mean(traffic.EXPERT_BALANCE, BY_WORKER)),
             unit="percentunit",
             top=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="No experts, or their balance is not recorded",
         ),
     )
@@ -433,7 +437,7 @@ def _router() -> Row:
                 "given up": fleet.routed(s, router.EXHAUSTED),
             },
             unit="reqps",
-            named={"requests": c.MUTED, "retries": c.WAIT, "given up": c.BAD},
+            named={"requests": palette.MUTED, "retries": palette.WAIT, "given up": palette.BAD},
             empty=NO_ROUTER,
         ),
         graph(
@@ -457,7 +461,11 @@ def _router() -> Row:
             },
             unit="short",
             decimals=0,
-            named={"trusted": c.MUTED, "breaker open": c.WARN, "trusted but dead": c.BAD},
+            named={
+                "trusted": palette.MUTED,
+                "breaker open": palette.WARN,
+                "trusted but dead": palette.BAD,
+            },
             empty=NO_ROUTER,
         ),
     )

@@ -8,18 +8,15 @@ from dataclasses import replace
 
 from grafanalib.core import Dashboard
 
-from dashboards import availability, capacity, fleet, limit
-from dashboards import colours as c
+from dashboards import availability, capacity, colours, fleet, limit
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards import common, machines
 from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whichever
-from dashboards.boards.machines import MOST_GPUS as MOST_GPUS
-from dashboards.boards.machines import MOST_WORKERS as MOST_WORKERS
 from dashboards.panels import Panel, Queries, graph, stat, tiles
 from dashboards.queries import MODEL, SLOW_SCRAPES, Scope, first, highest, labelled, total
-from dashboards.thresholds import Thresholds
 from exporter import palette
 from exporter.analysis.headroom import first_full
+from exporter.config.thresholds import Thresholds
 from exporter.model import Role
 from exporter.signals import health, kv, queues, traffic
 from exporter.signals.capacity import Ceiling
@@ -45,7 +42,6 @@ def build(t: Thresholds, s: Scope = s) -> Dashboard:
 
 
 def _available(s: Scope) -> Panel:
-    colours = palette.LEVELS
     return tiles(
         "Can clients be served?",
         "Available: a router answers, is ready, and has a worker of each role that can serve. "
@@ -53,7 +49,10 @@ def _available(s: Scope) -> Panel:
         "workers speak for themselves. `sglang-exporter status` gives the whole reason.",
         {"{{deployment}} {{reason}}": availability.with_reason(s, availability.level(s))},
         unit="none",
-        words={n: (level.capitalize(), colours[level]) for level, n in availability.CODES.items()},
+        words={
+            n: (level.capitalize(), palette.LEVELS[level])
+            for level, n in availability.CODES.items()
+        },
         empty="Not known",
         span=8,
         explained="serving",
@@ -79,7 +78,11 @@ def _alerts(s: Scope) -> Panel:
             )
         },
         unit="none",
-        words={0: ("None", palette.QUIET), 1: ("Warning", c.WARN), 2: ("Critical", c.BAD)},
+        words={
+            0: ("None", palette.QUIET),
+            1: ("Warning", palette.WARN),
+            2: ("Critical", palette.BAD),
+        },
         empty=NO_DATA,
         span=5,
         explained="gpus",
@@ -120,19 +123,19 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
     # Histograms have many series, so they are read over one window that suits any scrape interval.
     spread = s.over(SLOW_SCRAPES)
     ended = {"ended": s.per_second(traffic.FINISHED)}
-    sources = {"computed": c.PREFILL, "cached": c.PALE_PREFILL}
+    sources = {"computed": palette.PREFILL, "cached": palette.PALE_PREFILL}
     prefill = {name: s.per_second(traffic.PREFILL_TOKENS, source=name) for name in sources}
     decode = {"generated": s.per_second(traffic.GENERATED_TOKENS)}
     sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
     running = total(s.now(queues.RUNNING, role="!prefill"))
-    slow_ttft, slow_tpot = [(t.ttft_seconds, c.WARN)], [(t.tpot_seconds, c.WARN)]
+    slow_ttft, slow_tpot = [(t.ttft_seconds, palette.WARN)], [(t.tpot_seconds, palette.WARN)]
     figures = (
         stat(
             "Requests/s",
             "Requests that ended over the last minute, and those that are running now.",
             {**ended, **_bounded(s, "running", running, queues.RUNNING)},
             unit="short",
-            named={"ended": c.UNIFIED, "running.*": c.MUTED},
+            named={"ended": palette.UNIFIED, "running.*": palette.MUTED},
             empty=NO_DATA,
             explained="serving",
         ),
@@ -177,7 +180,7 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
                 "speed p50": spread.quantile(0.5, kv.TRANSFER_SPEED),
             },
             unit="Bps",
-            colour=c.TRANSFER,
+            colour=palette.TRANSFER,
             empty=NO_DATA,
             explained="kv",
         ),
@@ -187,7 +190,7 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
             "slower steps.",
             _whole(decode),
             unit="short",
-            colour=c.DECODE,
+            colour=palette.DECODE,
             empty=NO_DATA,
             explained="serving",
         ),
@@ -214,7 +217,7 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
             about,
             queries,
             unit="s",
-            colour=c.BRIGHT,
+            colour=palette.BRIGHT,
             steps=objective,
             legend=False,
             empty="No samples",
@@ -222,12 +225,12 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
         )
 
     trends = (
-        flow("Ended", ended, "short", c.UNIFIED),
-        flow("Computed and cached", prefill, "short", c.PREFILL),
+        flow("Ended", ended, "short", palette.UNIFIED),
+        flow("Computed and cached", prefill, "short", palette.PREFILL),
         tail("TTFT p99", percentiles(spread, traffic.TTFT, 99), slow_ttft),
         tail("TPOT or ITL, p99", whichever(tpot_percentiles(spread, 99)), slow_tpot),
-        flow("Sent", sent, "Bps", c.TRANSFER, "Not disaggregated, or not read"),
-        flow("Generated", decode, "short", c.DECODE),
+        flow("Sent", sent, "Bps", palette.TRANSFER, "Not disaggregated, or not read"),
+        flow("Generated", decode, "short", palette.DECODE),
     )
 
     def spaced(panels: Sequence[Panel]) -> Row:
@@ -249,8 +252,12 @@ def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
         "decode: without KV room or a running slot. A number that stays high marks a jam.",
         whichever({**queued, "for a batch": waiting("unified")}),
         unit="short",
-        named={".*prefill": c.PREFILL, ".*transfer": c.TRANSFER, ".*decode": c.DECODE},
-        colour=c.UNIFIED,
+        named={
+            ".*prefill": palette.PREFILL,
+            ".*transfer": palette.TRANSFER,
+            ".*decode": palette.DECODE,
+        },
+        colour=palette.UNIFIED,
         empty=NO_DATA,
         span=4,
         explained="kv",
@@ -261,8 +268,8 @@ def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
         whichever({role.value: highest(s.now(kv.USAGE, role=role)) for role in Role}),
         unit="percentunit",
         decimals=0,
-        named=c.ROLES,
-        steps=[(t.kv_usage_ratio, c.WARN)],
+        named=colours.ROLES,
+        steps=[(t.kv_usage_ratio, palette.WARN)],
         empty=NO_DATA,
         span=4,
         explained="kv",
@@ -280,8 +287,8 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             {"{{role}} {{ceiling}}": f"{fullest} * {ceiling}"},
             unit="percentunit",
             decimals=0,
-            colour=c.GOOD,
-            steps=[(t.capacity_ratio, c.WARN), (1, c.BAD)],
+            colour=palette.GOOD,
+            steps=[(t.capacity_ratio, palette.WARN), (1, palette.BAD)],
             renamed={
                 f"{role} {each}": first_full(role, each)[:-1] for role in Role for each in Ceiling
             },
@@ -299,7 +306,7 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             },
             unit="short",
             decimals=1,
-            named={"from|to": c.MUTED},
+            named={"from|to": palette.MUTED},
             empty="Not known",
             span=4,
             explained="serving",
@@ -310,7 +317,7 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             {"{{role}}": capacity.needed(s)},
             unit="none",
             decimals=1,
-            named=c.ROLES,
+            named=colours.ROLES,
             empty="Not known",
             span=4,
             explained="serving",
@@ -337,8 +344,8 @@ def _errors(s: Scope) -> Panel:
             **whichever(_whole(others)),
         },
         unit="short",
-        colour=c.MUTED,
-        steps=[(1, c.WARN)],
+        colour=palette.MUTED,
+        steps=[(1, palette.WARN)],
         empty=NO_DATA,
         span=7,
         explained="serving",

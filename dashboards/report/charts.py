@@ -9,30 +9,28 @@ from typing import NamedTuple
 from matplotlib import dates, rc_context, ticker
 from matplotlib.figure import Figure
 
-from dashboards import colours
-from dashboards.queries import Scope
 from dashboards.report.gather import Account
-from dashboards.report.growth import Growth
-from dashboards.report.lines import chart_lines
 from dashboards.report.period import local
-from dashboards.report.prometheus import Prometheus, Samples
-from dashboards.report.timeline import KINDS, runs
+from dashboards.report.prometheus import Samples
+from dashboards.report.timeline import runs
+from exporter import palette
+from exporter.analysis.spans import KINDS
 from exporter.history import charts as declared
 from exporter.words import latency, size
 
-_SHADES = {"unavailable": colours.BAD, "gap": colours.MUTED}
+_SHADES = {"unavailable": palette.BAD, "gap": palette.MUTED}
 _STRIPS = {
     "outage": "#3A0008",
-    "router": colours.DECODE,
-    "hang": colours.BAD,
-    "stall": colours.WARN,
-    "gpu": colours.TRANSFER,
-    "transfer": colours.UNIFIED,
-    "unreadable": colours.UNKNOWN,
-    "pause": colours.PREFILL,
-    "start": colours.WAIT,
+    "router": palette.DECODE,
+    "hang": palette.BAD,
+    "stall": palette.WARN,
+    "gpu": palette.TRANSFER,
+    "transfer": palette.UNIFIED,
+    "unreadable": palette.UNKNOWN,
+    "pause": palette.PREFILL,
+    "start": palette.WAIT,
 }
-_ON_PAPER = {declared.MEDIAN: colours.UNKNOWN, declared.TAIL: "#14171F"}
+_ON_PAPER = {declared.MEDIAN: palette.UNKNOWN, declared.TAIL: "#14171F"}
 _SHOWN = ("prefill", "decode", "ttft", "tpot", "transfer", "queues")
 _STYLES: dict[str, Callable[[float], str]] = {
     "count": "{:,.6g}".format,
@@ -67,15 +65,6 @@ def drawn(
             ]
             found.append(Chart(name, chart.title, *svgs))
     return found
-
-
-async def charts(
-    source: Prometheus, s: Scope, account: Account, zone: tzinfo | None
-) -> list[Chart]:
-    """A released way to draw them from Prometheus."""
-    period = account.watched
-    lines = await chart_lines(source, s, period, Growth(source, s, period, 15))
-    return drawn(lines, period.chart_step, account, zone, narrow_too=False)
 
 
 def _draw(

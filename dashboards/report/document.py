@@ -6,12 +6,12 @@ import msgspec
 
 from dashboards.report import formats, story
 from dashboards.report.charts import drawn
-from dashboards.report.comparing import compared
+from dashboards.report.comparing import compared, unlike
 from dashboards.report.gather import Account
 from dashboards.report.period import stamp
 from dashboards.report.sections import sections
 from dashboards.report.sources import Found
-from dashboards.thresholds import Thresholds
+from exporter.config.thresholds import Thresholds
 
 
 def written(
@@ -30,7 +30,7 @@ def written(
             "summary": summary,
             **msgspec.to_builtins(account),
             "before": before,
-            "warning": before and story.unlike(before.figures, account.figures),
+            "warning": before and unlike(before.figures, account.figures),
             "comparison": before and compared(before, account),
         }
         return msgspec.json.format(msgspec.json.encode(data)).decode() + "\n", {}

@@ -4,21 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import floor
 
-from dashboards.queries import Scope
-from dashboards.report.growth import Growth
-from dashboards.report.growth import coarse as coarse
-from dashboards.report.measuring import VERDICTS as VERDICTS
-from dashboards.report.measuring import Measuring
-from dashboards.report.period import Period
-from dashboards.report.prometheus import Prometheus
-from dashboards.report.timeline import Incident
-from dashboards.thresholds import Thresholds, load
 from exporter.analysis import spans as spells
+from exporter.analysis.spans import Span
 from exporter.analysis.window import quantile
+from exporter.config.thresholds import Thresholds, load
 from exporter.history.answer import Totals
-from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS
-from exporter.signals.figures import STAGES as STAGES
-from exporter.signals.limit import NOT_KNOWN as NOT_KNOWN
+from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS, STAGES
 
 FEW_REQUESTS = load().min_requests
 
@@ -94,7 +85,7 @@ class Figures:
 
 
 def figures_of(
-    totals: Totals, covered: float, spans: Sequence[Incident], objectives: Thresholds
+    totals: Totals, covered: float, spans: Sequence[Span], objectives: Thresholds
 ) -> Figures:
     sums = totals.sums
 
@@ -198,18 +189,3 @@ def _spread(
     if objective in bounds:  # rounded down, so that a miss never reads as the objective itself
         within = floor(1000 * success * counts[bounds.index(objective)] / counts[-1] + 1e-6) / 1000
     return Spread(counts[-1], p50, p90, p99, objective, within)
-
-
-class Reader:
-    """A released way to get the figures from Prometheus."""
-
-    def __init__(
-        self, source: Prometheus, s: Scope, period: Period, covered: float, gaps: list[Incident]
-    ) -> None:
-        self._growth, self._covered, self._gaps = Growth(source, s, period, 15), covered, gaps
-        self._measuring = Measuring(source, s, period, self._growth)
-
-    async def figures(self, objectives: Thresholds) -> Figures:
-        await self._growth.prepare()
-        totals = await self._measuring.totals(self._gaps, self._growth.scrape)
-        return figures_of(totals, self._covered, self._gaps, objectives)

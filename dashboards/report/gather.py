@@ -13,9 +13,10 @@ from dashboards.report.inventory import Inventory, inventory_of, read_cards, rea
 from dashboards.report.measuring import Measuring
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus, as_pattern
-from dashboards.report.timeline import Incident, incidents, scraping, watched
-from dashboards.thresholds import Thresholds
+from dashboards.report.timeline import incidents, scraping, watched
 from exporter.analysis import incidents as grouping
+from exporter.analysis.spans import Span
+from exporter.config.thresholds import Thresholds
 from exporter.history.answer import Summary
 from exporter.model import ReadError
 
@@ -24,7 +25,7 @@ class Reading(NamedTuple):
     """What a source gives."""
 
     summary: Summary
-    spans: list[Incident]  # with the gaps in the data
+    spans: list[Span]  # with the gaps in the data
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Account:
     covered_seconds: float
     running: Inventory
     figures: Figures
-    incidents: list[Incident]  # each spell of trouble, start and gap
+    incidents: list[Span]  # each spell of trouble, start and gap
     stories: Sequence[grouping.Incident] = ()  # those of one fault together, as on the page
 
 
@@ -80,10 +81,3 @@ async def read_prometheus(
     )
     spans = [each for each in spans if not growth.is_double(each.host, each.subject)]
     return Reading(Summary(totals, spells, cards), spans), growth
-
-
-async def gather(
-    source: Prometheus, s: Scope, period: Period, objectives: Thresholds
-) -> Account | None:
-    found = await read_prometheus(source, s, period)
-    return account_of(found[0], period, objectives) if found else None

@@ -119,8 +119,3 @@ async def read_cards(
     rows = await source.rows(total(seen, f"{fleet.CARD}, name", "group"), period.end)
     hosts = {spell.host for spell in spells}
     return dict(Counter(r.labels.get("name", "unknown") for r in rows if r.labels["host"] in hosts))
-
-
-async def inventory(source: Prometheus, s: Scope, period: Period) -> Inventory:
-    spells = await read_spells(source, s, period)
-    return inventory_of(spells, await read_cards(source, s, period, spells), 2 * period.chart_step)

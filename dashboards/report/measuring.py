@@ -10,12 +10,13 @@ from dashboards.queries import MODEL, WORKER, Scope, highest, total
 from dashboards.report.growth import Growth
 from dashboards.report.period import DAY, Period
 from dashboards.report.prometheus import MOST_POINTS, Prometheus, Row
-from dashboards.report.timeline import Incident, unseen
+from dashboards.report.timeline import unseen
+from exporter.analysis.spans import Span
 from exporter.history.answer import Totals
 from exporter.signals import gpu, health, router, traffic
 from exporter.signals.capacity import GPUS
 from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS, SUMS
-from exporter.signals.limit import NOT_KNOWN
+from exporter.signals.limit import NOT_KNOWN, Limit
 
 VERDICTS = 240  # moments at which the wall's verdict is asked for
 MOST_GAPS = 20
@@ -25,7 +26,7 @@ class Measuring:
     def __init__(self, source: Prometheus, s: Scope, period: Period, growth: Growth) -> None:
         self._source, self._s, self._period, self._growth = source, s, period, growth
 
-    async def totals(self, gaps: Sequence[Incident], scrape: float) -> Totals:
+    async def totals(self, gaps: Sequence[Span], scrape: float) -> Totals:
         workers = await self._workers()
         late, peaks, counts, sums = await asyncio.gather(
             self._late(gaps),
@@ -56,7 +57,7 @@ class Measuring:
                 sums[name] = sum(row.value for row in rows)
         return sums
 
-    async def _late(self, gaps: Sequence[Incident]) -> dict[str, float]:
+    async def _late(self, gaps: Sequence[Span]) -> dict[str, float]:
         period, late = self._period, defaultdict[str, float](float)
         inner = [g for g in gaps if not g.host and period.start < g.start and g.end < period.end]
         for gap in sorted(inner, key=lambda gap: gap.start - gap.end)[:MOST_GAPS]:
@@ -127,7 +128,7 @@ class Measuring:
                     sums[tuple(labels.items())] += value
         return [Row(dict(labels), value) for labels, value in sums.items()]
 
-    async def _room(self, gaps: Sequence[Incident]) -> dict[str, float]:
+    async def _room(self, gaps: Sequence[Span]) -> dict[str, float]:
         s, period, sums = self._s, self._period, defaultdict[str, float](float)
         step = max(period.seconds // VERDICTS, 5)
         gpus = total(fleet.of_model(s, highest(s.now(GPUS), WORKER)))
@@ -153,11 +154,11 @@ class Measuring:
                         sums[f"{name}.seconds"] += step
         return dict(sums)
 
-    async def _limits(self, gaps: Sequence[Incident]) -> dict[str, float]:
+    async def _limits(self, gaps: Sequence[Span]) -> dict[str, float]:
         period = self._period
         step = max(period.seconds // VERDICTS, 5)
         lines = await self._source.lines(limit.verdict(self._s.over("1m")), period, step)
-        said = {at: limit.Limit(int(code)).cause for line in lines for at, code in line.samples}
+        said = {at: Limit(int(code)).cause for line in lines for at, code in line.samples}
         moments = (at for at in range(period.end, period.start, -step) if not unseen(at, "", gaps))
         seen = Counter(said.get(at, NOT_KNOWN) for at in moments)
         return {f"limit.{cause}": float(count * step) for cause, count in seen.items()}

@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
 
-from dashboards import thresholds
 from dashboards.report.document import written
 from dashboards.report.sources import from_history
+from exporter.config import thresholds
 from exporter.history.answer import History
 
 

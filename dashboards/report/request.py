@@ -8,16 +8,16 @@ from datetime import tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from dashboards import thresholds
 from dashboards.queries import Scope
 from dashboards.report.gather import scope_of
 from dashboards.report.period import Period, local, make_period, parse_time
-from dashboards.thresholds import Thresholds
 from exporter.command import Parser
+from exporter.config import thresholds
 from exporter.config.access import add_access_flags, target_of
 from exporter.config.address import Address, parse_address
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config, Target
+from exporter.config.thresholds import Thresholds
 
 PROGRAM = "sglang-report"
 FORMATS = ("md", "html", "json")

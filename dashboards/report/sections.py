@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from datetime import tzinfo
 
 from dashboards.boards.common import LIMITS
-from dashboards.limit import Limit
 from dashboards.report.charts import Chart
 from dashboards.report.comparing import compared
-from dashboards.report.figures import NOT_KNOWN, STAGES, Figures, Flow, Spread
+from dashboards.report.figures import Figures, Flow, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted, stamp
-from dashboards.report.timeline import KINDS, Incident
+from exporter.analysis.spans import KINDS, Span
+from exporter.signals.figures import STAGES
+from exporter.signals.limit import NOT_KNOWN, Limit
 from exporter.tables import UNKNOWN
 from exporter.words import latency, size
 
@@ -212,7 +213,7 @@ def _incidents(account: Account, zone: tzinfo | None) -> Section:
     return Section("Incidents", [text], _table(header, rows))
 
 
-def _timeline(incidents: Sequence[Incident], zone: tzinfo | None) -> Section:
+def _timeline(incidents: Sequence[Span], zone: tzinfo | None) -> Section:
     several = len({each.deployment for each in incidents} - {""}) > 1
     longest = sorted(
         incidents, key=lambda each: (list(KINDS).index(each.kind), each.start - each.end)

@@ -16,8 +16,8 @@ from dashboards.report.gather import Account, Reading, account_of, read_promethe
 from dashboards.report.lines import chart_lines
 from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus, Samples
-from dashboards.thresholds import Thresholds
 from exporter.config.target import Target
+from exporter.config.thresholds import Thresholds
 from exporter.history.answer import History
 from exporter.signals import health
 from exporter.sources.answers import decode

@@ -1,15 +1,11 @@
 """The opening sentences. Each comes from a rule, and rests on a figure in the tables."""
 
-from dashboards.report.comparing import UNLIKE_FACTOR as UNLIKE_FACTOR
-from dashboards.report.comparing import UNLIKE_HIT_RATIO as UNLIKE_HIT_RATIO
-from dashboards.report.comparing import unlike as unlike
-from dashboards.report.figures import FEW_REQUESTS as FEW_REQUESTS
-from dashboards.report.figures import STAGES, Figures, Spread
+from dashboards.report.figures import Figures, Spread
 from dashboards.report.gather import Account
 from dashboards.report.period import lasted
-from dashboards.report.timeline import KINDS
 from exporter.analysis.headroom import at_share, first_full
-from exporter.analysis.spans import HARMLESS, covered
+from exporter.analysis.spans import HARMLESS, KINDS, covered
+from exporter.signals.figures import STAGES
 from exporter.words import latency, listed, per_second, plural
 
 # Less of the time than this is not worth a change of deployment.

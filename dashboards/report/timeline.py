@@ -12,7 +12,6 @@ from dashboards.queries import WORKER, Scope, first, highest, labels_of, total
 from dashboards.report.period import SHORTEST, Period
 from dashboards.report.prometheus import SOME_HOSTS, STRETCH, Prometheus, Samples
 from exporter.analysis.gpus import LOST, THROTTLED
-from exporter.analysis.spans import KINDS as KINDS
 from exporter.analysis.spans import Span, is_removal, tidy
 from exporter.model import State
 from exporter.signals import availability as served
@@ -20,7 +19,6 @@ from exporter.signals import gpu, health, kv, router
 from exporter.signals.declare import Metric
 from exporter.words import plural
 
-Incident = Span
 MOST_SCRAPES = 200_000  # whose times are fetched
 ONE_EPISODE = 60  # seconds; faults closer together than this are one incident
 OF_WORKERS = ("outage", "hang", "stall", "unreadable", "pause", "start")
@@ -36,14 +34,7 @@ def runs(samples: Samples, longest_pause: float) -> Iterator[Samples]:
     yield run
 
 
-async def coverage(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Incident]]:
-    """For how many seconds any exporter was scraped, and when each one was not."""
-    scrape, gaps = await scraping(source, s, period)
-    blank = sum(gap.end - gap.start for gap in gaps if not gap.host)
-    return period.seconds - blank if scrape else 0.0, gaps
-
-
-async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Incident]]:
+async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Span]]:
     """The usual time between scrapes, or 0 without any, and when each exporter was not scraped."""
     step = 60 if period.is_long else period.fine_step
     ever = s.over(f"{period.seconds + 120}s").only().during("last_over_time", health.BUILD)
@@ -64,19 +55,19 @@ async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float,
     if not any(times[-1] > period.start - usual for times in scrapes.values()):
         return 0.0, []
     blank = _holes(every, period, pause)
-    gaps = [Incident(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
+    gaps = [Span(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
     for host, times in scrapes.items():
         inner = _holes(times, Period(int(max(times[0], period.start)), int(times[-1])), pause)
         own = (
             h for h in inner if not any(h[0] >= a - pause and h[1] <= b + pause for a, b in blank)
         )
-        gaps += [Incident(*hole, "gap", host, "", "its exporter was not scraped") for hole in own]
+        gaps += [Span(*hole, "gap", host, "", "its exporter was not scraped") for hole in own]
     return usual, gaps
 
 
 async def _scraping_a_fleet(
     source: Prometheus, s: Scope, period: Period
-) -> tuple[float, list[Incident]]:
+) -> tuple[float, list[Span]]:
     """By counting samples in steps, so a gap is timed only to a step."""
     step, coarse = max(period.chart_step // 8, 130), max(period.chart_step, 130)
     s = s.only()
@@ -95,13 +86,12 @@ async def _scraping_a_fleet(
         return 0.0, []
     ends = [period.start, *(at for at, _ in samples), period.end + step]
     blank = [(a, b - step) for a, b in pairwise(ends) if b - step - a > step / 2]
-    gaps = [Incident(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
+    gaps = [Span(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
     for labels, seen in own:
         holes = ((a, b - coarse) for (a, _), (b, _) in pairwise(seen) if b - a > coarse)
         alone = (hole for hole in holes if not unseen(sum(hole) / 2, "", gaps))
         gaps += [
-            Incident(*hole, "gap", labels["host"], "", "its exporter was not scraped")
-            for hole in alone
+            Span(*hole, "gap", labels["host"], "", "its exporter was not scraped") for hole in alone
         ]
     return step / median(count for _, count in samples), gaps
 
@@ -115,9 +105,7 @@ def _holes(times: list[float], period: Period, pause: float) -> list[tuple[float
     return [(start, end) for start, end in pairwise(edges) if end - start > pause]
 
 
-async def incidents(
-    source: Prometheus, s: Scope, period: Period, gaps: list[Incident]
-) -> list[Incident]:
+async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Span]) -> list[Span]:
     step = period.fine_step
     slack = 4 * step  # to which the ends of a gap are known
 
@@ -128,10 +116,10 @@ async def incidents(
         detail: Callable[[dict[str, str], Samples], str] = lambda *_: "",
         pause: float = step,
         backdated: bool = False,
-    ) -> list[Incident]:
+    ) -> list[Span]:
         """With `backdated`, the value says how long ago it really began."""
         return [
-            Incident(
+            Span(
                 start=max(run[0][0] - (run[0][1] if backdated else 0), period.start),
                 end=min(run[-1][0] + step, period.end),
                 kind=kind,
@@ -151,7 +139,7 @@ async def incidents(
     wide, everywhere = s.over(f"{STRETCH + 60}s"), s
     s = replace(s, match={**s.match, "host": SOME_HOSTS})
 
-    def state(kind: str, which: State, since: str = "") -> Awaitable[list[Incident]]:
+    def state(kind: str, which: State, since: str = "") -> Awaitable[list[Span]]:
         expr = fleet.of_model(s, fleet.in_state(s, which))
         if since:
             dated = f"{highest(since, WORKER)} and on ({WORKER}) ({expr})"
@@ -162,7 +150,7 @@ async def incidents(
 
     def counted(
         kind: str, metric: Metric, by: str, noun: str, **where: str
-    ) -> Awaitable[list[Incident]]:
+    ) -> Awaitable[list[Span]]:
         now = s.now(metric, **where)
         return spans(
             kind,
@@ -172,7 +160,7 @@ async def incidents(
             ONE_EPISODE,
         )
 
-    def flagged(metric: Metric, value: int, detail: str, **where: str) -> Awaitable[list[Incident]]:
+    def flagged(metric: Metric, value: int, detail: str, **where: str) -> Awaitable[list[Span]]:
         extreme = "max_over_time" if value else "min_over_time"
         expr = highest(f"{s.now(metric, **where)} == {value}", fleet.CARD)
         clue = f"{wide.during(extreme, metric, **where)} == {value}"
@@ -229,7 +217,7 @@ async def incidents(
     left = await spans(
         "", f"{highest(before, WORKER)} unless on ({WORKER}) {s.nodes(health.UP)}", was_unread
     )
-    gone: dict[tuple[str, ...], list[Incident]] = defaultdict(list)
+    gone: dict[tuple[str, ...], list[Span]] = defaultdict(list)
     for each in left:
         gone[each.place].append(each)
     faults = (
@@ -242,11 +230,11 @@ async def incidents(
     return sorted([*tidy(trimmed, period.start, period.end), *gaps], key=lambda each: each.start)
 
 
-def failed_transfers(rates: Samples, step: float) -> list[Incident]:
+def failed_transfers(rates: Samples, step: float) -> list[Span]:
     """From the history's line of them."""
     failing = [(at, rate * step) for at, rate in rates if rate]
     return [
-        Incident(
+        Span(
             run[0][0] - step,
             run[-1][0],
             "transfer",
@@ -259,12 +247,12 @@ def failed_transfers(rates: Samples, step: float) -> list[Incident]:
     ]
 
 
-def unseen(at: float, host: str, gaps: Sequence[Incident], slack: float = 0) -> bool:
+def unseen(at: float, host: str, gaps: Sequence[Span], slack: float = 0) -> bool:
     """Prometheus repeats its last sample for five minutes after it stops scraping."""
     return any(gap.host in ("", host) and gap.start + slack < at < gap.end - slack for gap in gaps)
 
 
-def _trimmed(incident: Incident, gaps: list[Incident], slack: float) -> Incident:
+def _trimmed(incident: Span, gaps: list[Span], slack: float) -> Span:
     if incident.detail.startswith("Xid"):
         return replace(incident, end=incident.start, ongoing=False)
     for gap in gaps:
@@ -274,7 +262,7 @@ def _trimmed(incident: Incident, gaps: list[Incident], slack: float) -> Incident
     return incident
 
 
-def watched(period: Period, gaps: list[Incident]) -> Period:
+def watched(period: Period, gaps: list[Span]) -> Period:
     """The period without the gaps at its ends, so that a little data in a long one is found."""
     start, end = period.start, period.end
     for gap in (gap for gap in gaps if not gap.host):

@@ -36,9 +36,9 @@ class Thresholds(msgspec.Struct, frozen=True):
     gpu_temperature_celsius: Count
     down_seconds: Count
     start_seconds: Count
-    gpu_margin_celsius: Count = 3
-    capacity_ratio: Ratio = 0.85
-    gpu_hour_price: _Price = 0.0
+    gpu_margin_celsius: Count
+    capacity_ratio: Ratio
+    gpu_hour_price: _Price
 
     @property
     def objectives(self) -> Objectives:

@@ -6,7 +6,7 @@ from math import inf
 from typing import Any
 
 from exporter.analysis.liveness import USELESS
-from exporter.analysis.state import UNANSWERED as UNANSWERED
+from exporter.analysis.state import UNANSWERED
 from exporter.config.target import Target
 from exporter.model import Answers, Loads, Page, Reason, Setup
 from exporter.monitor.slot import Calls, Slot

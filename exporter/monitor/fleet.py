@@ -13,8 +13,7 @@ from exporter.config.address import Address
 from exporter.config.target import Config, Deployment, Router, Target
 from exporter.model import Host, Server
 from exporter.monitor import discovery
-from exporter.monitor.found import LINGER as LINGER
-from exporter.monitor.found import Found, Wanted
+from exporter.monitor.found import LINGER, Found, Wanted
 from exporter.monitor.router import RouterWatch
 from exporter.monitor.slot import Calls, Slot
 from exporter.monitor.worker import WorkerWatch

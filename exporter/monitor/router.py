@@ -152,10 +152,6 @@ class RouterWatch:
                 if _grew(before, self._totals.points, signals.RESPONSES, "503"):
                     self._refused_at = self._clock()
 
-    def describe(self, names: dict[str, str]) -> tuple[Group, RouterStatus]:
-        view = self.view(names, self._clock())
-        return view.group, view.status
-
     def view(self, names: dict[str, str], now: float) -> RouterView:
         """`names` gives the `worker` label of each watched address."""
         problem, busy = self._listing.problem, now - self._asked_at < self._config.fresh

@@ -11,11 +11,10 @@ from exporter.analysis.startup import GpuUse
 from exporter.analysis.state import CLOSED
 from exporter.analysis.tracker import Tracker
 from exporter.config.target import Config, Target
-from exporter.model import Loads, Problem, Server
+from exporter.model import Problem, Server
 from exporter.monitor.complaints import log
 from exporter.monitor.endpoints import Endpoints
 from exporter.monitor.slot import Calls
-from exporter.signals.declare import Points
 from exporter.snapshot import Traces
 from exporter.words import printable
 
@@ -127,21 +126,3 @@ class WorkerWatch:
     restarts = property(lambda self: self.tracker.restarts)
     life = property(lambda self: self.tracker.life)
     setup = property(lambda self: self.tracker.setup)
-
-    def age(self, now: float) -> float | None:
-        return self.tracker.age(now)
-
-    def silence(self, now: float) -> float | None:
-        return self.tracker.loop(now).silence
-
-    def is_responsive(self, now: float) -> bool:
-        return self.tracker.loop(now).responsive
-
-    def is_stale(self, now: float) -> bool:
-        return self.tracker.loop(now).stale
-
-    def fresh_loads(self, now: float) -> Loads | None:
-        return self.tracker.loop(now).loads
-
-    def gauges(self, now: float) -> Points:
-        return self.tracker.gauges(self.tracker.loop(now))

@@ -16,8 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from exporter.model import Page, ReadError, Reason, Series
 from exporter.signals.catalog import Wanted
-from exporter.sources.layout import ABSURD as ABSURD
-from exporter.sources.layout import COUNT, SUM, Layout, Line
+from exporter.sources.layout import ABSURD, COUNT, SUM, Layout, Line
 
 MAX_LINES = 500_000
 MAX_SERIES = 50_000

@@ -16,8 +16,7 @@ from exporter.signals.catalog import WORKER_PAGE
 from exporter.signals.survey import ENCODER_FAMILIES
 from exporter.sources.answers import NULL, decode_list, optional
 from exporter.sources.http import fetch, fetch_either
-from exporter.sources.info import MODES as MODES
-from exporter.sources.info import label_of, setup_of, uses_mla
+from exporter.sources.info import MODES, label_of, setup_of, uses_mla
 from exporter.sources.page import PageParser
 from exporter.threads import in_thread
 

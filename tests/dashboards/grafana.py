@@ -6,7 +6,8 @@ from functools import cache
 
 import yaml
 
-from dashboards import build, thresholds
+from dashboards import build
+from exporter.config import thresholds
 
 VARIABLES = dict.fromkeys(("deployment", "model", "host", "worker"), ".*") | {
     "__rate_interval": "1m",

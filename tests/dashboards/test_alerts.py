@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from dashboards import alerts, thresholds
+from dashboards import alerts
+from exporter.config import thresholds
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.dashboards.written import PREFILL, exporter, promtool, rising, series, worker
 from tests.support.pages import Server, loads

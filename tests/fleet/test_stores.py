@@ -7,8 +7,9 @@ from urllib.parse import urldefrag
 
 import pytest
 
-from dashboards import alerts, thresholds
+from dashboards import alerts
 from dashboards.report.cli import main as report
+from exporter.config import thresholds
 from tests.dashboards.grafana import boards, filled, panels, shown
 from tests.dashboards.history import EPOCH, Scene, stored, victoria
 from tests.support.captures import capture

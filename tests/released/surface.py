@@ -1,21 +1,21 @@
 """What programs can depend on. `python -m tests.released.surface` prints it, for a release."""
 
-import ast
 import inspect
 import json
 import re
 import subprocess
 import sys
-from dataclasses import fields, is_dataclass
-from importlib import import_module
+from dataclasses import fields
+from enum import EnumType
 from pathlib import Path
+from pkgutil import resolve_name
 
 import exporter
-from dashboards import alerts, thresholds
+from dashboards import alerts
 from exporter import snapshot
 from exporter.analysis.waiting import Outcome
 from exporter.cli import COMMANDS
-from exporter.config import settings
+from exporter.config import settings, thresholds
 from exporter.config.web import read_web_config
 from exporter.model import Reason, State
 from exporter.signals.catalog import METRICS
@@ -24,6 +24,17 @@ from exporter.web.app import make_app
 ROOT = Path(exporter.__file__).parent.parent
 PROGRAMS = ["exporter", *(f"exporter {name}" for name in COMMANDS)]
 PROGRAMS += ["dashboards.build", "dashboards.report"]
+MONITOR = " Monitor.".join(("Monitor", "run", "poll", "snapshot", "subscribe", "events", "close"))
+RECORDS = "WorkerStatus RouterStatus ModelStatus GpuStatus Availability Progress"
+OFFERED = {
+    "exporter.config.target": "Config Deployment Target Router Access",
+    "exporter.config.address": "parse_address",
+    "exporter.sources.http": "open_session",
+    "exporter.monitor.loop": MONITOR,
+    "exporter.snapshot": f"Snapshot Event Status {RECORDS} Severity Phase",
+    "exporter.signals.catalog": "METRICS",
+    "exporter.web.exposition": "render",
+}
 
 
 def flags(program):
@@ -44,37 +55,18 @@ def parameters(value):
     ]
 
 
-def defined(path):
-    for node in ast.parse(path.read_text()).body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            yield node.name
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            names = (each for each in ast.walk(node) if isinstance(each, ast.Name))
-            yield from (each.id for each in names if isinstance(each.ctx, ast.Store))
-
-
 def python_names():
-    """Each public function, class, method and constant, with its parameters."""
-    names = {}
-    for path in sorted([*ROOT.glob("exporter/**/*.py"), *ROOT.glob("dashboards/**/*.py")]):
-        module = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-        for name in (name for name in defined(path) if name[0] != "_"):
-            if (value := getattr(import_module(module), name, None)) is None:
-                continue
-            own = getattr(value, "__module__", None) == module and callable(value)
-            is_enum = hasattr(value, "__members__")
-            names[f"{module}:{name}"] = parameters(value) if own and not is_enum else []
-            for member, each in vars(value).items() if own and inspect.isclass(value) else ():
-                if member[0] != "_" and (is_enum or isinstance(each, property) or callable(each)):
-                    names[f"{module}:{name}.{member}"] = parameters(each)
-    return names
+    """Those that the manual offers, with their parameters."""
+    names = [f"{module}:{name}" for module, some in OFFERED.items() for name in some.split()]
+    found = {name: resolve_name(name) for name in names}
+    return {name: "" if isinstance(v, EnumType) else parameters(v) for name, v in found.items()}
 
 
 def interfaces():
     boards = sorted(ROOT.glob("provisioning/grafana/dashboards/*.json"))
     rules = (rule for group in alerts.rules(thresholds.load())["groups"] for rule in group["rules"])
     routes = make_app(None, read_web_config(None)).router.routes()
-    records = (each for each in vars(snapshot).values() if is_dataclass(each))
+    records = [getattr(snapshot, name) for name in f"Snapshot Group Event Status {RECORDS}".split()]
     return {
         "flags": [f"{program} {flag}" for program in PROGRAMS for flag in flags(program)],
         "config keys": [setting.name for setting in settings.EVERY],

@@ -22,7 +22,7 @@ def test_nothing_released_has_gone_or_changed(today, kind):
     assert set(RELEASED["interfaces"][kind]) - set(today[kind]) == set()
 
 
-def test_released_python_names_can_be_imported_and_called_as_before():
+def test_the_manuals_python_names_can_be_imported_and_called_as_before():
     broken = []
     for name, text in RELEASED["python"].items():
         try:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from dashboards import thresholds
 from dashboards.report import comparing, story
 from dashboards.report.cli import main
 from dashboards.report.gather import Reading, account_of
 from dashboards.report.period import Period
+from exporter.config import thresholds
 from exporter.history.answer import Spell, Summary, Totals
 from exporter.signals import bounds
 from tests.dashboards.history import EPOCH, Scene, stored

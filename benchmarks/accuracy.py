@@ -7,8 +7,8 @@ from itertools import accumulate, product
 from random import Random
 from statistics import fmean
 
-from exporter.analysis.placement import Placer
-from exporter.analysis.window import quantile
+from exporter.counting.placement import BucketRefiner
+from exporter.counting.window import quantile
 from exporter.signals.bounds import TTFT
 from tests.support.captures import NAMES, capture
 
@@ -78,8 +78,8 @@ def mean_error(polls: Polls, bounds: Bounds, histograms: Polls) -> float:
 
 
 def compare(polls: Polls, source: Bounds = SGLANG_TTFT, grid: Bounds = TTFT) -> tuple[float, float]:
-    """The mean error on SGLang's buckets, then on ours, starting from a new `Placer`."""
-    placer = Placer(source, grid)
+    """The mean error on SGLang's buckets, then on ours, starting from a new `BucketRefiner`."""
+    placer = BucketRefiner(source, grid)
     coarse = [bucket_counts(source, poll) for poll in polls]
     fine = [
         placer.place(counts, sum(poll)) if poll else [0.0] * (len(grid) + 1)

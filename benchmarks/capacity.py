@@ -7,10 +7,10 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from exporter.analysis.headroom import sides_of
-from exporter.analysis.speed import Speed, speed
 from exporter.signals.capacity import Headroom
 from exporter.sources.http import open_session
+from exporter.speed.headroom import sides_of
+from exporter.speed.latency import Speed, speed
 from tests.support.captures import NAMES, Capture, Replay, play
 from tests.support.rig import Rig
 

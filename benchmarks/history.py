@@ -20,12 +20,12 @@ import msgspec
 
 from benchmarks.cost import MIB, cpu, resident
 from exporter.config.target import Config
-from exporter.history import reader, writer
-from exporter.history.answer import Question
-from exporter.history.database import NAME, Database
-from exporter.history.keeper import SHARE_OF_SIZE, WRITE_EVERY
-from exporter.history.retention import DAY
-from exporter.history.sampler import Poll, Sampler
+from exporter.storage import reader, writer
+from exporter.storage.answer import Question
+from exporter.storage.database import NAME, Database
+from exporter.storage.history import SHARE_OF_SIZE, WRITE_EVERY
+from exporter.storage.retention import DAY
+from exporter.storage.sampler import SampledPoll, Sampler
 from tests.dashboards.history import EPOCH, STEP, Scene
 from tests.gpu import standin
 from tests.support.programs import exporter, get, need, running
@@ -40,7 +40,7 @@ def check(what: str, value: float, budget: float, unit: str) -> None:
     missed.extend([what] * (value > budget))
 
 
-def recorded_polls() -> list[Poll]:
+def recorded_polls() -> list[SampledPoll]:
     """Of two busy workers, their router and eight GPUs."""
     polls, take = [], Sampler.take
     with patch.object(Sampler, "take", lambda *given: polls.append(take(*given)) or polls[-1]):
@@ -49,7 +49,7 @@ def recorded_polls() -> list[Poll]:
     return polls[3:]
 
 
-def multiplied(poll: Poll, pairs: int) -> Poll:
+def multiplied(poll: SampledPoll, pairs: int) -> SampledPoll:
     copies = {
         subject._replace(host=f"gpu-{n}"): sample
         for subject, sample in poll.samples.items()
@@ -59,7 +59,7 @@ def multiplied(poll: Poll, pairs: int) -> Poll:
     return poll._replace(samples=poll.samples | copies)
 
 
-def fill(path: Path, polls: list[Poll], seconds: int, size: int) -> tuple[Database, int]:
+def fill(path: Path, polls: list[SampledPoll], seconds: int, size: int) -> tuple[Database, int]:
     """Also gives the file's greatest size."""
     db, source, largest = Database(path), cycle(polls), 0
     for start in range(EPOCH, EPOCH + seconds, 600):

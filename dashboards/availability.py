@@ -7,7 +7,7 @@ from exporter.signals.availability import Level
 from exporter.signals.declare import Metric
 
 CODES = {Level.UNAVAILABLE: 0, Level.DEGRADED: 1, Level.AVAILABLE: 2}
-_DOOR = "deployment, host, address"
+_ENTRYPOINT = "deployment, host, address"
 
 
 def speaking(s: Scope, metric: Metric, function: str = "") -> str:
@@ -23,7 +23,7 @@ def speaking(s: Scope, metric: Metric, function: str = "") -> str:
 
 def _open(s: Scope) -> str:
     """Of two exporters that see one router, the one that knows of a fault is right."""
-    return total(speaking(s, availability.AVAILABLE), _DOOR, "min")
+    return total(speaking(s, availability.AVAILABLE), _ENTRYPOINT, "min")
 
 
 def unavailable(s: Scope) -> str:
@@ -55,5 +55,5 @@ def with_reason(s: Scope, expr: str) -> str:
 
 def seconds_unavailable(s: Scope) -> str:
     """In the window, at the address that fared best."""
-    lost = highest(speaking(s, availability.UNAVAILABLE_TIME, "increase"), _DOOR)
+    lost = highest(speaking(s, availability.UNAVAILABLE_TIME, "increase"), _ENTRYPOINT)
     return f"{total(lost, 'deployment', 'min')} and on (deployment) {_open(s)}"

@@ -8,9 +8,8 @@ from grafanalib import core as g
 from dashboards import availability
 from dashboards.panels import Json, Panel, source
 from dashboards.queries import Scope, check, le
-from exporter import palette
 from exporter.model import State
-from exporter.signals import health
+from exporter.signals import health, palette
 
 COLUMNS = 24
 TAG = "sglang-exporter"

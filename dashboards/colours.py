@@ -1,8 +1,8 @@
 """The boards' colours: by series name and by state code."""
 
 from dashboards.fleet import LOST, STATE_CODES
-from exporter import palette
-from exporter.palette import BRIGHT, DECODE, MUTED, PREFILL, UNIFIED, UNKNOWN
+from exporter.signals import palette
+from exporter.signals.palette import BRIGHT, DECODE, MUTED, PREFILL, UNIFIED, UNKNOWN
 
 PLAIN = "text"
 

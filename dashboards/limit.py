@@ -3,11 +3,11 @@
 from dashboards import fleet
 from dashboards.queries import Scope, first, labelled
 from exporter.signals import health
-from exporter.signals.limit import FAULTS, JAMS, LIMITED, NOT_KNOWN, UPSTREAM, Limit
+from exporter.signals.limit import FAULTS, JAMS, LIMITED, NOT_KNOWN, UPSTREAM, Bottleneck
 
 
 def verdict(s: Scope) -> str:
-    """One `Limit`, or nothing where it cannot be known. It follows `analysis.limit.verdict`."""
+    """One `Bottleneck`, or nothing if it is not known. It follows `speed.limit.verdict`."""
     # One host's queues do not tell the cause. A worker whose model is not known may be the one.
     model = {"model": f"~{s.match['model']}|"} if "model" in s.match else {}
     s = s.only("deployment")
@@ -15,11 +15,13 @@ def verdict(s: Scope) -> str:
     def held(cause: str) -> str:
         return s.now(LIMITED, **model, cause=cause)
 
-    def say(limit: Limit, evidence: str = "") -> str:
+    def say(limit: Bottleneck, evidence: str = "") -> str:
         return f"group({evidence or held(limit.cause)}) * {limit.value}"
 
     jams = {limit: held(limit.cause) for limit in JAMS}
-    jams[Limit.PREFILL] += f" or ({held(UPSTREAM)} unless on () {jams[Limit.KV_TRANSFER]})"
+    jams[Bottleneck.PREFILL] += (
+        f" or ({held(UPSTREAM)} unless on () {jams[Bottleneck.KV_TRANSFER]})"
+    )
     # The code rides in the last digit, so that max() picks the cause with the most requests.
     charges = " or ".join(
         labelled(f"round(sum({requests})) * 10 + {limit.value}", "n", str(limit.value))
@@ -27,10 +29,10 @@ def verdict(s: Scope) -> str:
     )
     by_queues = first(
         f"max({charges}) % 10",
-        say(Limit.UNCLEAR),
-        say(Limit.STARTING),
-        say(Limit.ROLE_MISSING, fleet.lone_role(s)),
-        say(Limit.NOTHING),
+        say(Bottleneck.UNCLEAR),
+        say(Bottleneck.STARTING),
+        say(Bottleneck.ROLE_MISSING, fleet.lone_role(s)),
+        say(Bottleneck.NOTHING),
     )
     lost = f"{s.over('1h').during('last_over_time', health.UP)} and on (job, instance) up == 0"
     return first(*map(say, FAULTS), f"({by_queues}) unless on () ({held(NOT_KNOWN)} or {lost})")

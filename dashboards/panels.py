@@ -9,7 +9,7 @@ from grafanalib import core as g
 
 from dashboards import colours
 from dashboards.queries import check
-from exporter import palette
+from exporter.signals import palette
 
 Json = dict[str, Any]
 Queries = Mapping[str, str]  # legend: PromQL

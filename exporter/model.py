@@ -242,7 +242,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Timeouts:
     """Seconds after which silence becomes a verdict."""
 
     hung_after: float = 60.0
@@ -255,7 +255,7 @@ class Timing:
     interval: float
     fresh: float  # for how long a reading stands
     window: float
-    limits: Limits
+    limits: Timeouts
     refine: bool = True  # whether sums are used to place samples inside SGLang's buckets
 
 

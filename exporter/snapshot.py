@@ -162,7 +162,7 @@ class Event:
 
 
 @dataclass(frozen=True)
-class Traces:
+class LastSeen:
     """The last that was seen of a worker, even if it has died since. It is never served as is."""
 
     server: Server | None = None  # when none of its processes was missing
@@ -177,4 +177,4 @@ class Snapshot:
     status: Status
     events: tuple[Event, ...] = ()  # since the snapshot before
     live: bool = True  # False once it has grown too old to be served
-    traces: Mapping[tuple[str, str, str], Traces] = field(default_factory=dict)  # by worker's key
+    traces: Mapping[tuple[str, str, str], LastSeen] = field(default_factory=dict)  # by worker's key

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from exporter.signals.capacity import Headroom
-from exporter.signals.limit import WORDS, Limit
+from exporter.signals.limit import WORDS, Bottleneck
 from exporter.snapshot import GpuStatus, ModelStatus, RouterStatus, Status, WorkerStatus
 from exporter.words import duration, latency, per_second, printable, size
 
 UNKNOWN = "-"
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     cells: tuple[str, ...]
     state: str | None = None  # names the colour of the first cell
     remark: str = ""
@@ -20,7 +20,7 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     title: str
     columns: tuple[str, ...]
-    rows: list[Row]
+    rows: list[TableRow]
 
 
 def tables(status: Status) -> list[Table]:
@@ -29,7 +29,7 @@ def tables(status: Status) -> list[Table]:
         Table(
             "Can clients be served?",
             ("State", "Deployment"),
-            [Row((a.level, a.deployment), a.level, a.reason) for a in status.availability],
+            [TableRow((a.level, a.deployment), a.level, a.reason) for a in status.availability],
         ),
         Table(
             "Workers",
@@ -60,14 +60,14 @@ def tables(status: Status) -> list[Table]:
             [_gpu(gpu) for gpu in status.gpus],
         ),
     ]
-    limit = Limit[status.limited_by.upper()] if status.limited_by else None
+    limit = Bottleneck[status.limited_by.upper()] if status.limited_by else None
     if limit is not None:
-        every.insert(3, Table("Limited by", ("In the last minute",), [Row((WORDS[limit],))]))
+        every.insert(3, Table("Limited by", ("In the last minute",), [TableRow((WORDS[limit],))]))
     return [table._replace(rows=list(map(_clean, table.rows))) for table in every if table.rows]
 
 
-def _clean(row: Row) -> Row:
-    return Row(tuple(map(printable, row.cells)), row.state, printable(row.remark))
+def _clean(row: TableRow) -> TableRow:
+    return TableRow(tuple(map(printable, row.cells)), row.state, printable(row.remark))
 
 
 def _up(up: bool) -> str:
@@ -84,7 +84,7 @@ def _pair(first: float | None, second: float | None, style: Callable[[float], st
     return UNKNOWN if first is None else f"{style(first)} / {_show(second, style)}"
 
 
-def _worker(worker: WorkerStatus, several: bool) -> Row:
+def _worker(worker: WorkerStatus, several: bool) -> TableRow:
     cells = (
         worker.state,
         f"{worker.deployment}: {worker.worker}" if several else worker.worker,
@@ -95,15 +95,15 @@ def _worker(worker: WorkerStatus, several: bool) -> Row:
         _show(worker.kv_cache_usage, "{:.0%}"),
         ",".join(map(str, worker.gpus)) or UNKNOWN,
     )
-    return Row(cells, worker.state, "; ".join((worker.reason, *worker.hints)))
+    return TableRow(cells, worker.state, "; ".join((worker.reason, *worker.hints)))
 
 
-def _router(router: RouterStatus) -> Row:
+def _router(router: RouterStatus) -> TableRow:
     state = router.state or _up(router.up)
-    return Row((state, router.router), state, router.reason)
+    return TableRow((state, router.router), state, router.reason)
 
 
-def _model(model: ModelStatus, several: bool) -> Row:
+def _model(model: ModelStatus, several: bool) -> TableRow:
     cells = (
         f"{model.deployment}: {model.model}" if several else model.model,
         _show(model.prefill_computed_per_second),
@@ -114,20 +114,20 @@ def _model(model: ModelStatus, several: bool) -> Row:
         _show(model.kv_transfer_bytes_per_second, lambda value: f"{size(value)}/s"),
     )
     stand_in = "inter-token latency stands in for TPOT, which this SGLang does not record"
-    return Row(cells, remark=stand_in if model.tpot_basis == "token" else "")
+    return TableRow(cells, remark=stand_in if model.tpot_basis == "token" else "")
 
 
-def _headroom(room: Headroom, several: bool) -> Row:
+def _headroom(room: Headroom, several: bool) -> TableRow:
     name = f"{room.deployment}: {room.model}" if several else room.model
     cells = name, _show(room.demand, per_second), _show(room.used, "{:.0%}")
-    return Row(cells, remark=" ".join(room.sentences[:3]))
+    return TableRow(cells, remark=" ".join(room.sentences[:3]))
 
 
 def gpu_state(gpu: GpuStatus) -> str:
     return "faulty" if gpu.up and gpu.faults else _up(gpu.up)
 
 
-def _gpu(gpu: GpuStatus) -> Row:
+def _gpu(gpu: GpuStatus) -> TableRow:
     state = gpu_state(gpu)
     cells = (
         state,
@@ -138,4 +138,4 @@ def _gpu(gpu: GpuStatus) -> Row:
         _show(gpu.power_watts, "{:.0f} W"),
         _show(gpu.temperature_celsius, "{:.0f} °C"),
     )
-    return Row(cells, state, "; ".join(gpu.faults))
+    return TableRow(cells, state, "; ".join(gpu.faults))

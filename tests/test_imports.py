@@ -1,8 +1,10 @@
 """Data goes one way: read, translate, judge, tell."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -10,33 +12,26 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BASE = {"model", "words", "threads"}
-# What each part of the exporter may import, besides itself and BASE.
+PURE = ("signals", "counting", "health", "speed", "tracking")
+# What each part of the exporter may import, besides itself, BASE and `signals`.
 MAY_USE = {
-    **{part: set() for part in (*BASE, "signals", "demo", "__init__")},
-    "config": {"signals"},
+    **{part: set() for part in (*BASE, "signals", "config", "snapshot", "demo", "__init__")},
     "command": {"config"},
-    "snapshot": {"signals"},
-    "palette": {"signals"},
-    "tables": {"signals", "snapshot"},
-    "analysis": {"signals", "snapshot"},
-    "sources": {"signals", "config"},
-    "web": {
-        "signals",
-        "config",
-        "snapshot",
-        "tables",
-        "palette",
-        "history",
-        "analysis",
-        "incidents",
-    },
-    "incidents": {"signals", "config", "analysis", "sources", "snapshot", "history", "recording"},
-    "monitor": {"signals", "config", "analysis", "sources", "snapshot"},
-    "history": {"signals", "config", "analysis", "snapshot", "palette"},
-    "recording": {"signals", "config", "sources"},
+    "tables": {"snapshot"},
+    "sources": {"config"},
+    "counting": set(),
+    "health": {"snapshot"},
+    "speed": {"snapshot", "counting"},
+    "tracking": {"snapshot", "counting", "health", "speed"},
+    "monitor": {"config", "sources", "snapshot", *PURE},
+    "recording": {"config", "sources"},
+    "storage": {"config", "snapshot", *PURE},
+    "incidents": {"config", "sources", "snapshot", "health", "storage", "recording"},
+    "report": {"config", "tables", "counting", "health", "speed", "storage"},
+    "web": {"config", "snapshot", "tables", "health", "storage", "incidents", "report"},
     "cli": {
-        *("config", "analysis", "sources", "snapshot", "tables", "monitor", "web", "demo"),
-        *("recording", "history", "incidents", "command"),
+        *("config", "command", "sources", "snapshot", "tables", "monitor", "web", "demo"),
+        *("recording", "storage", "incidents", *PURE),
     },
     "__main__": {"cli"},
 }
@@ -68,11 +63,11 @@ def parts(names):
 
 @pytest.mark.parametrize("part", sorted(parts(MODULES)))
 def test_each_part_imports_only_what_lies_before_it(part):
-    assert parts(imported_by(f"exporter.{part}")) - BASE - {part} <= MAY_USE[part]
+    assert parts(imported_by(f"exporter.{part}")) - BASE - {part, "signals"} <= MAY_USE[part]
 
 
 def test_translating_and_judging_are_pure():
-    used = imported_by("exporter.signals", "exporter.analysis")
+    used = imported_by(*(f"exporter.{part}" for part in PURE))
     assert not {name.partition(".")[0] for name in used} & IMPURE
     assert "threads" not in parts(used)
 
@@ -86,7 +81,7 @@ def test_boards_know_only_the_declarations():
     shared = [
         f"dashboards.{name}" for name in ("board", "panels", "queries", "alerts", "fleet", "limit")
     ]
-    assert parts(imported_by(*shared)) <= {"model", "signals", "analysis", "palette"}
+    assert parts(imported_by(*shared)) <= {"model", "signals", "config"}
     assert not [name for name in imported_by(*shared) if name.startswith("dashboards.report")]
     assert not parts(imported_by("dashboards")) & {"monitor", "web", "demo", "cli", "incidents"}
 
@@ -97,6 +92,17 @@ def test_no_module_imports_itself_in_a_circle():
         for module in MODULES
     }
     assert set(TopologicalSorter(graph).static_order()) >= set(MODULES)
+
+
+def test_the_exporter_starts_no_program_of_the_dashboards():
+    sources = (path for name, path in MODULES.items() if name.startswith("exporter"))
+    assert [path.name for path in sources if re.search(r'"dashboards\b', path.read_text())] == []
+
+
+def test_a_class_name_means_one_thing():
+    trees = (ast.parse(path.read_text()) for path in MODULES.values())
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert [name for name, count in Counter(names).items() if count > 1] == []
 
 
 def test_serving_loads_no_library_that_it_does_not_use():

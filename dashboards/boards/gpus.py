@@ -8,10 +8,9 @@ from dashboards.boards.common import EACH_GPU, NO_GPU, each_worker
 from dashboards.fleet import CARD, of_model, per_gpu, with_port, with_role
 from dashboards.panels import Column, Panel, graph, table, timeline
 from dashboards.queries import WORKER, first, highest, ratio, total
-from exporter import palette
 from exporter.config.thresholds import Thresholds
 from exporter.model import State
-from exporter.signals import gpu, health, kv, queues, traffic
+from exporter.signals import gpu, health, kv, palette, queues, traffic
 from exporter.signals.declare import Metric
 
 s = PICKED

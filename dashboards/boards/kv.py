@@ -17,9 +17,8 @@ from dashboards.boards.common import (
 from dashboards.fleet import of_model, with_port, with_role
 from dashboards.panels import Panel, graph, timeline
 from dashboards.queries import highest, ratio, total
-from exporter import palette
 from exporter.config.thresholds import Thresholds
-from exporter.signals import health, kv, queues, traffic
+from exporter.signals import health, kv, palette, queues, traffic
 from exporter.signals.figures import STAGES, SUMS
 
 s = PICKED

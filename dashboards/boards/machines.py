@@ -5,10 +5,9 @@ from dashboards.boards.common import NO_DATA, NO_GPU
 from dashboards.fleet import CARD
 from dashboards.panels import Panel, tiles
 from dashboards.queries import Scope, first, labelled, total
-from exporter import palette
 from exporter.config.thresholds import Thresholds
 from exporter.model import State
-from exporter.signals import gpu, health
+from exporter.signals import gpu, health, palette
 
 # Beyond these counts a tile each is too small to read, and the healthy ones share tiles.
 MOST_WORKERS, MOST_GPUS = 8, 16

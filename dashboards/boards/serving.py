@@ -15,9 +15,8 @@ from dashboards.boards.common import (
 )
 from dashboards.panels import graph, heatmap, stat
 from dashboards.queries import WORKER, highest, ratio, total
-from exporter import palette
 from exporter.config.thresholds import TPOT_BOUNDS, Thresholds
-from exporter.signals import bounds, queues, router, traffic
+from exporter.signals import bounds, palette, queues, router, traffic
 
 s = PICKED
 NO_ROUTER = "No router is being read"

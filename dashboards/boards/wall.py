@@ -14,14 +14,13 @@ from dashboards.boards import common, machines
 from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whichever
 from dashboards.panels import Panel, Queries, graph, stat, tiles
 from dashboards.queries import MODEL, SLOW_SCRAPES, Scope, first, highest, labelled, total
-from exporter import palette
-from exporter.analysis.headroom import first_full
 from exporter.config.thresholds import Thresholds
 from exporter.model import Role
-from exporter.signals import health, kv, queues, traffic
+from exporter.signals import health, kv, palette, queues, traffic
 from exporter.signals.capacity import Ceiling
 from exporter.signals.declare import Metric
 from exporter.signals.figures import LEVELS
+from exporter.speed.headroom import first_full
 
 s = replace(PICKED, window="1m", spare=SLOW_SCRAPES)
 

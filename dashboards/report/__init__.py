@@ -1,1 +1,1 @@
-"""A written report on a period, from a Prometheus that scrapes the exporter."""
+"""The `sglang-report` command, and the reader that fills a report from Prometheus."""

@@ -12,13 +12,14 @@ from math import ceil, floor
 from aiohttp import ClientSession
 
 from dashboards.report import output
-from dashboards.report.document import written
-from dashboards.report.period import Period, stamp
 from dashboards.report.prometheus import Prometheus
 from dashboards.report.request import PROGRAM, Request, read_request
-from dashboards.report.sources import Found, FromExporter, FromPrometheus, Source, wait_for
+from dashboards.report.sources import FromExporter, FromPrometheus, ReportSource, wait_for
 from exporter.command import Failure, run
 from exporter.model import ReadError, Reason
+from exporter.report.account import ReportData
+from exporter.report.document import written
+from exporter.report.period import Period, stamp
 from exporter.sources.http import open_session
 
 # In a range longer than this many seconds, its last scrape is not worth waiting for.
@@ -56,7 +57,7 @@ class _Progress:
             print(f"reading: {done} of {asked} queries", end=end, file=sys.stderr, flush=True)
 
 
-async def _read(request: Request) -> tuple[Found, Found | None, int]:
+async def _read(request: Request) -> tuple[ReportData, ReportData | None, int]:
     """The last is the command's exit code."""
     async with open_session() as session:
         source, code = await _source(session, request), 0
@@ -78,7 +79,7 @@ async def _read(request: Request) -> tuple[Found, Found | None, int]:
                 print("\x1b[K", end="", file=sys.stderr)
 
 
-async def _source(session: ClientSession, request: Request) -> Source:
+async def _source(session: ClientSession, request: Request) -> ReportSource:
     if request.exporter:
         return FromExporter(session, request.exporter, request.names)
     target = request.prometheus
@@ -121,7 +122,7 @@ def _run(request: Request) -> tuple[Request, int]:
     return replace(request, period=period, earlier=earlier), code if code >= 0 else 128 - code
 
 
-async def _found(source: Source, request: Request, span: Period, draw: bool) -> Found:
+async def _found(source: ReportSource, request: Request, span: Period, draw: bool) -> ReportData:
     if found := await source.read(span, request.objectives, draw):
         return found
     whose = " of that name" if request.names else ""

@@ -5,18 +5,21 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 
-from dashboards.report.prometheus import Line, Samples
+from dashboards.report.prometheus import TimeSeries
+from exporter.report.period import Samples
 
 # A scrape shows the exporter's last poll, which by default is up to this many seconds older.
 POLL_LAG = 5.0
 Scraper = tuple[str, str]  # job and instance
 
 
-def scraper_of(line: Line) -> Scraper:
+def scraper_of(line: TimeSeries) -> Scraper:
     return line.labels.get("job", ""), line.labels.get("instance", "")
 
 
-def edges(activity: Iterable[Line], start: float, end: float) -> dict[Scraper, tuple[float, float]]:
+def edges(
+    activity: Iterable[TimeSeries], start: float, end: float
+) -> dict[Scraper, tuple[float, float]]:
     """For each scraper, between which times its counters' growth belongs to the range.
 
     An end of the range falls between two scrapes. If all was quiet just outside it, as around a

@@ -1,55 +1,18 @@
-"""Everything that a report says, as data. This is also its JSON form."""
+"""Reads from Prometheus all that an account of a period needs."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from dashboards import fleet
 from dashboards.queries import Scope
-from dashboards.report.figures import Figures, figures_of
 from dashboards.report.growth import Growth
-from dashboards.report.inventory import Inventory, inventory_of, read_cards, read_spells
+from dashboards.report.inventory import read_cards, read_spells
 from dashboards.report.measuring import Measuring
-from dashboards.report.period import Period
 from dashboards.report.prometheus import Prometheus, as_pattern
-from dashboards.report.timeline import incidents, scraping, watched
-from exporter.analysis import incidents as grouping
-from exporter.analysis.spans import Span
-from exporter.config.thresholds import Thresholds
-from exporter.history.answer import Summary
+from dashboards.report.timeline import incidents, scraping
 from exporter.model import ReadError
-
-
-class Reading(NamedTuple):
-    """What a source gives."""
-
-    summary: Summary
-    spans: list[Span]  # with the gaps in the data
-
-
-@dataclass(frozen=True)
-class Account:
-    period: Period
-    watched: Period  # without the gaps at its ends
-    covered_seconds: float
-    running: Inventory
-    figures: Figures
-    incidents: list[Span]  # each spell of trouble, start and gap
-    stories: Sequence[grouping.Incident] = ()  # those of one fault together, as on the page
-
-
-def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:
-    summary, ours = reading.summary, {"", *(spell.deployment for spell in reading.summary.spells)}
-    spans = [span for span in reading.spans if span.deployment in ours]
-    gaps = [span for span in spans if span.kind == "gap"]
-    covered = period.seconds - sum(gap.end - gap.start for gap in gaps if not gap.host)
-    span = watched(period, gaps)
-    figures = figures_of(summary.totals, max(covered, 1), spans, objectives)
-    running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
-    if len({(spell.deployment, spell.model) for spell in summary.spells if spell.model}) > 1:
-        figures = replace(figures, room=None)  # capacities of different models do not add up
-    return Account(period, span, covered, running, figures, spans, grouping.group(spans))
+from exporter.report.account import Reading, watched
+from exporter.report.period import Period
+from exporter.storage.answer import Summary
 
 
 def scope_of(**names: str | None) -> Scope:

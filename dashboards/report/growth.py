@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dashboards import fleet
 from dashboards.queries import WORKER, Scope, highest, labels_of, total
 from dashboards.report import edges
-from dashboards.report.period import Period
-from dashboards.report.prometheus import Line, Prometheus, Row, Samples
+from dashboards.report.prometheus import Instant, Prometheus, TimeSeries
+from exporter.report.period import Period, Samples
 from exporter.signals import health, traffic
 from exporter.signals.declare import Metric
 
@@ -39,7 +39,7 @@ class Growth:
         self._edges: dict[edges.Scraper, tuple[float, float]] = {}
         self._doubles: set[tuple[str, str]] = set()  # by host and worker
         self._shared = False
-        self._buckets: dict[Metric, list[Line]] = {}
+        self._buckets: dict[Metric, list[TimeSeries]] = {}
 
     async def prepare(self) -> None:
         whole, end = self._s.over(f"{self._period.seconds}s"), self._period.end
@@ -80,12 +80,14 @@ class Growth:
 
     async def of(
         self, metric: Metric, part: str = "", without: Metric | None = None, **where: str
-    ) -> list[Row]:
+    ) -> list[Instant]:
         """`without` leaves out the workers that have that histogram."""
         series = self._s.now(metric, part, **where)
         if part == "_bucket" and self._source.is_large:
             lines = await self.buckets(metric)
-            return [Row(labels, sum(value for _, value in samples)) for labels, samples in lines]
+            return [
+                Instant(labels, sum(value for _, value in samples)) for labels, samples in lines
+            ]
         if not await self._is_small(series):
             return await self._source.rows(
                 self._query(metric, part, without, where), self._period.end
@@ -95,7 +97,7 @@ class Growth:
         skipped = self._doubles | {(each.labels["host"], each.labels["worker"]) for each in others}
         return self._add(metric, lines, skipped, self._period, self._edges)
 
-    async def buckets(self, metric: Metric) -> list[Line]:
+    async def buckets(self, metric: Metric) -> list[TimeSeries]:
         """For a fleet, whose histograms are costly to read: each bound's growth in each of
         FLEET_STEPS steps. The totals and the charts both come from these."""
         if metric not in self._buckets:
@@ -115,18 +117,18 @@ class Growth:
     def fleet_step(self) -> int:
         return max(self._period.seconds // FLEET_STEPS, 1)
 
-    async def across(self, metric: Metric, gap: Period) -> list[Row]:
+    async def across(self, metric: Metric, gap: Period) -> list[Instant]:
         """What was served between the scrapes on either side of a gap."""
         return self._add(metric, await self._raw(self._s.now(metric), gap), self._doubles, gap, {})
 
     def _add(
         self,
         metric: Metric,
-        lines: Sequence[Line],
+        lines: Sequence[TimeSeries],
         skipped: set[tuple[str, str]],
         period: Period,
         ends: dict[edges.Scraper, tuple[float, float]],
-    ) -> list[Row]:
+    ) -> list[Instant]:
         names = _identity(metric)
         copies: dict[tuple[str, ...], list[tuple[Samples, float, float]]] = defaultdict(list)
         for line in _from_zero(lines) if "code" in names else lines:
@@ -135,7 +137,9 @@ class Growth:
                 copies[tuple(line.labels.get(n, "") for n in names)].append(
                     (line.samples, start, end)
                 )
-        return [Row(dict(zip(names, key, strict=True)), edges.once(c)) for key, c in copies.items()]
+        return [
+            Instant(dict(zip(names, key, strict=True)), edges.once(c)) for key, c in copies.items()
+        ]
 
     def _query(
         self, metric: Metric, part: str, without: Metric | None, where: dict[str, str]
@@ -168,19 +172,19 @@ class Growth:
             await self._source.value(most, self._period.end) or 0
         ) * self._scrapes <= MOST_SAMPLES
 
-    async def _raw(self, series: str, period: Period) -> list[Line]:
+    async def _raw(self, series: str, period: Period) -> list[TimeSeries]:
         return await self._source.samples(series, period.start - self._pad, period.end + self._pad)
 
 
-def _from_zero(lines: Sequence[Line]) -> list[Line]:
+def _from_zero(lines: Sequence[TimeSeries]) -> list[TimeSeries]:
     """A status code's series begins with its first errors. Before that, it was 0."""
 
-    def owner(line: Line) -> frozenset[tuple[str, str]]:
+    def owner(line: TimeSeries) -> frozenset[tuple[str, str]]:
         return frozenset(item for item in line.labels.items() if item[0] != "code")
 
     scrapes = {owner(line): line.samples for line in lines if line.labels["code"] == "200"}
     return [
-        Line(
+        TimeSeries(
             line.labels,
             [(at, 0.0) for at, _ in scrapes.get(owner(line), ()) if at < line.samples[0][0]][-1:]
             + line.samples,

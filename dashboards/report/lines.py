@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from dashboards.queries import WORKER, Scope, total
 from dashboards.report.growth import Growth, coarse
-from dashboards.report.period import Period
-from dashboards.report.prometheus import Line, Prometheus, Samples
-from exporter.analysis.window import quantile
+from dashboards.report.prometheus import Prometheus, TimeSeries
+from exporter.counting.window import quantile
+from exporter.report.period import Period, Samples
 from exporter.signals import traffic
 from exporter.signals.figures import FLOWS, LEVELS, SPREADS
 
@@ -47,7 +47,7 @@ async def chart_lines(
 
 
 def _percentiles(
-    name: str, bounds: Sequence[float], buckets: Sequence[Line], span: int, step: int
+    name: str, bounds: Sequence[float], buckets: Sequence[TimeSeries], span: int, step: int
 ) -> dict[str, Samples]:
     """Each stands for its whole `span`, with a point at each `step`."""
     counts: dict[float, list[float]] = defaultdict(list)

@@ -8,15 +8,15 @@ from math import ceil
 from dashboards import capacity, fleet, limit
 from dashboards.queries import MODEL, WORKER, Scope, highest, total
 from dashboards.report.growth import Growth
-from dashboards.report.period import DAY, Period
-from dashboards.report.prometheus import MOST_POINTS, Prometheus, Row
+from dashboards.report.prometheus import MOST_POINTS, Instant, Prometheus
 from dashboards.report.timeline import unseen
-from exporter.analysis.spans import Span
-from exporter.history.answer import Totals
+from exporter.health.spans import FindingSpan
+from exporter.report.period import DAY, Period
 from exporter.signals import gpu, health, router, traffic
 from exporter.signals.capacity import GPUS
 from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS, SUMS
-from exporter.signals.limit import NOT_KNOWN, Limit
+from exporter.signals.limit import NOT_KNOWN, Bottleneck
+from exporter.storage.answer import RangeTotals
 
 VERDICTS = 240  # moments at which the wall's verdict is asked for
 MOST_GAPS = 20
@@ -26,7 +26,7 @@ class Measuring:
     def __init__(self, source: Prometheus, s: Scope, period: Period, growth: Growth) -> None:
         self._source, self._s, self._period, self._growth = source, s, period, growth
 
-    async def totals(self, gaps: Sequence[Span], scrape: float) -> Totals:
+    async def totals(self, gaps: Sequence[FindingSpan], scrape: float) -> RangeTotals:
         workers = await self._workers()
         late, peaks, counts, sums = await asyncio.gather(
             self._late(gaps),
@@ -36,7 +36,7 @@ class Measuring:
         )
         sums |= await self._energy(workers) | await self._limits(gaps) | await self._room(gaps)
         sums |= await self._router_errors({deployment for deployment, *_ in workers})
-        return Totals(sums, late, peaks, counts)
+        return RangeTotals(sums, late, peaks, counts)
 
     async def _workers(self) -> set[tuple[str, ...]]:
         """Those of the scope's model: restarts and energy have no such label."""
@@ -57,7 +57,7 @@ class Measuring:
                 sums[name] = sum(row.value for row in rows)
         return sums
 
-    async def _late(self, gaps: Sequence[Span]) -> dict[str, float]:
+    async def _late(self, gaps: Sequence[FindingSpan]) -> dict[str, float]:
         period, late = self._period, defaultdict[str, float](float)
         inner = [g for g in gaps if not g.host and period.start < g.start and g.end < period.end]
         for gap in sorted(inner, key=lambda gap: gap.start - gap.end)[:MOST_GAPS]:
@@ -116,7 +116,7 @@ class Measuring:
             failed[key] = max(failed[key], value)  # however many exporters read that router
         return {"router_errors": sum(failed.values())} if failed else {}
 
-    async def _refusals(self, s: Scope) -> list[Row]:
+    async def _refusals(self, s: Scope) -> list[Instant]:
         """They are looked for scrape by scrape, so a day at a time, and only on days with 503s."""
         period, sums = self._period, defaultdict[tuple[tuple[str, str], ...], float](float)
         for end in range(period.end, period.start, -DAY):
@@ -126,9 +126,9 @@ class Measuring:
             if await self._source.value(some, end):
                 for labels, value in await self._source.rows(fleet.refusals(day), end):
                     sums[tuple(labels.items())] += value
-        return [Row(dict(labels), value) for labels, value in sums.items()]
+        return [Instant(dict(labels), value) for labels, value in sums.items()]
 
-    async def _room(self, gaps: Sequence[Span]) -> dict[str, float]:
+    async def _room(self, gaps: Sequence[FindingSpan]) -> dict[str, float]:
         s, period, sums = self._s, self._period, defaultdict[str, float](float)
         step = max(period.seconds // VERDICTS, 5)
         gpus = total(fleet.of_model(s, highest(s.now(GPUS), WORKER)))
@@ -154,11 +154,11 @@ class Measuring:
                         sums[f"{name}.seconds"] += step
         return dict(sums)
 
-    async def _limits(self, gaps: Sequence[Span]) -> dict[str, float]:
+    async def _limits(self, gaps: Sequence[FindingSpan]) -> dict[str, float]:
         period = self._period
         step = max(period.seconds // VERDICTS, 5)
         lines = await self._source.lines(limit.verdict(self._s.over("1m")), period, step)
-        said = {at: Limit(int(code)).cause for line in lines for at, code in line.samples}
+        said = {at: Bottleneck(int(code)).cause for line in lines for at, code in line.samples}
         moments = (at for at in range(period.end, period.start, -step) if not unseen(at, "", gaps))
         seen = Counter(said.get(at, NOT_KNOWN) for at in moments)
         return {f"limit.{cause}": float(count * step) for cause, count in seen.items()}

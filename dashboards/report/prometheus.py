@@ -11,8 +11,8 @@ from typing import NamedTuple
 from aiohttp import ClientSession
 from msgspec import Struct
 
-from dashboards.report.period import Period
 from exporter.config.target import Target
+from exporter.report.period import Period, Samples
 from exporter.sources.answers import decode
 from exporter.sources.http import fetch
 
@@ -23,15 +23,13 @@ TIMEOUT = 180.0
 SOME_HOSTS, MOST_NAMED = "\0", 40
 _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$]")
 
-Samples = list[tuple[float, float]]
 
-
-class Row(NamedTuple):
+class Instant(NamedTuple):
     labels: dict[str, str]
     value: float
 
 
-class Line(NamedTuple):
+class TimeSeries(NamedTuple):
     labels: dict[str, str]
     samples: Samples
 
@@ -65,23 +63,24 @@ class Prometheus:
         self._asked = self._done = 0
         self.is_large = False  # too many hosts to look at each one at every scrape
 
-    async def rows(self, expr: str, at: float) -> list[Row]:
+    async def rows(self, expr: str, at: float) -> list[Instant]:
         found = await self._ask("query", query=expr, time=str(at))
-        rows = (Row(each.metric, float(each.value[1])) for each in found if each.value)
+        rows = (Instant(each.metric, float(each.value[1])) for each in found if each.value)
         return [row for row in rows if isfinite(row.value)]
 
     async def value(self, expr: str, at: float) -> float | None:
         return next((row.value for row in await self.rows(expr, at)), None)
 
-    async def samples(self, series: str, start: float, end: float) -> list[Line]:
+    async def samples(self, series: str, start: float, end: float) -> list[TimeSeries]:
         """As they were scraped."""
         found = await self._ask("query", query=f"{series}[{round(end - start)}s]", time=str(end))
         lines = (
-            Line(each.metric, [(at, float(text)) for at, text in each.values]) for each in found
+            TimeSeries(each.metric, [(at, float(text)) for at, text in each.values])
+            for each in found
         )
         return [line for line in lines if line.samples]
 
-    async def lines(self, expr: str, period: Period, step: int, clue: str = "") -> list[Line]:
+    async def lines(self, expr: str, period: Period, step: int, clue: str = "") -> list[TimeSeries]:
         """Over a long period or a large fleet, `expr` is asked only for the hosts on which `clue`
         finds something in a STRETCH. Their names then take the place of SOME_HOSTS in it."""
         first = period.end - period.seconds // step * step  # the last point is the period's end
@@ -111,7 +110,9 @@ class Prometheus:
                 samples = ((at, float(text)) for at, text in each.values)
                 joined[tuple(sorted(each.metric.items()))] += [s for s in samples if isfinite(s[1])]
         return [
-            Line(dict(labels), samples) for labels, samples in sorted(joined.items()) if samples
+            TimeSeries(dict(labels), samples)
+            for labels, samples in sorted(joined.items())
+            if samples
         ]
 
     async def _ask(self, endpoint: str, **form: str) -> list[_Series]:

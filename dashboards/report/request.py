@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dashboards.queries import Scope
 from dashboards.report.gather import scope_of
-from dashboards.report.period import Period, local, make_period, parse_time
 from exporter.command import Parser
 from exporter.config import thresholds
 from exporter.config.access import add_access_flags, target_of
@@ -18,6 +17,7 @@ from exporter.config.address import Address, parse_address
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config, Target
 from exporter.config.thresholds import Thresholds
+from exporter.report.period import Period, local, make_period, parse_time
 
 PROGRAM = "sglang-report"
 FORMATS = ("md", "html", "json")

@@ -3,47 +3,41 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import urlencode
 
 from aiohttp import ClientSession
 
 from dashboards.queries import Scope
-from dashboards.report import timeline
 from dashboards.report.edges import POLL_LAG
-from dashboards.report.gather import Account, Reading, account_of, read_prometheus
+from dashboards.report.gather import read_prometheus
 from dashboards.report.lines import chart_lines
-from dashboards.report.period import Period
-from dashboards.report.prometheus import Prometheus, Samples
+from dashboards.report.prometheus import Prometheus
 from exporter.config.target import Target
 from exporter.config.thresholds import Thresholds
-from exporter.history.answer import History
+from exporter.report.account import ReportData, account_of
+from exporter.report.history import from_history
+from exporter.report.period import Period
 from exporter.signals import health
 from exporter.sources.answers import decode
 from exporter.sources.http import fetch
+from exporter.storage.answer import History
 
-Lines = Mapping[str, Samples]  # by the names in exporter.history.charts
 LONGEST_WAIT = 150.0
 
 
-@dataclass(frozen=True)
-class Found:
-    account: Account
-    lines: Lines
-    step: float
-
-
-class Source(Protocol):
+class ReportSource(Protocol):
     name: str
 
     async def newest(self) -> float | None:
         """The time up to which it has data."""
 
-    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> Found | None: ...
+    async def read(
+        self, period: Period, objectives: Thresholds, draw: bool
+    ) -> ReportData | None: ...
 
 
-async def wait_for(source: Source, moment: float, readings: int) -> None:
+async def wait_for(source: ReportSource, moment: float, readings: int) -> None:
     """The last requests of a period show only in a later poll, and a still later scrape."""
     seen, deadline = set[float](), moment + LONGEST_WAIT
     while time.time() < deadline and (newest := await source.newest()):
@@ -63,14 +57,14 @@ class FromPrometheus:
         )
         return scraped and scraped - POLL_LAG
 
-    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> Found | None:
+    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> ReportData | None:
         found = await read_prometheus(self._source, self._s, period)
         if found is None:
             return None
         reading, growth = found
         account = account_of(reading, period, objectives)
         lines = await chart_lines(self._source, self._s, account.watched, growth) if draw else {}
-        return Found(account, lines, account.watched.chart_step)
+        return ReportData(account, lines, account.watched.chart_step)
 
 
 class FromExporter:
@@ -85,30 +79,6 @@ class FromExporter:
     async def newest(self) -> float | None:
         return (await self._ask(range="1s")).newest
 
-    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> Found | None:
+    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> ReportData | None:
         query = {"from": period.start, "to": period.end, "summary": 1}
         return from_history(await self._ask(**query), objectives)
-
-
-def from_history(history: History, objectives: Thresholds) -> Found | None:
-    if not history.summary or not history.summary.spells:
-        return None
-    period = Period(round(history.start), round(history.end))
-    lines = {
-        name: [
-            (at, value)
-            for at, value in zip(history.times, values, strict=True)
-            if value is not None
-        ]
-        for name, values in history.series.items()
-    }
-    failures = timeline.failed_transfers(lines.get("transfer_failures", []), history.step)
-    workers = {(spell.host, spell.worker) for spell in history.summary.spells}
-    # A fault of another model's worker is not this report's.
-    spans = [
-        span
-        for span in history.spans
-        if span.kind not in timeline.OF_WORKERS or (span.host, span.subject) in workers
-    ]
-    reading = Reading(history.summary, sorted([*spans, *failures], key=lambda span: span.start))
-    return Found(account_of(reading, period, objectives), lines, history.step)

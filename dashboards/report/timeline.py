@@ -2,18 +2,18 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
 from dashboards import availability, fleet
 from dashboards.queries import WORKER, Scope, first, highest, labels_of, total
-from dashboards.report.period import SHORTEST, Period
-from dashboards.report.prometheus import SOME_HOSTS, STRETCH, Prometheus, Samples
-from exporter.analysis.gpus import LOST, THROTTLED
-from exporter.analysis.spans import Span, is_removal, tidy
+from dashboards.report.prometheus import SOME_HOSTS, STRETCH, Prometheus
+from exporter.health.gpus import LOST, THROTTLED
+from exporter.health.spans import FindingSpan, is_removal, tidy
 from exporter.model import State
+from exporter.report.period import Period, Samples, runs
 from exporter.signals import availability as served
 from exporter.signals import gpu, health, kv, router
 from exporter.signals.declare import Metric
@@ -24,17 +24,7 @@ ONE_EPISODE = 60  # seconds; faults closer together than this are one incident
 OF_WORKERS = ("outage", "hang", "stall", "unreadable", "pause", "start")
 
 
-def runs(samples: Samples, longest_pause: float) -> Iterator[Samples]:
-    run = samples[:1]
-    for before, sample in pairwise(samples):
-        if sample[0] - before[0] > longest_pause:
-            yield run
-            run = []
-        run.append(sample)
-    yield run
-
-
-async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[Span]]:
+async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float, list[FindingSpan]]:
     """The usual time between scrapes, or 0 without any, and when each exporter was not scraped."""
     step = 60 if period.is_long else period.fine_step
     ever = s.over(f"{period.seconds + 120}s").only().during("last_over_time", health.BUILD)
@@ -55,19 +45,21 @@ async def scraping(source: Prometheus, s: Scope, period: Period) -> tuple[float,
     if not any(times[-1] > period.start - usual for times in scrapes.values()):
         return 0.0, []
     blank = _holes(every, period, pause)
-    gaps = [Span(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
+    gaps = [FindingSpan(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
     for host, times in scrapes.items():
         inner = _holes(times, Period(int(max(times[0], period.start)), int(times[-1])), pause)
         own = (
             h for h in inner if not any(h[0] >= a - pause and h[1] <= b + pause for a, b in blank)
         )
-        gaps += [Span(*hole, "gap", host, "", "its exporter was not scraped") for hole in own]
+        gaps += [
+            FindingSpan(*hole, "gap", host, "", "its exporter was not scraped") for hole in own
+        ]
     return usual, gaps
 
 
 async def _scraping_a_fleet(
     source: Prometheus, s: Scope, period: Period
-) -> tuple[float, list[Span]]:
+) -> tuple[float, list[FindingSpan]]:
     """By counting samples in steps, so a gap is timed only to a step."""
     step, coarse = max(period.chart_step // 8, 130), max(period.chart_step, 130)
     s = s.only()
@@ -86,12 +78,13 @@ async def _scraping_a_fleet(
         return 0.0, []
     ends = [period.start, *(at for at, _ in samples), period.end + step]
     blank = [(a, b - step) for a, b in pairwise(ends) if b - step - a > step / 2]
-    gaps = [Span(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
+    gaps = [FindingSpan(*hole, "gap", "", "", "no exporter was scraped") for hole in blank]
     for labels, seen in own:
         holes = ((a, b - coarse) for (a, _), (b, _) in pairwise(seen) if b - a > coarse)
         alone = (hole for hole in holes if not unseen(sum(hole) / 2, "", gaps))
         gaps += [
-            Span(*hole, "gap", labels["host"], "", "its exporter was not scraped") for hole in alone
+            FindingSpan(*hole, "gap", labels["host"], "", "its exporter was not scraped")
+            for hole in alone
         ]
     return step / median(count for _, count in samples), gaps
 
@@ -105,7 +98,9 @@ def _holes(times: list[float], period: Period, pause: float) -> list[tuple[float
     return [(start, end) for start, end in pairwise(edges) if end - start > pause]
 
 
-async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Span]) -> list[Span]:
+async def incidents(
+    source: Prometheus, s: Scope, period: Period, gaps: list[FindingSpan]
+) -> list[FindingSpan]:
     step = period.fine_step
     slack = 4 * step  # to which the ends of a gap are known
 
@@ -116,10 +111,10 @@ async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Spa
         detail: Callable[[dict[str, str], Samples], str] = lambda *_: "",
         pause: float = step,
         backdated: bool = False,
-    ) -> list[Span]:
+    ) -> list[FindingSpan]:
         """With `backdated`, the value says how long ago it really began."""
         return [
-            Span(
+            FindingSpan(
                 start=max(run[0][0] - (run[0][1] if backdated else 0), period.start),
                 end=min(run[-1][0] + step, period.end),
                 kind=kind,
@@ -139,7 +134,7 @@ async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Spa
     wide, everywhere = s.over(f"{STRETCH + 60}s"), s
     s = replace(s, match={**s.match, "host": SOME_HOSTS})
 
-    def state(kind: str, which: State, since: str = "") -> Awaitable[list[Span]]:
+    def state(kind: str, which: State, since: str = "") -> Awaitable[list[FindingSpan]]:
         expr = fleet.of_model(s, fleet.in_state(s, which))
         if since:
             dated = f"{highest(since, WORKER)} and on ({WORKER}) ({expr})"
@@ -150,7 +145,7 @@ async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Spa
 
     def counted(
         kind: str, metric: Metric, by: str, noun: str, **where: str
-    ) -> Awaitable[list[Span]]:
+    ) -> Awaitable[list[FindingSpan]]:
         now = s.now(metric, **where)
         return spans(
             kind,
@@ -160,7 +155,9 @@ async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Spa
             ONE_EPISODE,
         )
 
-    def flagged(metric: Metric, value: int, detail: str, **where: str) -> Awaitable[list[Span]]:
+    def flagged(
+        metric: Metric, value: int, detail: str, **where: str
+    ) -> Awaitable[list[FindingSpan]]:
         extreme = "max_over_time" if value else "min_over_time"
         expr = highest(f"{s.now(metric, **where)} == {value}", fleet.CARD)
         clue = f"{wide.during(extreme, metric, **where)} == {value}"
@@ -217,7 +214,7 @@ async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Spa
     left = await spans(
         "", f"{highest(before, WORKER)} unless on ({WORKER}) {s.nodes(health.UP)}", was_unread
     )
-    gone: dict[tuple[str, ...], list[Span]] = defaultdict(list)
+    gone: dict[tuple[str, ...], list[FindingSpan]] = defaultdict(list)
     for each in left:
         gone[each.place].append(each)
     faults = (
@@ -230,29 +227,12 @@ async def incidents(source: Prometheus, s: Scope, period: Period, gaps: list[Spa
     return sorted([*tidy(trimmed, period.start, period.end), *gaps], key=lambda each: each.start)
 
 
-def failed_transfers(rates: Samples, step: float) -> list[Span]:
-    """From the history's line of them."""
-    failing = [(at, rate * step) for at, rate in rates if rate]
-    return [
-        Span(
-            run[0][0] - step,
-            run[-1][0],
-            "transfer",
-            "",
-            "",
-            plural(sum(n for _, n in run), "failed request"),
-        )
-        for run in runs(failing, max(ONE_EPISODE, step))
-        if run
-    ]
-
-
-def unseen(at: float, host: str, gaps: Sequence[Span], slack: float = 0) -> bool:
+def unseen(at: float, host: str, gaps: Sequence[FindingSpan], slack: float = 0) -> bool:
     """Prometheus repeats its last sample for five minutes after it stops scraping."""
     return any(gap.host in ("", host) and gap.start + slack < at < gap.end - slack for gap in gaps)
 
 
-def _trimmed(incident: Span, gaps: list[Span], slack: float) -> Span:
+def _trimmed(incident: FindingSpan, gaps: list[FindingSpan], slack: float) -> FindingSpan:
     if incident.detail.startswith("Xid"):
         return replace(incident, end=incident.start, ongoing=False)
     for gap in gaps:
@@ -260,12 +240,3 @@ def _trimmed(incident: Span, gaps: list[Span], slack: float) -> Span:
         if gap.host in ("", incident.host) and ends_inside and incident.start <= gap.start + slack:
             return replace(incident, end=max(gap.start, incident.start), ongoing=True)
     return incident
-
-
-def watched(period: Period, gaps: list[Span]) -> Period:
-    """The period without the gaps at its ends, so that a little data in a long one is found."""
-    start, end = period.start, period.end
-    for gap in (gap for gap in gaps if not gap.host):
-        start = max(start, int(gap.end) - 2 * SHORTEST) if gap.start == period.start else start
-        end = int(gap.start) + 1 if gap.end == period.end else end
-    return Period(min(start, end - min(SHORTEST, period.seconds)), end)

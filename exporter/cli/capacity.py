@@ -8,11 +8,11 @@ from dataclasses import replace
 
 import msgspec
 
-from exporter.analysis.headroom import headroom, sides_of, what_if
-from exporter.analysis.speed import expectations
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
 from exporter.command import Failure, Parser
 from exporter.snapshot import Status
+from exporter.speed.headroom import headroom, sides_of, what_if
+from exporter.speed.latency import expectations
 from exporter.words import printable
 
 OTHER_LENGTHS = "These lengths were not measured: the costs are scaled from today's requests."

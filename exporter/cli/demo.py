@@ -15,15 +15,15 @@ from exporter.config.load import add_flags, load_config
 from exporter.config.target import Config, Deployment, Router, Target
 from exporter.demo import recording
 from exporter.demo.player import LOOPBACK, Player
-from exporter.history.keeper import Keeper
 from exporter.incidents import courier
-from exporter.incidents.desk import Desk
+from exporter.incidents.manager import IncidentManager
 from exporter.incidents.outbox import Outbox
 from exporter.model import ReadError
-from exporter.monitor.complaints import log
+from exporter.monitor.log import log
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Snapshot
 from exporter.sources.http import open_session
+from exporter.storage.history import HistoryStore
 
 NOTICE = (
     "This is a recording of SGLang 1.0.1 serving a tiny model on a CPU, played in a loop: mixed "
@@ -95,17 +95,17 @@ async def _demo(config: Config) -> None:
             monitor = DemoMonitor(
                 watching(player, config), session, clock, player.scan, no_gpus, wall=clock.unix
             )
-            history = Keeper(None, config, clock)
-            desk = Desk(None, config, history, Outbox(None, (), courier.deliver))
+            history = HistoryStore(None, config, clock)
+            incidents = IncidentManager(None, config, history, Outbox(None, (), courier.deliver))
             monitor.subscribe(history.take)
-            monitor.subscribe(desk.take)
+            monitor.subscribe(incidents.take)
             logging.disable()
             while clock.step(config.interval):
                 await player.seek(clock())
                 await monitor.poll()
             logging.disable(logging.NOTSET)
             playing = asyncio.create_task(_play(player, clock))
-            await serve(monitor, config, history=history, desk=desk)
+            await serve(monitor, config, history=history, incidents=incidents)
     finally:
         if playing:
             playing.cancel()

@@ -13,14 +13,14 @@ import msgspec
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
 from exporter.command import Failure, Parser
 from exporter.config.target import Config
-from exporter.history.folder import folder_of
-from exporter.incidents import shelf
-from exporter.incidents.record import Record, stamp, summary
+from exporter.incidents import store
+from exporter.incidents.record import IncidentRecord, stamp, summary
+from exporter.storage.folder import folder_of
 from exporter.words import duration, printable
 
 
 class _Listing(msgspec.Struct):
-    incidents: list[Record]
+    incidents: list[IncidentRecord]
 
 
 def main(argv: Sequence[str]) -> int:
@@ -45,7 +45,7 @@ def main(argv: Sequence[str]) -> int:
     return 0
 
 
-def _read(args: Namespace) -> list[tuple[Record, str]]:
+def _read(args: Namespace) -> list[tuple[IncidentRecord, str]]:
     """Each comes with where its files are."""
     if args.storage and not args.address:
         if not args.storage.is_dir():
@@ -61,17 +61,17 @@ def _read(args: Namespace) -> list[tuple[Record, str]]:
     return [(each, f"{target.address.url}/api/incidents/{each.id}.zip") for each in records]
 
 
-def _stored(base: Path) -> list[tuple[Record, str]]:
+def _stored(base: Path) -> list[tuple[IncidentRecord, str]]:
     found = [
-        (record, str(folder / shelf.NAME / record.id))
+        (record, str(folder / store.NAME / record.id))
         for folder in (base, *base.glob("*/"))
-        for record in shelf.read_all(folder, ours=False)
+        for record in store.read_all(folder, ours=False)
         if record.stands
     ]
     return sorted(found, key=lambda pair: -pair[0].incident.start)
 
 
-def _line(record: Record) -> str:
+def _line(record: IncidentRecord) -> str:
     incident = record.incident
     lasted = "not over" if incident.ongoing else duration(incident.end - incident.start)
     return f"{record.id}  {stamp(incident.start)}  {lasted:>8}  {incident.title}; {incident.effect}"

@@ -10,24 +10,24 @@ from dataclasses import replace
 from typing import Protocol
 
 from exporter import __version__
-from exporter.analysis.memory import Memory
 from exporter.cli import COMMANDS
 from exporter.command import Failure, Parser
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.target import Config
 from exporter.config.web import read_web_config
-from exporter.history import restart
-from exporter.history.folder import claim
-from exporter.history.keeper import Keeper
-from exporter.history.starts import StartsSaver
 from exporter.incidents import courier
-from exporter.incidents.desk import Desk
+from exporter.incidents.manager import IncidentManager
 from exporter.incidents.outbox import Outbox
-from exporter.monitor.complaints import log
+from exporter.monitor.log import log
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Snapshot
 from exporter.sources.http import open_session
+from exporter.storage import restart
+from exporter.storage.folder import claim
+from exporter.storage.history import HistoryStore
+from exporter.storage.starts import StartsSaver
+from exporter.tracking.memory import Memory
 from exporter.web.server import Listener, ListenError
 from exporter.words import plural
 
@@ -78,11 +78,13 @@ async def _serve(config: Config) -> None:
         starts = StartsSaver(folder, folder and folder.parent)
         monitor = Monitor(config, session, memory=memory, starts=starts.starts)
         recalled = monitor.counted() if memory.told else None
-        history = Keeper(folder, config, time.monotonic, recalled) if config.storage_size else None
-        savers = [restart.Saver(folder, monitor.remember)] if folder else []
+        history = (
+            HistoryStore(folder, config, time.monotonic, recalled) if config.storage_size else None
+        )
+        savers = [restart.RestartSaver(folder, monitor.remember)] if folder else []
         outbox = Outbox(folder, config.notify, courier.deliver)
-        desk = Desk(folder, config, history, outbox, afresh=not memory.told)
-        await serve(monitor, config, [*savers, starts], history, desk)
+        incidents = IncidentManager(folder, config, history, outbox, afresh=not memory.told)
+        await serve(monitor, config, [*savers, starts], history, incidents)
 
 
 class Subscriber(Protocol):
@@ -95,12 +97,12 @@ async def serve(
     monitor: Monitor,
     config: Config,
     others: Sequence[Subscriber] = (),
-    history: Keeper | None = None,
-    desk: Desk | None = None,
+    history: HistoryStore | None = None,
+    incidents: IncidentManager | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT."""
-    listener = Listener(monitor, read_web_config(config.web_file), history, desk)
-    keepers = [each for each in (*others, history, desk) if each]
+    listener = Listener(monitor, read_web_config(config.web_file), history, incidents)
+    keepers = [each for each in (*others, history, incidents) if each]
     try:
         url = await listener.open(*config.listen)
     except ListenError as error:

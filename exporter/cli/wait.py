@@ -15,19 +15,19 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from exporter.analysis.starts import timing
-from exporter.analysis.waiting import Outcome, Waiting
 from exporter.cli.terminal import COLOURS
 from exporter.command import Parser
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config
-from exporter.history.folder import folder_of
-from exporter.history.starts import StartsSaver
+from exporter.health.starts import timing
+from exporter.health.waiting import Outcome, Waiting
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Phase, Status
 from exporter.sources.http import open_session
+from exporter.storage.folder import folder_of
+from exporter.storage.starts import StartsSaver
 from exporter.words import duration, printable
 
 EXIT_CODES = """exit codes:

@@ -13,7 +13,7 @@ from exporter.config.file import read_file
 from exporter.config.secrets import client_tls, one_line, read_secret, read_text
 from exporter.config.settings import ConfigError, Setting
 from exporter.config.target import Access, Config, Deployment, Router, Target
-from exporter.model import Limits, Role
+from exporter.model import Role, Timeouts
 
 ROUTER_METRICS_PORT = 29000
 _ROLES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "worker": None}
@@ -38,14 +38,14 @@ def load_config(args: Namespace) -> Config:
     if _KEY_SOURCES & set(flags):
         values = {name: value for name, value in values.items() if name not in _KEY_SOURCES}
     values |= flags
-    config, limits = Config(), Limits()
+    config, limits = Config(), Timeouts()
     goals = Path(values["thresholds"]) if "thresholds" in values else None
     return Config(
         _deployments(values),
         values.get("web.listen-address", config.listen),
         values.get("poll.interval", config.interval),
         values.get("window", config.window),
-        Limits(
+        Timeouts(
             values.get("state.hung-after", limits.hung_after),
             values.get("state.stalled-after", limits.stalled_after),
             values.get("state.startup-hung-after", limits.startup_hung_after),

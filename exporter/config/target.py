@@ -6,7 +6,7 @@ from pathlib import Path
 from ssl import SSLContext
 
 from exporter.config.address import Address
-from exporter.model import Limits, Role, Timing
+from exporter.model import Role, Timeouts, Timing
 from exporter.signals.capacity import Objectives
 
 
@@ -56,7 +56,7 @@ class Config:
     listen: tuple[str, int] = ("127.0.0.1", 10930)
     interval: float = 5.0
     window: float = 60.0
-    limits: Limits = Limits()
+    limits: Timeouts = Timeouts()
     web_file: Path | None = None
     storage_path: Path | None = None
     retention: float = 90 * 86400.0

@@ -7,7 +7,7 @@ from functools import partial
 
 from aiohttp import web
 
-from exporter.demo.recording import Frame
+from exporter.demo.recording import Moment
 from exporter.demo.seam import Seam
 from exporter.model import Host, Server
 
@@ -15,7 +15,7 @@ LOOPBACK = "127.0.0.1"
 
 
 class Player:
-    def __init__(self, frames: list[Frame], began: float | None = None) -> None:
+    def __init__(self, frames: list[Moment], began: float | None = None) -> None:
         """`began` is the Unix time of the first frame."""
         self._frames, self._frame = frames, frames[0]
         self._began, self._loops, self._seam = began or time.time(), 0, Seam()

@@ -11,7 +11,7 @@ PATH = Path(__file__).with_name("recording.json.xz")
 ROUTER, ROUTER_METRICS = 30000, 29000
 
 
-class Frame(msgspec.Struct):
+class Moment(msgspec.Struct):
     """One moment. A port that is left out was closed."""
 
     at: float  # seconds into the recording
@@ -19,9 +19,9 @@ class Frame(msgspec.Struct):
     host: Host  # with each server's start relative to the recording's
 
 
-def load() -> list[Frame]:
-    return msgspec.json.decode(lzma.decompress(PATH.read_bytes()), type=list[Frame])
+def load() -> list[Moment]:
+    return msgspec.json.decode(lzma.decompress(PATH.read_bytes()), type=list[Moment])
 
 
-def save(frames: list[Frame]) -> None:
+def save(frames: list[Moment]) -> None:
     PATH.write_bytes(lzma.compress(msgspec.json.encode(frames), preset=9 | lzma.PRESET_EXTREME))

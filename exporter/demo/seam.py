@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from exporter.demo.recording import Frame
+from exporter.demo.recording import Moment
 
 _COUNTER = re.compile(r"(?m)^(\S+?(?:_total|_sum|_count|_bucket)(?:\{.*\})?) (\S+)$")
 _WITH_PID = re.compile(r'(?m)^.*pid=".*\n')
@@ -13,7 +13,7 @@ _LOADS = re.compile(r"total_\w+|decode_moments")
 Offsets = dict[str, float]
 
 
-def _counts(frame: Frame, port: int) -> Offsets:
+def _counts(frame: Moment, port: int) -> Offsets:
     answers = frame.answers.get(port, {})
     counts = {name: float(v) for name, v in _COUNTER.findall(answers.get("/metrics", (0, ""))[1])}
     status, body = answers.get("/v1/loads", (0, ""))
@@ -37,7 +37,7 @@ class Seam:
     def __init__(self) -> None:
         self._offsets: dict[int, Offsets] = {}
 
-    def join(self, last: Frame, first: Frame) -> None:
+    def join(self, last: Moment, first: Moment) -> None:
         for port in first.answers:
             old, start = self._offsets.get(port, {}), _counts(first, port)
             ends = _counts(last, port).items()

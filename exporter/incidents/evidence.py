@@ -9,18 +9,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from exporter.analysis.spans import Span
-from exporter.history.answer import History, Question
-from exporter.history.folder import log
-from exporter.history.keeper import HistoryError
+from exporter.health.spans import FindingSpan
 from exporter.incidents import ranks
 from exporter.incidents.ranks import Piece
-from exporter.incidents.record import Capture, stamp
+from exporter.incidents.record import SavedEvidence, stamp
 from exporter.model import ReadError
 from exporter.recording.scrub import Scrubber
 from exporter.signals.declare import Group
-from exporter.snapshot import Status, Traces, WorkerStatus
+from exporter.snapshot import LastSeen, Status, WorkerStatus
 from exporter.sources.memory import oom_victims
+from exporter.storage.answer import History, Question
+from exporter.storage.folder import log
+from exporter.storage.history import HistoryError
 from exporter.threads import in_thread
 from exporter.words import printable
 
@@ -31,23 +31,25 @@ _AFAR = "its processes are not visible: run an exporter on its host, in the same
 
 
 @dataclass(frozen=True)
-class Scene:
+class FaultContext:
     """What the exporter held when it could tell."""
 
-    span: Span
+    span: FindingSpan
     status: Status
     worker: WorkerStatus | None  # before a crash, and otherwise now
-    traces: Traces
+    traces: LastSeen
     cards: Sequence[tuple[float, Sequence[Group]]]  # the GPUs' last few readings, with their times
     oom_killed: bool  # the kernel has just killed some process on this host
     ask: Callable[[Question], Awaitable[History]] | None
 
 
-async def gather(scene: Scene, number: int, largest: int) -> tuple[Capture, dict[str, bytes]]:
+async def gather(
+    scene: FaultContext, number: int, largest: int
+) -> tuple[SavedEvidence, dict[str, bytes]]:
     """Also gives the files, by their path in the incident's folder. Each is cut at `largest`."""
     span, server = scene.span, scene.traces.server
     folder = re.sub(r"[^A-Za-z0-9.-]+", "_", f"{number}-{span.kind}-{span.subject}")[:80]
-    capture, files = Capture(span.kind, span.host, span.subject, span.start, folder), {}
+    capture, files = SavedEvidence(span.kind, span.host, span.subject, span.start, folder), {}
     pieces: dict[str, Awaitable[Piece]] = {}
     if server and span.kind == "outage" and scene.oom_killed:
         pieces["memory.txt"] = in_thread(partial(_oom, scene))
@@ -83,7 +85,7 @@ async def gather(scene: Scene, number: int, largest: int) -> tuple[Capture, dict
     return capture, files
 
 
-def _oom(scene: Scene) -> Piece:
+def _oom(scene: FaultContext) -> Piece:
     server, victims = scene.traces.server, oom_victims()
     assert server
     ours = {server.pid, *(server.tree.pids if server.tree else ())}
@@ -100,7 +102,7 @@ def _oom(scene: Scene) -> Piece:
     return Piece(finding, finding)
 
 
-def _page(scene: Scene, path: str) -> Piece:
+def _page(scene: FaultContext, path: str) -> Piece:
     if path not in scene.traces.pages:
         raise ReadError("none", f"no answer of {path} is held; those of the first 32 workers are")
     at, body = scene.traces.pages[path]
@@ -110,7 +112,7 @@ def _page(scene: Scene, path: str) -> Piece:
     return Piece(heading + scrubber.scrub(path, body.decode(errors="replace")))
 
 
-def _gpus(scene: Scene) -> Piece:
+def _gpus(scene: FaultContext) -> Piece:
     lines = []
     for at, groups in scene.cards:
         for group in groups:
@@ -132,7 +134,7 @@ def _gpus(scene: Scene) -> Piece:
     return Piece("\n".join([heading, *lines]), "; ".join(faults))
 
 
-async def _figures(scene: Scene) -> Piece:
+async def _figures(scene: FaultContext) -> Piece:
     span, end = scene.span, scene.status.time
     if scene.ask is None:
         raise ReadError("none", "no history is kept")
@@ -146,7 +148,7 @@ async def _figures(scene: Scene) -> Piece:
     return Piece(text.getvalue())
 
 
-def _setup(scene: Scene) -> Piece:
+def _setup(scene: FaultContext) -> Piece:
     facts: dict[str, object] = {
         "sglang-exporter": scene.status.version,
         "kernel": platform.release(),

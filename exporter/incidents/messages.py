@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from exporter.incidents.record import ADVICE, Record, stamp
+from exporter.incidents.record import ADVICE, IncidentRecord, stamp
 from exporter.signals.availability import Level
 from exporter.snapshot import Status, WorkerStatus
 from exporter.words import duration, listed, plural, printable, sentence
@@ -41,11 +41,11 @@ def _clients(status: Status, deployment: str) -> list[str]:
     return [sentence(f"{_CLIENTS[each.level]}: {each.reason}") for each in worst[:IN_FULL]]
 
 
-def link_to(record: Record, url: str) -> str:
+def link_to(record: IncidentRecord, url: str) -> str:
     return f"{url}/?incident={record.id}"
 
 
-def opened(record: Record, status: Status, url: str, prefix: str = "") -> Message:
+def opened(record: IncidentRecord, status: Status, url: str, prefix: str = "") -> Message:
     incident = record.incident
     findings = [finding for capture in record.captures for finding in capture.findings]
     lines = (
@@ -59,7 +59,7 @@ def opened(record: Record, status: Status, url: str, prefix: str = "") -> Messag
     return _message(status, kind, prefix + incident.title, lines, link_to(record, url))
 
 
-def ended(record: Record, status: Status, url: str) -> Message:
+def ended(record: IncidentRecord, status: Status, url: str) -> Message:
     incident, watched = record.incident, {worker.key for worker in status.workers}
     watched |= {(router.deployment, router.host, router.router) for router in status.routers}
     cause = incident.cause

@@ -8,11 +8,11 @@ from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-from exporter.history.folder import log
-from exporter.history.kept import Kept
 from exporter.incidents.messages import Message, merged
 from exporter.signals import health
 from exporter.signals.declare import Points
+from exporter.storage.files import JsonFile
+from exporter.storage.folder import log
 
 NAME = "outbox.json"
 # A receiver gets this many messages at once, and then one in each REFILL seconds. Those that
@@ -47,7 +47,7 @@ class Outbox:
     ) -> None:
         self._receivers = [_Receiver(number, url) for number, url in enumerate(urls, 1)]
         self._deliver, self._clock, self._sleep = deliver, clock, sleep
-        self._kept = Kept(folder / NAME if folder and urls else None)
+        self._kept = JsonFile(folder / NAME if folder and urls else None)
         left = self._kept.load(dict[str, list[Message]]) or {}
         for receiver in self._receivers:
             receiver.waiting = left.get(receiver.name, [])

@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Container
 from math import inf
 
-from exporter.analysis.spans import Span
-from exporter.history.keeper import Keeper
-from exporter.incidents.evidence import Scene
+from exporter.health.spans import FindingSpan
+from exporter.incidents.evidence import FaultContext
 from exporter.model import State
 from exporter.signals import health
 from exporter.signals.declare import Group, number
-from exporter.snapshot import Snapshot, Status, Traces, WorkerStatus
+from exporter.snapshot import LastSeen, Snapshot, Status, WorkerStatus
+from exporter.storage.history import HistoryStore
 
 # Seconds. A rank that is killed takes its launcher with it only after a while.
 OOM_STANDS = 30.0
@@ -19,10 +19,10 @@ STARTS_TOGETHER = 300.0
 Key = tuple[str, str, str]
 
 
-class Recent:
-    def __init__(self, history: Keeper | None) -> None:
+class RecentPolls:
+    def __init__(self, history: HistoryStore | None) -> None:
         self.status = self._earlier = Status("", "", 0.0, 0.0, (), (), (), (), ())
-        self._traces: deque[dict[Key, Traces]] = deque([{}], maxlen=2)
+        self._traces: deque[dict[Key, LastSeen]] = deque([{}], maxlen=2)
         self._cards: deque[tuple[float, list[Group]]] = deque(maxlen=3)
         self._ask = history.ask if history else None
         self._oom_kills, self._oom_at = inf, -inf
@@ -41,20 +41,20 @@ class Recent:
                 self._oom_at = self.time if kills > self._oom_kills else self._oom_at
                 self._oom_kills = kills
 
-    def scene(self, span: Span) -> Scene:
+    def scene(self, span: FindingSpan) -> FaultContext:
         """By the time that a crash shows, a new process may have taken the old one's place."""
         crashed = span.kind == "outage" and span.place in self._traces[0]
         workers = (self._earlier if crashed else self.status).workers
         worker = next((each for each in workers if each.key == span.place), None)
-        traces = self._traces[0 if crashed else -1].get(span.place, Traces())
+        traces = self._traces[0 if crashed else -1].get(span.place, LastSeen())
         oom = self.time - self._oom_at <= OOM_STANDS
-        return Scene(span, self.status, worker, traces, list(self._cards), oom, self._ask)
+        return FaultContext(span, self.status, worker, traces, list(self._cards), oom, self._ask)
 
     def is_in_pod(self, key: Key) -> bool:
-        server = self._traces[-1].get(key, Traces()).server
+        server = self._traces[-1].get(key, LastSeen()).server
         return bool(server and server.pod)
 
-    def verdict(self, span: Span) -> str:
+    def verdict(self, span: FindingSpan) -> str:
         for worker in self.status.workers:
             if worker.key == span.place:
                 name = f"{worker.role or 'the'} worker {worker.worker}"

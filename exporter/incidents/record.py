@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from exporter.analysis.incidents import Incident, happened
+from exporter.health.incidents import Incident, happened
 from exporter.words import duration, printable, sentence
 
 MOST_LINES = 60
@@ -20,7 +20,7 @@ ADVICE = {
 }
 
 
-class Capture(Struct):
+class SavedEvidence(Struct):
     """The evidence of one fault."""
 
     kind: str
@@ -32,12 +32,12 @@ class Capture(Struct):
     missing: list[str] = []  # why each piece could not be had, and how to allow it
 
 
-class Record(Struct):
+class IncidentRecord(Struct):
     id: str
     incident: Incident
     title: str = ""
     verdict: str = ""  # what the exporter said when it could tell
-    captures: list[Capture] = []
+    captures: list[SavedEvidence] = []
     told: str = ""  # what people last heard: open, unavailable or over
     told_until: float = 0.0  # its end, as it then stood
     came_back: bool = False
@@ -57,11 +57,11 @@ def stamp(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
 
 
-def summary(record: Record) -> str:
+def summary(record: IncidentRecord) -> str:
     return "".join(f"{printable(line)}\n" for line in _lines(record))
 
 
-def _lines(record: Record) -> Iterator[str]:
+def _lines(record: IncidentRecord) -> Iterator[str]:
     incident = record.incident
     lasted = duration(incident.end - incident.start)
     yield from (f"Incident {record.id}: {incident.title}", "")

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from aiohttp import ClientSession
 
-from exporter.analysis.startup import GpuUse
 from exporter.config.address import Address
 from exporter.config.target import Access, Router, Target
+from exporter.health.startup import GpuUse
 from exporter.model import Problem, ReadError, Reason, Server
 from exporter.signals import gpu
 from exporter.signals.gpu import Gpu

@@ -5,11 +5,11 @@ from functools import partial
 from math import inf
 from typing import Any
 
-from exporter.analysis.liveness import USELESS
-from exporter.analysis.state import UNANSWERED
 from exporter.config.target import Target
+from exporter.health.liveness import USELESS
+from exporter.health.state import UNANSWERED
 from exporter.model import Answers, Loads, Page, Reason, Setup
-from exporter.monitor.slot import Calls, Slot
+from exporter.monitor.source import Calls, PolledSource
 from exporter.sources import worker as source
 
 # How long an endpoint that said no is left alone.
@@ -34,10 +34,10 @@ class Endpoints:
     ) -> None:
         """Each `Then` runs after a call to that endpoint."""
         self._calls, self._timeout = calls, timeout
-        self.page = Slot[Page](name, calls, page)
-        self.loads = Slot[Loads](name, calls, loads, _ROUTINE, long_wait)
-        self.info = Slot[Setup](name, calls, info, _ROUTINE, long_wait)
-        self.ready = Slot[bool](name, calls, ready, set(Reason))
+        self.page = PolledSource[Page](name, calls, page)
+        self.loads = PolledSource[Loads](name, calls, loads, _ROUTINE, long_wait)
+        self.info = PolledSource[Setup](name, calls, info, _ROUTINE, long_wait)
+        self.ready = PolledSource[bool](name, calls, ready, set(Reason))
         self.keeps_pages = False
         self.pages: dict[str, tuple[float, bytes]] = {}  # the last good ones, for evidence
 
@@ -72,7 +72,7 @@ class Endpoints:
         if starting and self._is_due(self.ready, _REFUSALS):
             self.ready.start(partial(source.read_ready, session, target, self._timeout))
 
-    def _is_due(self, slot: Slot[Any], lasting: Container[str]) -> bool:
+    def _is_due(self, slot: PolledSource[Any], lasting: Container[str]) -> bool:
         if slot.problem is None or slot.problem.reason not in lasting:
             return True
         return self._calls.clock() - (slot.at or 0) >= RETRY_REFUSED_AFTER

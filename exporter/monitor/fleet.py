@@ -4,21 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from exporter.analysis.copies import Peers, peers_of
-from exporter.analysis.memory import Memory, RouterMemory, WorkerMemory
-from exporter.analysis.neighbours import Neighbours
-from exporter.analysis.starts import Starts
-from exporter.analysis.tracker import Tracker
 from exporter.config.address import Address
 from exporter.config.target import Config, Deployment, Router, Target
+from exporter.counting.copies import Peers, peers_of
+from exporter.health.neighbours import Neighbours
+from exporter.health.starts import Starts
 from exporter.model import Host, Server
 from exporter.monitor import discovery
-from exporter.monitor.found import LINGER, Found, Wanted
+from exporter.monitor.local import LINGER, LocalWorkers, WantedWorker
 from exporter.monitor.router import RouterWatch
-from exporter.monitor.slot import Calls, Slot
+from exporter.monitor.source import Calls, PolledSource
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals.declare import SPLIT
 from exporter.signals.gpu import Gpu
+from exporter.tracking.memory import Memory, RouterMemory, WorkerMemory
+from exporter.tracking.tracker import Tracker
 
 # Totals are kept for as many workers as were ever watched at once, and this many more.
 SPARE_PARKED = 64
@@ -44,10 +44,12 @@ class Fleet:
             for each in config.deployments
             if each.router
         }
-        self.searches: dict[tuple[int, int], Slot[Router]] = {}  # for each router process's ports
+        self.searches: dict[
+            tuple[int, int], PolledSource[Router]
+        ] = {}  # for each router process's ports
         self._servers: Sequence[Server] = ()
         self._cards: Sequence[Gpu] = ()
-        self._found = Found()
+        self._found = LocalWorkers()
         self._router_seen_at: dict[str, float] = {}
         self._parked: dict[tuple[str, str], tuple[float, WorkerWatch]] = {}
         self._most_watched = 0
@@ -71,7 +73,7 @@ class Fleet:
             seen = worker.clocks and worker.clocks.processes
             if finder and worker.found_at and seen:
                 target = Target(Address(*worker.found_at, here=True), finder.access)
-                wanted = Wanted(finder.name, worker.name or target.address.name, target)
+                wanted = WantedWorker(finder.name, worker.name or target.address.name, target)
                 self._found.add(worker.key, wanted, seen.seen_at)
         for router in memory.routers:
             if finder and router.metrics and router.seen_at is not None:
@@ -135,10 +137,8 @@ class Fleet:
         self._look_at_neighbours()
 
     def _look_at_neighbours(self) -> None:
-        here = [
-            (w.footprint.server, w.tracker) for w in self.workers.values() if w.footprint.server
-        ]
-        opened = {server.identity for server, each in here if each.life.opened_at is not None}
+        here = [(w.usage.server, w.tracker) for w in self.workers.values() if w.usage.server]
+        opened = {server.identity for server, each in here if each.clocks.opened_at is not None}
         gpus = {s.identity: discovery.gpus_of(None, s, self._cards) for s in self._servers}
         self._neighbours.observe(self._servers, gpus, opened, self._clock())
         for server, tracker in here:
@@ -146,14 +146,14 @@ class Fleet:
 
     def _attach(self, key: str, watch: WorkerWatch) -> None:
         server = discovery.server_behind(key, watch.target.address, self._servers)
-        if server or watch.footprint.last or watch.target.address.is_local:
+        if server or watch.usage.last or watch.target.address.is_local:
             watch.saw_process(server, discovery.gpus_of(watch.target, server, self._cards))
 
     def _find_routers(self, finder: Deployment) -> None:
         now, searches = self._clock(), {}
         for server in self._servers:
             if server.is_router:
-                search = self.searches.get(server.identity) or Slot[Router](
+                search = self.searches.get(server.identity) or PolledSource[Router](
                     f"router with PID {server.pid}", self._calls, partial(self._adopt, finder)
                 )
                 searches[server.identity] = search
@@ -174,7 +174,7 @@ class Fleet:
                     )
         self.searches = searches
         # Prefill and decode workers serve nobody without a router, so their last one stays listed.
-        split = any(w.tracker.role in SPLIT for w in self.workers.values() if w.footprint.server)
+        split = any(w.tracker.role in SPLIT for w in self.workers.values() if w.usage.server)
         needed = split and not any(watch.answers for watch in self.routers.values())
         gone = (key for key, at in self._router_seen_at.items() if now - at >= LINGER)
         for key in [] if needed else list(gone):
@@ -195,11 +195,11 @@ class Fleet:
                 watch.poll()
         self.routers[key].router = router
 
-    def _wanted(self) -> Iterator[tuple[str, Wanted]]:
+    def _wanted(self) -> Iterator[tuple[str, WantedWorker]]:
         """In order of precedence."""
         for deployment in self._config.deployments:
             for target in deployment.workers:
-                yield target.address.key, Wanted(deployment.name, target.address.name, target)
+                yield target.address.key, WantedWorker(deployment.name, target.address.name, target)
         yield from self._found.workers.items()
         for watch in () if self.finder else self.routers.values():
             for key, listed in watch.listed.items():
@@ -207,7 +207,7 @@ class Fleet:
                     continue  # it was taken off the list and then stopped, which is no fault
                 target = Target(listed.address, watch.router.listed, listed.role)
                 blocked = discovery.GRPC if listed.grpc else None
-                yield key, Wanted(watch.deployment, listed.address.name, target, blocked)
+                yield key, WantedWorker(watch.deployment, listed.address.name, target, blocked)
 
     def _follow(self) -> None:
         now, old, self.workers = self._clock(), self.workers, {}

@@ -4,7 +4,7 @@ import logging
 from collections import deque
 
 from exporter.model import State
-from exporter.monitor.complaints import log
+from exporter.monitor.log import log
 from exporter.snapshot import Event, Severity, Snapshot
 from exporter.words import printable
 

@@ -8,25 +8,25 @@ from dataclasses import replace
 
 from aiohttp import ClientSession
 
-from exporter.analysis.availability import Downtime
-from exporter.analysis.judgement import judge_workers
-from exporter.analysis.memory import Memory
-from exporter.analysis.starts import Starts
 from exporter.config.target import Config, Router, Target
+from exporter.health.availability import Downtime
+from exporter.health.starts import Starts
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
 from exporter.monitor.cadence import Cadence
-from exporter.monitor.complaints import Complaints, log
 from exporter.monitor.fleet import Fleet
 from exporter.monitor.journal import Journal, log_events
+from exporter.monitor.log import FailureLog, log
 from exporter.monitor.publish import Past, publish
-from exporter.monitor.slot import Calls, Clock, Slot
+from exporter.monitor.source import Calls, Clock, PolledSource
 from exporter.signals.declare import Group
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import Event, Snapshot, Status
 from exporter.sources.nvml.driver import Driver
 from exporter.sources.processes import Scanner
 from exporter.threads import in_thread
+from exporter.tracking.judgement import judge_workers
+from exporter.tracking.memory import Memory
 from exporter.words import duration
 
 LONGEST_WAIT = 1.0
@@ -53,8 +53,8 @@ class Monitor:
         self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
         self._calls = Calls(session, clock, wall)
         self._fleet = Fleet(config, self._calls, memory, starts)
-        self._host = Slot[Host]("processes", self._calls, self._took_host)
-        self._gpus = Slot[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
+        self._host = PolledSource[Host]("processes", self._calls, self._took_host)
+        self._gpus = PolledSource[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
         self._cadence = Cadence(config.interval, clock())
         self._moved = asyncio.Event()
         self._round: asyncio.Task[None] | None = None
@@ -67,7 +67,7 @@ class Monitor:
         self._past.changes.told |= memory.told
         self._past.changes.told_at = memory.told_at
         self._journal = Journal()
-        self._subscribers: dict[Callable[[Snapshot], None], Complaints] = {}
+        self._subscribers: dict[Callable[[Snapshot], None], FailureLog] = {}
         self.subscribe(log_events)
         self.subscribe(self._journal.take)
         self._snapshot = publish(config, self._fleet, self._host, self._gpus, clock())
@@ -76,7 +76,7 @@ class Monitor:
 
     def subscribe(self, take: Callable[[Snapshot], None]) -> None:
         """`take` gets each new snapshot on the event loop, so it must not block."""
-        self._subscribers.setdefault(take, Complaints("the exporter"))
+        self._subscribers.setdefault(take, FailureLog("the exporter"))
 
     async def run(self) -> None:
         try:

@@ -10,18 +10,21 @@ from functools import partial
 import psutil
 
 from exporter import __version__
-from exporter.analysis.availability import Door, Downtime, of_deployment, router_door, worker_door
-from exporter.analysis.events import Changes, findings
-from exporter.analysis.gpus import GpuFaults, kind_of
-from exporter.analysis.headroom import Side, headroom, sides_of
-from exporter.analysis.judgement import judge_workers
-from exporter.analysis.limit import limited_by
-from exporter.analysis.window import Window, ready_made
 from exporter.config.target import Config
+from exporter.counting.window import Window, ready_made
+from exporter.health.availability import (
+    Downtime,
+    Entrypoint,
+    of_deployment,
+    router_entrypoint,
+    worker_entrypoint,
+)
+from exporter.health.events import Changes, findings
+from exporter.health.gpus import GpuFaults, kind_of
 from exporter.model import Host
 from exporter.monitor import discovery
 from exporter.monitor.fleet import Fleet
-from exporter.monitor.slot import Slot
+from exporter.monitor.source import PolledSource
 from exporter.monitor.worker import WorkerWatch
 from exporter.signals import availability, gpu, health
 from exporter.signals.availability import Level
@@ -29,6 +32,9 @@ from exporter.signals.capacity import NEEDED
 from exporter.signals.declare import Group, Points, number
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import GpuStatus, ModelStatus, Snapshot, Status
+from exporter.speed.headroom import Side, headroom, sides_of
+from exporter.speed.limit import limited_by
+from exporter.tracking.judgement import judge_workers
 
 
 @dataclass
@@ -44,8 +50,8 @@ class Past:
 def publish(
     config: Config,
     fleet: Fleet,
-    host: Slot[Host],
-    gpus: Slot[tuple[Gpu, ...]],
+    host: PolledSource[Host],
+    gpus: PolledSource[tuple[Gpu, ...]],
     now: float,
     past: Past | None = None,
 ) -> Snapshot:
@@ -58,15 +64,18 @@ def publish(
     names = {key: watch.name for key, watch in fleet.workers.items()}
     routers = [watch.view(names, now) for watch in fleet.routers.values() if watch.is_known]
     by_key = dict(zip(known, workers, strict=True))
-    gates = [router_door(router, by_key, config.limits) for router in routers]
-    doors = [*gates, *filter(None, (worker_door(worker, config.limits) for worker in workers))]
-    past.downtime.add(doors, now)
-    deployments = {each.status.deployment for each in workers} | {d.deployment for d in doors}
+    gates = [router_entrypoint(router, by_key, config.limits) for router in routers]
+    entrypoints = [
+        *gates,
+        *filter(None, (worker_entrypoint(worker, config.limits) for worker in workers)),
+    ]
+    past.downtime.add(entrypoints, now)
+    deployments = {each.status.deployment for each in workers} | {d.deployment for d in entrypoints}
     awaited = {watch.deployment for watch in fleet.routers.values() if not watch.is_known}
     models, sides = _models(watches), sides_of(worker.status for worker in workers)
     cards = [_card(machine, card, watches, past, now) for card in gpus.value or ()]
     groups = (
-        *(_door(door, past.downtime) for door in doors),
+        *(_entrypoint(entrypoint, past.downtime) for entrypoint in entrypoints),
         *(group for worker in workers for group in worker.groups),
         *(router.group for router in routers),
         *(group for group, _ in (*models, *cards)),
@@ -80,15 +89,17 @@ def publish(
         window_seconds=config.window,
         workers=tuple(worker.status for worker in workers),
         routers=tuple(
-            replace(router.status, availability=door.level)
-            for router, door in zip(routers, gates, strict=True)
+            replace(router.status, availability=entrypoint.level)
+            for router, entrypoint in zip(routers, gates, strict=True)
         ),
         models=tuple(status for _, status in models),
         gpus=tuple(status for _, status in cards),
         notes=_notes(fleet, host, gpus),
         availability=tuple(
             of_deployment(
-                name, [door for door in doors if door.deployment == name], name in awaited
+                name,
+                [entrypoint for entrypoint in entrypoints if entrypoint.deployment == name],
+                name in awaited,
             )
             for name in sorted(deployments)
         ),
@@ -107,14 +118,16 @@ def publish(
     return Snapshot(groups, status, tuple(events), traces=traces)
 
 
-def _door(door: Door, downtime: Downtime) -> Group:
-    points: Points = {(availability.UNAVAILABLE_TIME, ()): downtime.seconds[downtime.key(door)]}
-    if door.level is not Level.UNKNOWN:
-        points[availability.AVAILABLE, ()] = float(door.level is not Level.UNAVAILABLE)
-        points[availability.DEGRADED, ()] = float(door.level is Level.DEGRADED)
-    if door.cause:
-        points[availability.REASON, (door.cause,)] = 1.0
-    values = (door.deployment, door.host, door.address, door.kind)
+def _entrypoint(entrypoint: Entrypoint, downtime: Downtime) -> Group:
+    points: Points = {
+        (availability.UNAVAILABLE_TIME, ()): downtime.seconds[downtime.key(entrypoint)]
+    }
+    if entrypoint.level is not Level.UNKNOWN:
+        points[availability.AVAILABLE, ()] = float(entrypoint.level is not Level.UNAVAILABLE)
+        points[availability.DEGRADED, ()] = float(entrypoint.level is Level.DEGRADED)
+    if entrypoint.cause:
+        points[availability.REASON, (entrypoint.cause,)] = 1.0
+    values = (entrypoint.deployment, entrypoint.host, entrypoint.address, entrypoint.kind)
     return Group(tuple(zip(availability.ADDRESS, values, strict=True)), points)
 
 
@@ -155,7 +168,7 @@ def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelSta
 def _card(
     machine: str, card: Gpu, watches: Sequence[WorkerWatch], past: Past, now: float
 ) -> tuple[Group, GpuStatus]:
-    users = [w for w in watches if any(c.uuid == card.uuid for c in w.footprint.gpus.cards)]
+    users = [w for w in watches if any(c.uuid == card.uuid for c in w.usage.gpus.cards)]
     ties: Points = {(gpu.WORKER_INFO, (w.deployment, w.name, w.role or "")): 1.0 for w in users}
     # It keeps its role while its worker is down or starting.
     owners = users or [w for w in watches if w.name in past.owners.get(card.uuid, ())]
@@ -183,7 +196,7 @@ def _card(
     return Group(labels, card.points | ties), status
 
 
-def _host_points(host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> Points:
+def _host_points(host: PolledSource[Host], gpus: PolledSource[tuple[Gpu, ...]]) -> Points:
     points: Points = {
         (health.BUILD, (__version__,)): 1.0,
         (health.OWN_CPU, ()): time.process_time(),
@@ -200,7 +213,9 @@ def _host_points(host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> Points:
     return points
 
 
-def _notes(fleet: Fleet, host: Slot[Host], gpus: Slot[tuple[Gpu, ...]]) -> tuple[str, ...]:
+def _notes(
+    fleet: Fleet, host: PolledSource[Host], gpus: PolledSource[tuple[Gpu, ...]]
+) -> tuple[str, ...]:
     notes = [
         f"Router with PID {pid}: {search.problem.detail}."
         for (pid, _), search in fleet.searches.items()

@@ -6,24 +6,17 @@ from dataclasses import replace
 from functools import partial
 from math import inf
 
-from exporter.analysis.ledger import Ledger
-from exporter.analysis.memory import (
-    Counts,
-    RouterMemory,
-    pack_page,
-    pack_points,
-    unpack_page,
-    unpack_points,
-)
-from exporter.analysis.routing import ROUTER_STATES, Member, RouterView, router_state
-from exporter.analysis.state import CLOSED, UNANSWERED
-from exporter.analysis.totals import Totals
 from exporter.config.address import Address
 from exporter.config.target import Config, Router
+from exporter.counting.growth import CounterGrowth
+from exporter.counting.saved import SavedCounts, pack_page, pack_points, unpack_page, unpack_points
+from exporter.counting.totals import RunningTotals
+from exporter.health.routing import ROUTER_STATES, Member, RouterView, router_state
+from exporter.health.state import CLOSED, UNANSWERED
 from exporter.model import Page, Reason, Role, State
-from exporter.monitor.complaints import Complaints
-from exporter.monitor.found import LINGER
-from exporter.monitor.slot import Calls, Slot
+from exporter.monitor.local import LINGER
+from exporter.monitor.log import FailureLog
+from exporter.monitor.source import Calls, PolledSource
 from exporter.signals import router as signals
 from exporter.signals.catalog import ROUTER_PAGE
 from exporter.signals.declare import Group, Metric, Points, number
@@ -32,6 +25,7 @@ from exporter.signals.survey import survey
 from exporter.snapshot import RouterStatus
 from exporter.sources import router as source
 from exporter.sources.router import Listed, Listing
+from exporter.tracking.memory import RouterMemory
 from exporter.words import plural
 
 # A router that restarts, or whose service discovery stumbles, lists nobody for a moment.
@@ -54,15 +48,15 @@ class RouterWatch:
         self.listed: dict[str, Listed] = {}
         self.delisted: dict[str, float] = {}  # when each left a list that still had others
         name = f"router {router.api.address.name}"
-        self._listing = Slot[Listing](name, calls, self._took_listing)
-        self._readiness = Slot[bool](name, calls, lambda: None, set(Reason))
-        self._page = Slot[Page](
+        self._listing = PolledSource[Listing](name, calls, self._took_listing)
+        self._readiness = PolledSource[bool](name, calls, lambda: None, set(Reason))
+        self._page = PolledSource[Page](
             f"{name}, metrics at {router.metrics.address.name}", calls, self._took_page
         )
         self._absences: Counter[str] = Counter()
-        self._complaints = Complaints(name)
+        self._complaints = FailureLog(name)
         self._errors: Counter[tuple[str, str]] = Counter()
-        self._ledger, self._totals = Ledger(_COUNTERS, signals.OWN_POLLS), Totals()
+        self._ledger, self._totals = CounterGrowth(_COUNTERS, signals.OWN_POLLS), RunningTotals()
         self._plan, self._edition = Plan({}, ()), 0
         self._has_listed = False
         self._mute_since: float | None = None
@@ -88,7 +82,7 @@ class RouterWatch:
         return self._mute_since is None
 
     def remember(self, key: str, seen_at: float | None) -> RouterMemory:
-        counts = Counts(pack_page(self._ledger.known), [], pack_points(self._totals.points))
+        counts = SavedCounts(pack_page(self._ledger.known), [], pack_points(self._totals.points))
         listed = [(each.address.place, each.role, each.grpc) for each in self.listed.values()]
         api, metrics = self.router.api.address.place, self.router.metrics.address.place
         found = None if seen_at is None else metrics

@@ -3,19 +3,19 @@
 from dataclasses import replace
 from math import inf
 
-from exporter.analysis.memory import WorkerMemory
-from exporter.analysis.observation import Observation, observe
-from exporter.analysis.recall import recall, remember
-from exporter.analysis.starts import Starts
-from exporter.analysis.startup import GpuUse
-from exporter.analysis.state import CLOSED
-from exporter.analysis.tracker import Tracker
 from exporter.config.target import Config, Target
+from exporter.health.starts import Starts
+from exporter.health.startup import GpuUse
+from exporter.health.state import CLOSED
 from exporter.model import Problem, Server
-from exporter.monitor.complaints import log
 from exporter.monitor.endpoints import Endpoints
-from exporter.monitor.slot import Calls
-from exporter.snapshot import Traces
+from exporter.monitor.log import log
+from exporter.monitor.source import Calls
+from exporter.snapshot import LastSeen
+from exporter.tracking.memory import WorkerMemory
+from exporter.tracking.observation import Observation, observe
+from exporter.tracking.recall import recall, remember
+from exporter.tracking.tracker import Tracker
 from exporter.words import printable
 
 
@@ -45,7 +45,7 @@ class WorkerWatch:
             config.fresh,
         )
         self.page, self.loads = self._endpoints.page, self._endpoints.loads
-        self.traffic, self.footprint = self._tracker.traffic, self._tracker.footprint
+        self.traffic, self.usage = self._tracker.traffic, self._tracker.usage
         self._said_role = False
 
     @property
@@ -56,11 +56,11 @@ class WorkerWatch:
 
     def poll(self, keep_pages: bool = False) -> None:
         self._endpoints.keeps_pages = keep_pages
-        server = self.footprint.server
+        server = self.usage.server
         live_follower = bool(server and server.follower and server.tree and server.tree.schedulers)
         if self.blocked:
             self.page.fail(self.blocked)
-            self._tracker.life.seen_closed = True
+            self._tracker.clocks.seen_closed = True
         elif self._endpoints.ask_page(self.target, may_be_empty=live_follower):
             self._ask_aside()
         else:
@@ -102,10 +102,10 @@ class WorkerWatch:
             self.deployment, self.host, self.name, self.tracker, now, self.target.address.name
         )
 
-    def traces(self, now: float) -> Traces:
+    def traces(self, now: float) -> LastSeen:
         tracker = self._tracker
         unseen_for = inf if tracker.read_at is None else now - tracker.read_at
-        return Traces(self.footprint.whole, self._endpoints.pages, tracker.backlog.last, unseen_for)
+        return LastSeen(self.usage.whole, self._endpoints.pages, tracker.backlog.last, unseen_for)
 
     def remember(self, key: str) -> WorkerMemory:
         memory, address = remember(self.deployment, key, self.tracker), self.target.address
@@ -117,12 +117,6 @@ class WorkerWatch:
             self.loads.cut_off_since = memory.clocks.unanswered_since[0]
             self._endpoints.info.cut_off_since = memory.clocks.unanswered_since[1]
 
-    # The rest are released names for what the tracker knows.
+    # The rest are released
     role = property(lambda self: self.tracker.role)
     model = property(lambda self: self.tracker.model)
-    version = property(lambda self: self.tracker.version)
-    follower = property(lambda self: self.tracker.follower)
-    started = property(lambda self: self.tracker.started)
-    restarts = property(lambda self: self.tracker.restarts)
-    life = property(lambda self: self.tracker.life)
-    setup = property(lambda self: self.tracker.setup)

@@ -1,4 +1,4 @@
-"""The file is xz-compressed lines of JSON: first a `Header`, and then an `Answer` on each line."""
+"""The file is xz-compressed lines of JSON: a `Header`, and then a `RecordedAnswer` on each."""
 
 import lzma
 from pathlib import Path
@@ -19,7 +19,7 @@ class Header(msgspec.Struct):
     requests: list[dict[str, Any]] = []
 
 
-class Answer(msgspec.Struct):
+class RecordedAnswer(msgspec.Struct):
     t: float  # seconds from the start to the call
     target: str  # a router's name begins with "router"
     path: str
@@ -32,14 +32,14 @@ def create(path: Path) -> IO[bytes]:
     return lzma.open(path, "xb", filters=_FILTERS)
 
 
-def line(record: Header | Answer) -> bytes:
+def line(record: Header | RecordedAnswer) -> bytes:
     return msgspec.json.encode(record) + b"\n"
 
 
-def read(path: Path) -> tuple[Header, list[Answer]]:
+def read(path: Path) -> tuple[Header, list[RecordedAnswer]]:
     with lzma.open(path) as file:
         header = msgspec.json.decode(file.readline(), type=Header)
         if header.format != FORMAT:
             raise ValueError(f"{path} has format {header.format}, and we read format {FORMAT}")
-        answers = [msgspec.json.decode(text, type=Answer) for text in file]
+        answers = [msgspec.json.decode(text, type=RecordedAnswer) for text in file]
     return header, sorted(answers, key=lambda answer: answer.t)

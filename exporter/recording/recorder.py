@@ -11,7 +11,7 @@ from aiohttp import ClientSession
 from exporter import __version__
 from exporter.config.target import Config, Router, Target
 from exporter.model import ReadError, Reason
-from exporter.recording.file import FORMAT, Answer, Header, line
+from exporter.recording.file import FORMAT, Header, RecordedAnswer, line
 from exporter.recording.scrub import Scrubber
 from exporter.sources.http import OLD_PATHS, fetch
 from exporter.sources.router import listed_address
@@ -63,7 +63,7 @@ class Recorder:
 
     async def _ask(
         self, session: ClientSession, name: str, target: Target, path: str, at: float
-    ) -> Answer:
+    ) -> RecordedAnswer:
         slow = path.replace("/get_", "/") in _REACH_THE_SCHEDULER
         try:
             body = await fetch(
@@ -71,9 +71,9 @@ class Recorder:
             )
         except ReadError as error:
             reason = Reason(error.problem.reason)
-            return Answer(at, name, path, _STATUS.get(reason), error=reason)
+            return RecordedAnswer(at, name, path, _STATUS.get(reason), error=reason)
         if path == "/metrics":
             self.pages[name] += 1
-        return Answer(
+        return RecordedAnswer(
             at, name, path, 200, self._scrubber.scrub(path, body.decode(errors="replace"))
         )

@@ -43,7 +43,7 @@ class Mix:
 
 
 @dataclass(frozen=True)
-class Line:
+class StepTime:
     """A step takes `fixed + each * size` seconds. Its size is in requests, or in prompt tokens."""
 
     fixed: float
@@ -54,7 +54,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Model:
+class SpeedModel:
     """All that is needed to predict a worker. Its limits and steps are of one DP group."""
 
     role: Role
@@ -63,19 +63,19 @@ class Model:
     mix: Mix
     slots: float
     pool: float
-    decode: Line | None = None
+    decode: StepTime | None = None
     gain: float = 1.0  # tokens that a step gives a request: more with speculative decoding
     spare_slots: float = 0.0  # for requests whose KV is on its way
     reserved: float = 0.0  # tokens that a decode worker sets aside for each request
     handoff: float = 0.0  # seconds for which a request holds room before its KV has come
     full_batch: float | None = None  # what it runs while it is jammed
-    prefill: Line | None = None
+    prefill: StepTime | None = None
     chunk: float | None = None  # the most prompt tokens in a step; None if that is not to be used
     pairs_first: bool = False  # it sends a request's first token together with the second
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CapacityEstimate:
     """Requests a second."""
 
     rate: float
@@ -89,10 +89,10 @@ class Estimate:
 @dataclass(frozen=True)
 class WorkerCapacity:
     demand: float | None = None  # arrivals, and a backlog as if it were to be cleared in a minute
-    estimate: Estimate | None = None
+    estimate: CapacityEstimate | None = None
     unknown: str | None = None  # a key of UNKNOWN
     at_least: float | None = None  # where there is no estimate
-    model: Model | None = None
+    model: SpeedModel | None = None
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class Headroom:
     model: str
     sentences: tuple[str, ...]
     demand: float | None = None
-    estimate: Estimate | None = None
+    estimate: CapacityEstimate | None = None
     role: Role | None = None  # whose ceiling binds
 
     @property

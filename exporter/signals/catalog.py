@@ -51,7 +51,7 @@ _UNBOUNDED = ("endpoint", "path")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedFamilies:
     """The part of a page that is worth parsing."""
 
     plain: frozenset[str]
@@ -60,7 +60,9 @@ class Wanted:
     filters: dict[str, tuple[str, str]]  # family: a label, and the values of it to keep
 
 
-def _wanted(signals: Iterable[Signal], others: Iterable[Read], names: Iterable[str]) -> Wanted:
+def _wanted(
+    signals: Iterable[Signal], others: Iterable[Read], names: Iterable[str]
+) -> WantedFamilies:
     reads = [(term, Kind.COUNTER) for read in others for term in read.terms]
     for signal in signals:
         sources = (*signal.reads, signal.only_if) if signal.only_if else signal.reads
@@ -74,7 +76,7 @@ def _wanted(signals: Iterable[Signal], others: Iterable[Read], names: Iterable[s
             (bucketed if kind is Kind.HISTOGRAM else summed).add(read.family)
         for label in set(_UNBOUNDED) & set(read.where):
             patterns[read.family, label].append(read.where[label])
-    return Wanted(
+    return WantedFamilies(
         frozenset(plain | (set(names) - summed - bucketed)),
         frozenset(summed - bucketed),
         frozenset(bucketed),

@@ -30,7 +30,7 @@ class Kind(StrEnum):
     SUMMARY = "summary"  # a sum and a count
 
 
-class Era(IntEnum):
+class Release(IntEnum):
     """The SGLang releases that were the first to have something that we read."""
 
     V0_4_10 = auto()
@@ -59,9 +59,12 @@ class Era(IntEnum):
 
     @classmethod
     @lru_cache(maxsize=64)
-    def stated(cls, version: str | None) -> "Era | None":
+    def stated(cls, version: str | None) -> "Release | None":
         """None where the version says nothing, as for a build from source that is called 0.0.0."""
-        return max((era for era in cls if _release(era.version) <= _release(version)), default=None)
+        return max(
+            (release for release in cls if _release(release.version) <= _release(version)),
+            default=None,
+        )
 
 
 def _release(version: str | None) -> tuple[int, ...]:
@@ -97,7 +100,7 @@ class Read:
     # Patterns that labels must match. A label that is missing, as in older releases, is empty.
     where: Mapping[str, str] = field(default_factory=dict)
     scale: float = 1.0
-    since: Era = Era.V0_4_10
+    since: Release = Release.V0_4_10
     # A feature that must be on, so that a missing series does not mean "nothing happened yet".
     optional: bool = False
     plus: "Read | None" = None

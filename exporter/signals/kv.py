@@ -7,12 +7,12 @@ from exporter.signals.declare import (
     ONLY_PREFILL,
     SPLIT,
     TRAFFIC,
-    Era,
     Kind,
     Merge,
     Metric,
     Ranks,
     Read,
+    Release,
     Signal,
     Take,
 )
@@ -112,13 +112,13 @@ TRANSFER_FAILURES = Metric(
 )
 
 
-def _feature(family: str, since: Era) -> Read:
+def _feature(family: str, since: Release) -> Read:
     return Read(family, since=since, optional=True)
 
 
-def _pool(pool: str, usage: str, since: Era) -> tuple[Signal, ...]:
+def _pool(pool: str, usage: str, since: Release) -> tuple[Signal, ...]:
     used, evictable, free = (
-        _feature(f"{pool}_{part}_tokens", Era.V0_5_12)
+        _feature(f"{pool}_{part}_tokens", Release.V0_5_12)
         for part in ("used", "evictable", "available")
     )
     size = replace(used, plus=replace(evictable, plus=free))
@@ -130,7 +130,7 @@ def _pool(pool: str, usage: str, since: Era) -> tuple[Signal, ...]:
     )
 
 
-def _moved(metric: Metric, path: str, family: str, since: Era) -> Signal:
+def _moved(metric: Metric, path: str, family: str, since: Release) -> Signal:
     # Side pools hold the same tokens again, but bytes of their own.
     if metric is HOST_BYTES:
         read = Read(family, Ranks.ALL, since=since, optional=True)
@@ -141,36 +141,38 @@ def _moved(metric: Metric, path: str, family: str, since: Era) -> Signal:
 
 def _transfer(metric: Metric, family: str, ranks: Ranks, scale: float, take: Take) -> Signal:
     # Before 0.5.10 these names are gauges that always read 0; only histograms are taken.
-    read = Read(family, ranks, scale=scale, since=Era.V0_5_10, take=take)
+    read = Read(family, ranks, scale=scale, since=Release.V0_5_10, take=take)
     return Signal(metric, (), (read,), ONLY_PREFILL)
 
 
 def _failures(stage: str) -> Signal:
-    read = Read(f"num_{stage}_failed_reqs_total", since=Era.V0_5_5)
+    read = Read(f"num_{stage}_failed_reqs_total", since=Release.V0_5_5)
     return Signal(TRANSFER_FAILURES, (stage,), (read,), SPLIT)
 
 
-def _fresh(path: str, gauge: str, since: Era = Era.V0_4_10) -> tuple[Read, Read]:
-    return Read(f"loads.{path}", since=Era.V0_5_8), Read(gauge, since=since)
+def _fresh(path: str, gauge: str, since: Release = Release.V0_4_10) -> tuple[Read, Read]:
+    return Read(f"loads.{path}", since=Release.V0_5_8), Read(gauge, since=since)
 
 
-_host_size = _feature("hicache_host_total_tokens", Era.V0_5_10)
+_host_size = _feature("hicache_host_total_tokens", Release.V0_5_10)
 
 SIGNALS = (
     Signal(USAGE, (), _fresh("token_usage", "token_usage"), merge=Merge.MAX),
     Signal(USED, (), _fresh("num_used_tokens", "num_used_tokens")),
-    Signal(CAPACITY, (), _fresh("max_total_num_tokens", "max_total_num_tokens", Era.V0_5_6)),
-    *_pool("swa", "swa_token_usage", Era.V0_5_2),
-    *_pool("mamba", "mamba_usage", Era.V0_5_5),
-    Signal(EVICTED, (), (Read("evicted_tokens_total", since=Era.V0_5_6),)),
-    Signal(HOST_USED, (), (_feature("hicache_host_used_tokens", Era.V0_5_10),), only_if=_host_size),
+    Signal(CAPACITY, (), _fresh("max_total_num_tokens", "max_total_num_tokens", Release.V0_5_6)),
+    *_pool("swa", "swa_token_usage", Release.V0_5_2),
+    *_pool("mamba", "mamba_usage", Release.V0_5_5),
+    Signal(EVICTED, (), (Read("evicted_tokens_total", since=Release.V0_5_6),)),
+    Signal(
+        HOST_USED, (), (_feature("hicache_host_used_tokens", Release.V0_5_10),), only_if=_host_size
+    ),
     Signal(HOST_CAPACITY, (), (_host_size,), only_if=_host_size),
-    _moved(HOST_TOKENS, "host_to_gpu", "load_back_tokens_total", Era.V0_5_6),
-    _moved(HOST_TOKENS, "gpu_to_host", "hicache_backup_tokens_total", Era.V0_5_18),
-    _moved(HOST_TOKENS, "storage_to_host", "prefetched_tokens_total", Era.V0_5_2),
-    _moved(HOST_TOKENS, "host_to_storage", "backuped_tokens_total", Era.V0_5_2),
-    _moved(HOST_BYTES, "host_to_gpu", "load_back_bytes_total", Era.V0_5_18),
-    _moved(HOST_BYTES, "gpu_to_host", "hicache_backup_bytes_total", Era.V0_5_18),
+    _moved(HOST_TOKENS, "host_to_gpu", "load_back_tokens_total", Release.V0_5_6),
+    _moved(HOST_TOKENS, "gpu_to_host", "hicache_backup_tokens_total", Release.V0_5_18),
+    _moved(HOST_TOKENS, "storage_to_host", "prefetched_tokens_total", Release.V0_5_2),
+    _moved(HOST_TOKENS, "host_to_storage", "backuped_tokens_total", Release.V0_5_2),
+    _moved(HOST_BYTES, "host_to_gpu", "load_back_bytes_total", Release.V0_5_18),
+    _moved(HOST_BYTES, "gpu_to_host", "hicache_backup_bytes_total", Release.V0_5_18),
     _transfer(TRANSFER_BYTES, "kv_transfer_total_mb", Ranks.ALL, MIB, Take.SUM),
     _transfer(TRANSFER_DURATION, "kv_transfer_latency_ms", Ranks.LEADERS, 1e-3, Take.WHOLE),
     _transfer(TRANSFER_SPEED, "kv_transfer_speed_gb_s", Ranks.LEADERS, GIB, Take.WHOLE),

@@ -5,7 +5,7 @@ from enum import IntEnum
 from exporter.signals.declare import WORKER, Kind, Metric
 
 
-class Limit(IntEnum):
+class Bottleneck(IntEnum):
     NOTHING = 0
     PREFILL = 1
     KV_TRANSFER = 2
@@ -24,21 +24,21 @@ class Limit(IntEnum):
 
 
 WORDS = {
-    Limit.NOTHING: "Nothing",
-    Limit.PREFILL: "Prefill",
-    Limit.KV_TRANSFER: "KV transfer",
-    Limit.DECODE: "Decode",
-    Limit.KV_MEMORY: "KV memory",
-    Limit.UNCLEAR: "Unclear",
-    Limit.STARTING: "Start-up",
-    Limit.ROLE_MISSING: "Missing role",
-    Limit.STALLED: "Stalled worker",
-    Limit.HUNG: "Hung worker",
-    Limit.DOWN: "Worker down",
+    Bottleneck.NOTHING: "Nothing",
+    Bottleneck.PREFILL: "Prefill",
+    Bottleneck.KV_TRANSFER: "KV transfer",
+    Bottleneck.DECODE: "Decode",
+    Bottleneck.KV_MEMORY: "KV memory",
+    Bottleneck.UNCLEAR: "Unclear",
+    Bottleneck.STARTING: "Start-up",
+    Bottleneck.ROLE_MISSING: "Missing role",
+    Bottleneck.STALLED: "Stalled worker",
+    Bottleneck.HUNG: "Hung worker",
+    Bottleneck.DOWN: "Worker down",
 }
 # A fault comes first, then the jam with the most requests, and then the rest in this order.
-FAULTS = (Limit.DOWN, Limit.HUNG, Limit.STALLED)
-JAMS = (Limit.PREFILL, Limit.KV_TRANSFER, Limit.DECODE, Limit.KV_MEMORY)
+FAULTS = (Bottleneck.DOWN, Bottleneck.HUNG, Bottleneck.STALLED)
+JAMS = (Bottleneck.PREFILL, Bottleneck.KV_TRANSFER, Bottleneck.DECODE, Bottleneck.KV_MEMORY)
 # Two causes that only a single worker has. UPSTREAM is a decode worker that is full of requests
 # which prefill has yet to deliver: that is prefill's jam, unless the link is jammed.
 UPSTREAM, NOT_KNOWN = "upstream", "not_known"

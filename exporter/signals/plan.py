@@ -13,8 +13,8 @@ from typing import NamedTuple
 from exporter.model import Page, Role, Series
 from exporter.signals.counts import COUNTS
 from exporter.signals.declare import Key, Kind, Merge, Points, Ranks, Read, Signal
-from exporter.signals.ranks import Layout, group_of, is_cache, rank_of
-from exporter.signals.survey import Survey
+from exporter.signals.ranks import RankLayout, group_of, is_cache, rank_of
+from exporter.signals.survey import PageFacts
 
 
 class Wire(NamedTuple):
@@ -82,7 +82,7 @@ def _values(wires: Wires, page: Page) -> list[float]:
 
 
 def make_plan(
-    signals: Iterable[Signal], known: Collection[Series], role: Role, survey: Survey
+    signals: Iterable[Signal], known: Collection[Series], role: Role, survey: PageFacts
 ) -> Plan:
     dead = survey.dead(role)
     families: dict[str, list[Series]] = defaultdict(list)
@@ -103,21 +103,21 @@ def make_plan(
     return Plan(counted, tuple(gauges), {name: wires for name, wires in wired.items() if wires})
 
 
-def _counted(signal: Signal, families: Families, survey: Survey) -> dict[Key, Wires]:
+def _counted(signal: Signal, families: Families, survey: PageFacts) -> dict[Key, Wires]:
     reads = [read for read in signal.reads if _is_ours(read, survey.layout)]
     offered = [read for read in reads if read.family in families]
     # Most series appear on first use. Starting them at 0 lets Prometheus see that first use.
-    coming = [read for read in reads if read.since <= survey.era and not read.optional]
+    coming = [read for read in reads if read.since <= survey.release and not read.optional]
     coming = [read for read in coming if not read.beside or read.beside in families]
     for read in offered or coming:
         wired = _by_key(signal, read, families, survey.layout)
-        if wired or read.since <= survey.era:
+        if wired or read.since <= survey.release:
             starts = [(value,) for value in read.usual] if read.by else [signal.values]
             return {(signal.metric, values): () for values in starts} | wired
     return {}
 
 
-def _gauges(signal: Signal, families: Families, layout: Layout) -> list[Gauge]:
+def _gauges(signal: Signal, families: Families, layout: RankLayout) -> list[Gauge]:
     choices: dict[Key, list[Wires]] = defaultdict(list)
     for read in signal.reads:
         for key, wires in _by_key(signal, read, families, layout).items():
@@ -126,7 +126,7 @@ def _gauges(signal: Signal, families: Families, layout: Layout) -> list[Gauge]:
     return [Gauge(key, tuple(wires), signal.merge, only_if) for key, wires in choices.items()]
 
 
-def _is_ours(read: Read, layout: Layout) -> bool:
+def _is_ours(read: Read, layout: RankLayout) -> bool:
     """Whether a node can have anything to say: a follower has no front end, and may not lead."""
     if read.ranks is Ranks.EVERY_GROUP:
         return layout.whole
@@ -135,7 +135,7 @@ def _is_ours(read: Read, layout: Layout) -> bool:
     return read.ranks is Ranks.LEADERS and bool(layout.leaders)
 
 
-def _by_key(signal: Signal, read: Read, families: Families, layout: Layout) -> dict[Key, Wires]:
+def _by_key(signal: Signal, read: Read, families: Families, layout: RankLayout) -> dict[Key, Wires]:
     wires = list(_wires(read, families, layout))
     if signal.merge is Merge.MEAN and signal.metric.kind is Kind.COUNTER:
         wires = [wire._replace(scale=wire.scale / len(wires)) for wire in wires]
@@ -146,14 +146,14 @@ def _by_key(signal: Signal, read: Read, families: Families, layout: Layout) -> d
     return {key: tuple(wires) for key, wires in grouped.items()}
 
 
-def _wires(read: Read, families: Families, layout: Layout) -> Iterator[Wire]:
+def _wires(read: Read, families: Families, layout: RankLayout) -> Iterator[Wire]:
     for term in read.terms:
         for series in families.get(term.family, ()):
             if term.matches(series.labels) and (weight := _weight(series, term.ranks, layout)):
                 yield Wire(series, term, term.scale * weight)
 
 
-def _weight(series: Series, ranks: Ranks, layout: Layout) -> float:
+def _weight(series: Series, ranks: Ranks, layout: RankLayout) -> float:
     if ranks in (Ranks.FRONT, Ranks.ALL):
         return 1.0
     if is_cache(series):

@@ -9,10 +9,10 @@ from exporter.signals.declare import (
     ONLY_DECODE,
     ONLY_PREFILL,
     TRAFFIC,
-    Era,
     Kind,
     Metric,
     Read,
+    Release,
     Signal,
 )
 
@@ -49,16 +49,16 @@ QUEUED = Metric(
 )
 
 
-def _gauge(family: str, since: Era = Era.V0_4_10) -> Read:
+def _gauge(family: str, since: Release = Release.V0_4_10) -> Read:
     # With priority scheduling, the empty priority is the total and the others are its parts.
     return Read(family, where={"priority": ""}, since=since)
 
 
-def _loads(path: str, since: Era = Era.V0_5_8) -> Read:
+def _loads(path: str, since: Release = Release.V0_5_8) -> Read:
     return Read(f"loads.{path}", since=since)
 
 
-def _split(name: str, since: Era = Era.V0_5_8) -> Read:
+def _split(name: str, since: Release = Release.V0_5_8) -> Read:
     return _loads(f"disaggregation.{name}_queue_reqs", since)
 
 
@@ -75,28 +75,28 @@ SIGNALS = (
     _queue(
         "bootstrap",
         ONLY_PREFILL,
-        _split("prefill_bootstrap", Era.V0_5_12),
+        _split("prefill_bootstrap", Release.V0_5_12),
         _split("prefill_prealloc"),
-        _gauge("num_prefill_bootstrap_queue_reqs", Era.V0_5_12),
-        _gauge("num_prefill_prealloc_queue_reqs", Era.V0_5_5),
+        _gauge("num_prefill_bootstrap_queue_reqs", Release.V0_5_12),
+        _gauge("num_prefill_prealloc_queue_reqs", Release.V0_5_5),
     ),
     _queue(
         "inflight",
         ONLY_PREFILL,
         _split("prefill_inflight"),
-        _gauge("num_prefill_inflight_queue_reqs", Era.V0_5_5),
+        _gauge("num_prefill_inflight_queue_reqs", Release.V0_5_5),
     ),
     _queue(
         "prealloc",
         ONLY_DECODE,
         _split("decode_prealloc"),
-        _gauge("num_decode_prealloc_queue_reqs", Era.V0_5_5),
+        _gauge("num_decode_prealloc_queue_reqs", Release.V0_5_5),
     ),
     _queue(
         "transfer",
         ONLY_DECODE,
         _split("decode_transfer"),
-        _gauge("num_decode_transfer_queue_reqs", Era.V0_5_5),
+        _gauge("num_decode_transfer_queue_reqs", Release.V0_5_5),
     ),
     _queue("retracted", ONLY_DECODE, _split("decode_retracted")),
 )

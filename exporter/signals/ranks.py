@@ -24,7 +24,7 @@ class Rank(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class RankLayout:
     """The ranks on one node's page."""
 
     ranks: frozenset[Rank]
@@ -78,7 +78,7 @@ def rank_of(series: Series) -> Rank | None:
     return Rank(_number(series, "pp_rank"), _number(series, "tp_rank"), group_of(series))
 
 
-def layout_of(page: Iterable[Series]) -> Layout:
+def layout_of(page: Iterable[Series]) -> RankLayout:
     ranked = [(series, rank) for series in page if (rank := rank_of(series))]
     ranked = [(series, rank) for series, rank in ranked if not is_cache(series)]
     ranks = frozenset(rank for _, rank in ranked)
@@ -89,7 +89,7 @@ def layout_of(page: Iterable[Series]) -> Layout:
     if leaders and not _begins_group(first := min(leaders), writers):
         leaders = {rank for rank in leaders if rank.tp != first.tp}
     grouped = any(series.labels.get("dp_rank", "").isdecimal() for series, _ in ranked)
-    return Layout(ranks, frozenset(leaders), grouped)
+    return RankLayout(ranks, frozenset(leaders), grouped)
 
 
 def _begins_group(rank: Rank, writers: set[Rank]) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from exporter.signals import gpu, router
 from exporter.signals.catalog import SECTIONS, WORKER_SIGNALS
-from exporter.signals.declare import EVERY_ROLE, Era, Metric, Read, Signal
+from exporter.signals.declare import EVERY_ROLE, Metric, Read, Release, Signal
 
 INTRODUCTION = """\
 # Metrics
@@ -34,7 +34,7 @@ page, not from a version number.
 
 def _source(read: Read) -> str:
     names = " with ".join(f"`{term.family}`" for term in read.terms)
-    return names if read.since is Era.V0_4_10 else f"{names} ({read.since.version})"
+    return names if read.since is Release.V0_4_10 else f"{names} ({read.since.version})"
 
 
 def _row(metric: Metric, signals: list[Signal]) -> str:

@@ -9,12 +9,12 @@ from exporter.signals.declare import (
     ONLY_PREFILL,
     PREFILL,
     TRAFFIC,
-    Era,
     Kind,
     Merge,
     Metric,
     Ranks,
     Read,
+    Release,
     Signal,
     Take,
 )
@@ -166,9 +166,9 @@ EXPERT_BALANCE = Metric(
 )
 
 
-def _hits(tier: str, upstream: str, since: Era = Era.V0_5_9) -> Signal:
+def _hits(tier: str, upstream: str, since: Release = Release.V0_5_9) -> Signal:
     where = {"mode": f"{tier}_hit"}
-    live = Read("prefill_effective_tokens_total", Ranks.EVERY_GROUP, where, since=Era.V0_5_18)
+    live = Read("prefill_effective_tokens_total", Ranks.EVERY_GROUP, where, since=Release.V0_5_18)
     ended = Read("cached_tokens_total", FRONT, {"cache_source": upstream}, since=since)
     return Signal(CACHE_HITS, (tier,), (live, ended), PREFILL)
 
@@ -184,13 +184,13 @@ def _latency(metric: Metric, family: str, streamed: bool) -> Signal:
     return Signal(metric, (), (read,), DECODE)
 
 
-def _stage(stage: str, owners: frozenset[Role], since: Era = Era.V0_5_3) -> Signal:
+def _stage(stage: str, owners: frozenset[Role], since: Release = Release.V0_5_3) -> Signal:
     where = {"stage": stage}
     read = Read("per_stage_req_latency_seconds", where=where, since=since, take=Take.WHOLE)
     return Signal(STAGE, (stage,), (read,), owners)
 
 
-def _passes(phase: str, graph: bool, owners: frozenset[Role], since: Era) -> Signal:
+def _passes(phase: str, graph: bool, owners: frozenset[Role], since: Release) -> Signal:
     mode = f"{phase}_cuda_graph" if graph else f"{phase}_none"
     read = Read("cuda_graph_passes_total", where={"mode": mode}, since=since)
     return Signal(PASSES, (phase, str(graph).lower()), (read,), owners)
@@ -201,7 +201,7 @@ _tpot = Read(
     "request_time_per_output_token_seconds",
     FRONT,
     STREAMED,
-    since=Era.V0_5_22,
+    since=Release.V0_5_22,
     optional=True,
     take=Take.WHOLE,
 )
@@ -212,11 +212,11 @@ SIGNALS = (
     _hits("device", "device"),
     _hits("host", "host"),
     _hits("storage", "storage.*"),
-    _hits("unknown", "total|", Era.V0_4_10),
+    _hits("unknown", "total|", Release.V0_4_10),
     Signal(
         PREFILL_BUSY,
         (),
-        (Read("loads.total_prefill_busy_us", scale=1e-6, since=Era.V0_5_17, optional=True),),
+        (Read("loads.total_prefill_busy_us", scale=1e-6, since=Release.V0_5_17, optional=True),),
         PREFILL,
         Merge.MEAN,
     ),
@@ -227,7 +227,7 @@ SIGNALS = (
         RETRACTED,
         (),
         (
-            Read("num_retracted_requests_total", since=Era.V0_5_7),
+            Read("num_retracted_requests_total", since=Release.V0_5_7),
             Read("total_retracted_reqs", optional=True),
         ),
         DECODE,
@@ -240,7 +240,7 @@ SIGNALS = (
                 "http_responses_total",
                 FRONT,
                 {"endpoint": GENERATING, "status_code": r"[1-5]\d\d"},
-                since=Era.V0_5_7,
+                since=Release.V0_5_7,
                 by="status_code",
                 usual=("200", "500", "503"),
                 beside="http_requests_total",  # the Rust front end counts no HTTP calls
@@ -254,8 +254,8 @@ SIGNALS = (
     Signal(TPOT, (), (_tpot,), DECODE),
     _latency(ITL, "inter_token_latency_seconds", streamed=False),
     _latency(DURATION, "e2e_request_latency_seconds", streamed=False),
-    Signal(QUEUE_TIME, (), (Read("queue_time_seconds", since=Era.V0_5_3, take=Take.WHOLE),)),
-    _stage("request_process", frozenset({Role.UNIFIED}), Era.V0_5_5),
+    Signal(QUEUE_TIME, (), (Read("queue_time_seconds", since=Release.V0_5_3, take=Take.WHOLE),)),
+    _stage("request_process", frozenset({Role.UNIFIED}), Release.V0_5_5),
     _stage("prefill_bootstrap", ONLY_PREFILL),
     _stage("prefill_forward", PREFILL),
     _stage("prefill_transfer_kv_cache", ONLY_PREFILL),
@@ -272,11 +272,15 @@ SIGNALS = (
         Merge.MEAN,
         only_if=Read("num_running_reqs", where={"priority": ""}),
     ),
-    *(_passes("prefill", graph, PREFILL, Era.V0_5_10) for graph in (True, False)),
-    *(_passes("decode", graph, DECODE, Era.V0_5_7) for graph in (True, False)),
+    *(_passes("prefill", graph, PREFILL, Release.V0_5_10) for graph in (True, False)),
+    *(_passes("decode", graph, DECODE, Release.V0_5_7) for graph in (True, False)),
     Signal(
         EXPERT_BALANCE,
         (),
-        (Read("eplb_balancedness", Ranks.ALL, since=Era.V0_5_7, optional=True, take=Take.WHOLE),),
+        (
+            Read(
+                "eplb_balancedness", Ranks.ALL, since=Release.V0_5_7, optional=True, take=Take.WHOLE
+            ),
+        ),
     ),
 )

@@ -1,7 +1,7 @@
 """Where the wanted values stand on a metrics page.
 
-From one poll to the next, a page usually has the same series in the same order. A `Layout` checks
-that and reads the values without a step of Python for each line.
+From one poll to the next, a page usually has the same series in the same order. A `PageLayout`
+checks that and reads the values without a step of Python for each line.
 """
 
 from collections import defaultdict
@@ -17,14 +17,14 @@ ABSURD = 1e19
 SUM, COUNT = -1.0, -2.0
 
 
-class Line(NamedTuple):
+class PageLine(NamedTuple):
     start: bytes  # enough to tell it by; if it is wanted, all that comes before the value
     series: Series | None = None  # None if it is not wanted
     part: float | None = None  # of a histogram
 
 
-class Layout:
-    def __init__(self, lines: Iterable[Line], bucketed: Container[str]) -> None:
+class PageLayout:
+    def __init__(self, lines: Iterable[PageLine], bucketed: Container[str]) -> None:
         self._starts: list[bytes] = []
         plain: dict[Series, int] = {}
         histograms: dict[Series, dict[float, int]] = defaultdict(dict)

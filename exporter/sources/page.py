@@ -2,7 +2,7 @@
 
 prometheus-client's parser is exact but slow, and pages repeat their series from poll to poll. So it
 is asked only about series text not seen before, and only for the families that are wanted. While
-a source's page keeps its `Layout`, only its values are read.
+a source's page keeps its `PageLayout`, only its values are read.
 """
 
 import re
@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 from prometheus_client.parser import text_string_to_metric_families
 
 from exporter.model import Page, ReadError, Reason, Series
-from exporter.signals.catalog import Wanted
-from exporter.sources.layout import ABSURD, COUNT, SUM, Layout, Line
+from exporter.signals.catalog import WantedFamilies
+from exporter.sources.layout import ABSURD, COUNT, SUM, PageLayout, PageLine
 
 MAX_LINES = 500_000
 MAX_SERIES = 50_000
@@ -33,12 +33,15 @@ _LINE = re.compile(rb"([ \t]*([\w:]++))(?:[ \t]*(\{.*\}))?[ \t]*(\S)")
 _BOUND = re.compile(rb'(?<=[{,])le="([^"]*)"')
 
 _Meaning = tuple[Series, float | None]
-_COMMENT, _JUNK = Line(b"#"), Line(b"\n")  # no line starts like junk, so it is looked at each time
+_COMMENT, _JUNK = (
+    PageLine(b"#"),
+    PageLine(b"\n"),
+)  # no line starts like junk, so it is looked at each time
 _SERIES = WeakValueDictionary[str, Series]()
 
 
 class PageParser:
-    def __init__(self, wanted: Wanted, prefixes: tuple[str, ...] = ("",)) -> None:
+    def __init__(self, wanted: WantedFamilies, prefixes: tuple[str, ...] = ("",)) -> None:
         suffixes = dict.fromkeys(wanted.plain, ("",))
         parts = dict.fromkeys(wanted.summed, ("_sum", "_count"))
         buckets = {family: tuple(_PARTS) for family in wanted.bucketed}
@@ -54,10 +57,10 @@ class PageParser:
         }
         self._bucketed = wanted.bucketed
         # What the text before a line's last space means, by its hash. Shared by all workers.
-        self._memo: dict[int, Line] = {}
-        self._older: dict[int, Line] = {}
-        self._layouts: dict[Hashable, Layout] = {}
-        self._older_layouts: dict[Hashable, Layout] = {}
+        self._memo: dict[int, PageLine] = {}
+        self._older: dict[int, PageLine] = {}
+        self._layouts: dict[Hashable, PageLayout] = {}
+        self._older_layouts: dict[Hashable, PageLayout] = {}
         self._memo_began = time.monotonic()
 
     def parse(self, body: bytes, source: Hashable = None) -> Page:
@@ -77,14 +80,14 @@ class PageParser:
         layout = self._layouts.pop(source, None) or self._older_layouts.pop(source, None)
         try:
             if layout is None or (rests := layout.fits(lines)) is None:
-                layout = Layout(self._meanings(lines), self._bucketed)
+                layout = PageLayout(self._meanings(lines), self._bucketed)
                 rests = layout.rests(lines)
             page, self._layouts[source] = layout.read(rests), layout
             return page
         except (ValueError, KeyError, IndexError):
             raise ReadError(Reason.MALFORMED, "/metrics has a broken line") from None
 
-    def _meanings(self, lines: list[bytes]) -> Iterator[Line]:
+    def _meanings(self, lines: list[bytes]) -> Iterator[PageLine]:
         recall, room = self._memo.get, MAX_SERIES
         for text in lines:
             line = recall(hash(text.rpartition(b" ")[0])) or self._learn(text)
@@ -94,7 +97,7 @@ class PageParser:
                 )
             yield line
 
-    def _learn(self, text: bytes) -> Line:
+    def _learn(self, text: bytes) -> PageLine:
         """The slow way, which also copes with time stamps and odd spacing."""
         if (match := _LINE.match(text)) is None:
             return _COMMENT if text.startswith(b"#") else _JUNK
@@ -105,13 +108,13 @@ class PageParser:
             if not family:
                 line = _unwanted(text[: match.end(1) + 1])
             elif keep is None or keep.search(labels):
-                line = Line(start, *_identify(family, suffix, labels))
+                line = PageLine(start, *_identify(family, suffix, labels))
             else:
-                line = Line(start)
+                line = PageLine(start)
         return self._memo.setdefault(key, line)
 
 
-_unwanted = lru_cache(maxsize=1024)(Line)
+_unwanted = lru_cache(maxsize=1024)(PageLine)
 
 
 def _identify(family: str, suffix: str, text: bytes) -> _Meaning:

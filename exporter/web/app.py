@@ -11,12 +11,13 @@ import msgspec
 from aiohttp import web
 
 from exporter.config.web import WebConfig
-from exporter.history.keeper import Keeper
-from exporter.incidents.desk import Desk
+from exporter.incidents.manager import IncidentManager
 from exporter.signals.declare import Group
 from exporter.snapshot import Event, Snapshot
+from exporter.storage.history import HistoryStore
 from exporter.threads import in_thread
-from exporter.web import exposition, incidents, manual, past
+from exporter.web import exposition, manual, past
+from exporter.web.incidents import routes as incident_routes
 
 
 class Publisher(Protocol):
@@ -36,11 +37,18 @@ def _live(snapshot: Snapshot) -> Snapshot:
 
 
 def make_app(
-    publisher: Publisher, config: WebConfig, history: Keeper | None = None, desk: Desk | None = None
+    publisher: Publisher,
+    config: WebConfig,
+    history: HistoryStore | None = None,
+    incidents: IncidentManager | None = None,
 ) -> web.Application:
     async def metrics(request: web.Request) -> web.Response:
         snapshot = _live(await publisher.scrape())
-        own = [Group((("host", snapshot.status.host),), desk.outbox.points())] if desk else []
+        own = (
+            [Group((("host", snapshot.status.host),), incidents.outbox.points())]
+            if incidents
+            else []
+        )
         body = exposition.render((*snapshot.groups, *own))
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
         if "gzip" in request.headers.get("Accept-Encoding", ""):
@@ -61,10 +69,16 @@ def make_app(
     async def page(request: web.Request) -> web.Response:
         from exporter.web.page import around, render  # Jinja2 is loaded only if somebody looks
 
-        named = (r for r in (desk.records if desk else ()) if r.id == request.query.get("incident"))
+        named = (
+            r
+            for r in (incidents.records if incidents else ())
+            if r.id == request.query.get("incident")
+        )
         if (record := next(named, None)) and request.query.keys() == {"incident"}:
             raise web.HTTPFound(f"?{urlencode(around(record))}")
-        text = render(publisher.snapshot().status, request.query, desk.records if desk else ())
+        text = render(
+            publisher.snapshot().status, request.query, incidents.records if incidents else ()
+        )
         return web.Response(text=text, content_type="text/html")
 
     async def lost(request: web.Request) -> web.Response:
@@ -101,7 +115,7 @@ def make_app(
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
             *past.routes(history, history.config.thresholds_file if history else None),
-            *incidents.routes(lambda: publisher.snapshot(), desk),
+            *incident_routes(lambda: publisher.snapshot(), incidents),
             *manual.routes(),
             web.static("/static", Path(__file__).with_name("static")),
             web.get("/{anything:.+}", lost),

@@ -7,9 +7,9 @@ from functools import partial
 import msgspec
 from aiohttp import web
 
-from exporter.analysis import probes
 from exporter.config.address import parse_address
-from exporter.incidents.desk import Desk
+from exporter.health import probes
+from exporter.incidents.manager import IncidentManager
 from exporter.snapshot import Snapshot, WorkerStatus
 from exporter.threads import in_thread
 from exporter.words import printable
@@ -36,30 +36,32 @@ def _answer(probe: probes.Probe) -> web.Response:
     return web.Response(status=200 if probe.passes else 503, text="\n".join(lines) + "\n")
 
 
-def routes(snapshot: Callable[[], Snapshot], desk: Desk | None) -> list[web.RouteDef]:
+def routes(
+    snapshot: Callable[[], Snapshot], incidents: IncidentManager | None
+) -> list[web.RouteDef]:
     async def alive(request: web.Request) -> web.Response:
-        held = desk.holds if desk else lambda _: False
+        held = incidents.holds if incidents else lambda _: False
         return _answer(probes.alive(snapshot(), _chooser(request), held))
 
     async def ready(request: web.Request) -> web.Response:
         return _answer(probes.ready(snapshot(), _chooser(request)))
 
     async def listing(_: web.Request) -> web.Response:
-        body = msgspec.json.encode({"incidents": desk.records if desk else []})
+        body = msgspec.json.encode({"incidents": incidents.records if incidents else []})
         return web.Response(body=body, content_type="application/json")
 
     async def download(request: web.Request) -> web.Response:
         record = (
-            next((r for r in desk.records if r.id == request.match_info["id"]), None)
-            if desk
+            next((r for r in incidents.records if r.id == request.match_info["id"]), None)
+            if incidents
             else None
         )
-        if not (record and desk and desk.shelf):
+        if not (record and incidents and incidents.store):
             raise web.HTTPNotFound(
                 text="No files of that incident are kept. /api/incidents lists them.\n"
             )
         headers = {"Content-Disposition": f'attachment; filename="incident-{record.id}.zip"'}
-        body = await in_thread(partial(desk.shelf.zipped, record))
+        body = await in_thread(partial(incidents.store.zipped, record))
         return web.Response(body=body, content_type="application/zip", headers=headers)
 
     return [

@@ -6,12 +6,12 @@ from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from exporter import palette
-from exporter.history.charts import CHARTS, GPU_CHARTS, Chart
-from exporter.incidents.record import ADVICE, Record
+from exporter.incidents.record import ADVICE, IncidentRecord
 from exporter.model import Role, State
+from exporter.signals import palette
 from exporter.signals.capacity import Headroom
-from exporter.signals.limit import FAULTS, JAMS, WORDS, Limit
+from exporter.signals.charts import CHARTS, GPU_CHARTS, Chart
+from exporter.signals.limit import FAULTS, JAMS, WORDS, Bottleneck
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import gpu_state
 from exporter.words import duration, printable, sentence
@@ -104,7 +104,7 @@ def _charts(view: Mapping[str, str], role: str | None) -> dict[str, Chart]:
     return {name: chart for name, chart in CHARTS.items() if name not in lacking}
 
 
-def around(record: Record) -> dict[str, str]:
+def around(record: IncidentRecord) -> dict[str, str]:
     """The view of an incident. One that may still change is followed."""
     incident = record.incident
     margin = max(120, (incident.end - incident.start) / 4)
@@ -113,7 +113,7 @@ def around(record: Record) -> dict[str, str]:
 
 
 def render(
-    status: Status, query: Mapping[str, str] | None = None, records: Sequence[Record] = ()
+    status: Status, query: Mapping[str, str] | None = None, records: Sequence[IncidentRecord] = ()
 ) -> str:
     """`query` says what is shown: a range of time, and a worker, a GPU or a model."""
     query = query or {}
@@ -122,7 +122,7 @@ def render(
     things: list[WorkerStatus | GpuStatus] = [*status.workers, *status.gpus]
     own = {k: v for k, v in view.items() if k in ("worker", "host", "gpu")}
     chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
-    limit = Limit[status.limited_by.upper()] if status.limited_by else None
+    limit = Bottleneck[status.limited_by.upper()] if status.limited_by else None
     rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
     room = max(rooms, key=lambda each: each.used or -1, default=None)
     return _TEMPLATES.get_template("status.html").render(
@@ -148,7 +148,7 @@ def render(
             ),
         ),
         limit=(WORDS[limit], palette.LIMITS[limit]) if limit is not None else None,
-        at_fault=limit in (*FAULTS, Limit.STARTING),
+        at_fault=limit in (*FAULTS, Bottleneck.STARTING),
         room=room,
         room_colour=_room_colour(room, limit in JAMS),
         colours=_COLOURS,

@@ -1,7 +1,6 @@
 """The routes that read the history: /api/history, and the report that the page offers."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Mapping
 from math import isfinite
@@ -11,9 +10,9 @@ import msgspec
 from aiohttp import web
 
 from exporter.config.settings import parse_duration
-from exporter.history.answer import History, Question
-from exporter.history.keeper import HistoryError, Keeper
-from exporter.words import printable
+from exporter.report.child import NoReport, html_report
+from exporter.storage.answer import History, Question
+from exporter.storage.history import HistoryError, HistoryStore
 
 LONGEST = 400 * 86400
 PATIENCE = 60.0
@@ -33,14 +32,16 @@ def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
     return Question(start, end, **names, summary=summary or "summary" in query)
 
 
-def routes(keeper: Keeper | None, thresholds: Path | None = None) -> list[web.RouteDef]:
+def routes(
+    history_store: HistoryStore | None, thresholds: Path | None = None
+) -> list[web.RouteDef]:
     one_report = asyncio.Lock()
 
     async def ask(question: Question) -> History:
-        if keeper is None:
+        if history_store is None:
             raise web.HTTPNotFound(text="No history is kept, because --storage.size is 0.\n")
         try:
-            return await asyncio.wait_for(keeper.ask(question), PATIENCE)
+            return await asyncio.wait_for(history_store.ask(question), PATIENCE)
         except (HistoryError, TimeoutError) as error:
             cause = str(error) or "its disk does not answer"
             raise web.HTTPServiceUnavailable(
@@ -52,20 +53,13 @@ def routes(keeper: Keeper | None, thresholds: Path | None = None) -> list[web.Ro
         return web.Response(body=body, content_type="application/json")
 
     async def report(request: web.Request) -> web.Response:
-        """It is drawn by another process, so that the exporter never loads the chart library."""
         whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
-        answer = msgspec.json.encode(await ask(question_of(whole, summary=True)))
-        words = ("-P", "-m", "dashboards.report.piped", printable(request.query.get("zone", "")))
-        more = [thresholds] if thresholds else []
-        pipe = asyncio.subprocess.PIPE
-        async with one_report:
-            child = await asyncio.create_subprocess_exec(
-                sys.executable, *words, *more, stdin=pipe, stdout=pipe, stderr=pipe
-            )
-            page, complaint = await child.communicate(answer)
-        if child.returncode:
-            last = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-            raise web.HTTPUnprocessableEntity(text=f"{last}\n")
+        answer = await ask(question_of(whole, summary=True))
+        try:
+            async with one_report:
+                page = await html_report(answer, request.query.get("zone", ""), thresholds)
+        except NoReport as error:
+            raise web.HTTPUnprocessableEntity(text=f"{error}\n") from None
         name = time.strftime("sglang-report-%Y%m%d-%H%M%S.html")
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)

@@ -13,8 +13,8 @@ from aiohttp.typedefs import Handler
 
 from exporter.config.settings import ConfigError
 from exporter.config.web import WebConfig, read_web_config
-from exporter.history.keeper import Keeper
-from exporter.incidents.desk import Desk
+from exporter.incidents.manager import IncidentManager
+from exporter.storage.history import HistoryStore
 from exporter.threads import in_thread
 from exporter.web.app import Publisher, make_app
 from exporter.words import printable
@@ -36,11 +36,11 @@ class Listener:
         self,
         publisher: Publisher,
         config: WebConfig,
-        history: Keeper | None = None,
-        desk: Desk | None = None,
+        history: HistoryStore | None = None,
+        incidents: IncidentManager | None = None,
     ) -> None:
         self._publisher, self._config, self._history = publisher, config, history
-        self._desk = desk
+        self._desk = incidents
         self._sockets: list[socket.socket] = []  # bound once, and lent to each runner
         self._lent: list[socket.socket] = []
         self._runner: web.AppRunner | None = None

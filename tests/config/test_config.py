@@ -2,7 +2,7 @@ import pytest
 
 from exporter.config.address import parse_address
 from exporter.config.settings import ConfigError, parse_duration
-from exporter.model import Limits, Role
+from exporter.model import Role, Timeouts
 from tests.support.rig import configure
 
 CLEAN = """\
@@ -76,7 +76,7 @@ def test_durations(text, seconds):
 def test_defaults():
     config = configure()
     assert (config.listen, config.interval, config.window) == (("127.0.0.1", 10930), 5, 60)
-    assert config.limits == Limits(60, 60, 300)
+    assert config.limits == Timeouts(60, 60, 300)
     assert config.deployments[0].discovers
     assert configure("--router", "r:1").deployments[0].router.metrics.address.name == "r:29000"
 

@@ -8,8 +8,8 @@ from unittest.mock import patch
 from urllib.parse import urlencode
 from urllib.request import Request
 
-from exporter.history.keeper import Keeper
 from exporter.sources.http import open_session
+from exporter.storage.history import HistoryStore
 from tests.dashboards.simulated import Machine, with_features
 from tests.support.captures import Replay
 from tests.support.programs import Prometheus, free_port, get, need, running, until
@@ -27,7 +27,7 @@ class Scene:
     start: int
     scrapes: list = field(default_factory=list)
     offset: int = 0  # from the recording's clock to Prometheus's
-    keeper: Keeper | None = None  # the first exporter's own history
+    history_store: HistoryStore | None = None  # the first exporter's own history
 
     @property
     def end(self):
@@ -83,8 +83,8 @@ class Scene:
                 for host, mine in hosts.items()
             ]
             rig = watchers[0].rig
-            self.keeper = Keeper(None, configure(), lambda: rig.now)
-            rig.monitor.subscribe(self.keeper.take)
+            self.history_store = HistoryStore(None, configure(), lambda: rig.now)
+            rig.monitor.subscribe(self.history_store.take)
             for t in range(first, last + 1, STEP):
                 await replay.seek(t)
                 for role in roles if features else ():
@@ -93,7 +93,7 @@ class Scene:
                 for watcher in watchers:
                     text = await watcher.scrape(t, self.offset)
                     self.scrapes.append((t + self.offset, watcher.instance, text))
-            await self.keeper.write()
+            await self.history_store.write()
             for watcher in watchers:
                 watcher.rig.monitor.close()
         return self

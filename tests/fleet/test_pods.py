@@ -3,8 +3,8 @@
 import json
 from dataclasses import replace
 
-from exporter.analysis.incidents import group
-from exporter.analysis.spans import from_events, tidy
+from exporter.health.incidents import group
+from exporter.health.spans import from_events, tidy
 from exporter.model import Host
 from exporter.sources.networks import pod_of
 from exporter.sources.procfs import Procfs

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from exporter.monitor.complaints import GOOD_POLLS_TO_END
+from exporter.monitor.log import GOOD_POLLS_TO_END
 from exporter.sources.nvml.driver import MOST_SWEEPS_BETWEEN_STARTS, SWEEPS_BETWEEN_SEARCHES
 from tests.gpu.standin import SYSTEM, Fault, h100, rtx_pro_6000
 

@@ -5,7 +5,7 @@ import subprocess
 import pynvml
 import pytest
 
-from exporter.analysis.startup import GpuUse
+from exporter.health.startup import GpuUse
 from exporter.signals import gpu
 from exporter.signals.catalog import SECTIONS
 from exporter.sources.nvml.card import SWEEPS_BETWEEN_SECOND_CHANCES

@@ -47,7 +47,9 @@ def record(frames, done):
         host = scanner.scan()
         ours = (each for each in host.servers if each.port in infos and not each.network)
         servers = tuple(replace(each, started=each.started - began) for each in ours)
-        frames.append(recording.Frame(len(frames) * EVERY, answers, replace(host, servers=servers)))
+        frames.append(
+            recording.Moment(len(frames) * EVERY, answers, replace(host, servers=servers))
+        )
 
 
 def mixed(seconds):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.analysis.waiting import Outcome, Waiting
+from exporter.health.waiting import Outcome, Waiting
 from exporter.model import Host, Server
 from tests.support.captures import Replay, play
 from tests.support.stub import HANG

@@ -13,10 +13,10 @@ from pkgutil import resolve_name
 import exporter
 from dashboards import alerts
 from exporter import snapshot
-from exporter.analysis.waiting import Outcome
 from exporter.cli import COMMANDS
 from exporter.config import settings, thresholds
 from exporter.config.web import read_web_config
+from exporter.health.waiting import Outcome
 from exporter.model import Reason, State
 from exporter.signals.catalog import METRICS
 from exporter.web.app import make_app

@@ -14,10 +14,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dashboards.report.cli import main
-from dashboards.report.period import Period
 from exporter.config.address import Address
 from exporter.config.target import Config
-from exporter.history.answer import Question
+from exporter.report.period import Period
+from exporter.storage.answer import Question
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.dashboards.simulated import IDLE_WATTS, WATTS
 from tests.support.captures import KV_BYTES_PER_TOKEN, capture
@@ -244,7 +244,7 @@ async def test_the_history_gives_the_same_report_as_prometheus(
     past, write, stub, tmp_path, first, last
 ):
     start, end = past.life.at(first), past.life.at(last)
-    answer = await past.life.keeper.ask(Question(start, end, summary=True))
+    answer = await past.life.history_store.ask(Question(start, end, summary=True))
     served = await stub({"/api/history": msgspec.json.encode(answer)})
     words = [
         "--exporter",
@@ -324,7 +324,7 @@ async def test_either_source_gives_capacity_error_budget_and_cost(stub, tmp_path
     recorded = capture("1.0.1-pd-ramp-decode")
     scene = await Scene(EPOCH).play("1.0.1-pd-ramp-decode", 35, 160, gpus=None)
     start, end = scene.at(40), scene.at(160)
-    answer = await scene.keeper.ask(Question(start, end, summary=True))
+    answer = await scene.history_store.ask(Question(start, end, summary=True))
     served = await stub({"/api/history": msgspec.json.encode(answer)})
     (tmp_path / "own.yml").write_text(
         "gpu_hour_price: 1.8\nttft_seconds: 0.36\nobjective_ratio: 0.9"

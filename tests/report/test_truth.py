@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from dashboards.report import comparing, story
 from dashboards.report.cli import main
-from dashboards.report.gather import Reading, account_of
-from dashboards.report.period import Period
 from exporter.config import thresholds
-from exporter.history.answer import Spell, Summary, Totals
+from exporter.report import comparing, story
+from exporter.report.account import Reading, account_of
+from exporter.report.period import Period
 from exporter.signals import bounds
+from exporter.storage.answer import RangeTotals, Summary, WorkerPeriod
 from tests.dashboards.history import EPOCH, Scene, stored
 
 LENGTH, SCRAPE = 600, 15
@@ -146,8 +146,8 @@ def test_energy_and_restarts_are_the_models(report, model, joules, restarts):
 def account(requests, latency, settings=None, **sums):
     ttft = [requests * (bound >= latency / 10) for bound in (*bounds.TTFT, 999)]
     sums |= {"requests": requests, "generated": 100 * requests, "duration_sum": requests * latency}
-    spell = Spell("d", "a", "w", "prefill", settings=settings or {}, end=600)
-    summary = Summary(Totals(sums, counts={"ttft": ttft}), [spell], {})
+    spell = WorkerPeriod("d", "a", "w", "prefill", settings=settings or {}, end=600)
+    summary = Summary(RangeTotals(sums, counts={"ttft": ttft}), [spell], {})
     return account_of(Reading(summary, []), Period(0, 600), thresholds.load())
 
 

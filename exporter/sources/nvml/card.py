@@ -21,7 +21,7 @@ _GARBLING_DRIVERS = re.compile(r"535\.(\d\d|10[0-3])\b")
 _VALUE_TYPES = dict(enumerate(("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")))
 
 
-class Reading(NamedTuple):
+class CardReading(NamedTuple):
     points: Points
     processes: dict[int, float | None]
     identity: tuple[str, str] | None  # name and bus
@@ -42,7 +42,7 @@ class Card:
     def close(self) -> None:
         self._means.close()
 
-    def read(self, events: Any) -> Reading:
+    def read(self, events: Any) -> CardReading:
         """Also has the card's Xids sent to `events`."""
         self._sweeps += 1
         if self._sweeps % SWEEPS_BETWEEN_SECOND_CHANCES == 0:
@@ -66,7 +66,7 @@ class Card:
                 missing[gpu.PROCESS_MEMORY, ()] = Absent.NOT_SUPPORTED
             else:
                 points[gpu.PROCESS_MEMORY, (str(pid),)] = used
-        return Reading(points | _excuses(points, missing), processes, self._identity())
+        return CardReading(points | _excuses(points, missing), processes, self._identity())
 
     def _ask(self, query: Hashable, ask: Callable[[], Any], fixed: bool = False) -> Any:
         """At most once a sweep. Only an error is always worth asking about again."""

@@ -19,7 +19,7 @@ from exporter.sources.nvml.calls import (
     release,
     require,
 )
-from exporter.sources.nvml.card import Card, Reading
+from exporter.sources.nvml.card import Card, CardReading
 
 # Each failed start can write a line to the kernel log, so attempts thin out.
 MOST_SWEEPS_BETWEEN_STARTS = 12
@@ -104,7 +104,7 @@ class Driver:
         self._by_pointer.clear()
         self._started, self._events, self._sweeps_with_loss = False, Absent.ERROR, 0
 
-    def _read_all(self) -> dict[str, Reading]:
+    def _read_all(self) -> dict[str, CardReading]:
         self._start()
         listed = require("DeviceGetCount")
         read, lost = {}, set()
@@ -151,8 +151,8 @@ class Driver:
                 known.xids[str(event.eventData)] += 1
                 known.xid_times[str(event.eventData)] = time.time()
 
-    def _report(self, known: _Known, reading: Reading | None) -> Gpu:
-        points, processes, identity = reading or Reading({}, {}, None)
+    def _report(self, known: _Known, reading: CardReading | None) -> Gpu:
+        points, processes, identity = reading or CardReading({}, {}, None)
         points[gpu.UP, ()] = float(reading is not None)
         if identity:
             known.info = (identity[0], self._version, identity[1])

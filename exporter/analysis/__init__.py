@@ -1,1 +1,0 @@
-"""Totals, windows, percentiles and worker state. Pure: time is an argument."""

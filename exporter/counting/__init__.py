@@ -1,0 +1,1 @@
+"""How much? A worker's series become totals and percentiles. Pure: time is an argument."""

@@ -1,0 +1,1 @@
+"""The figures, sentences and charts of a period, whichever source measured it."""

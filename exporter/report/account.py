@@ -1,0 +1,60 @@
+"""Everything that a report says, as data. This is also its JSON form."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from exporter.config.thresholds import Thresholds
+from exporter.health import incidents as grouping
+from exporter.health.spans import FindingSpan
+from exporter.report.figures import Figures, figures_of
+from exporter.report.inventory import Inventory, inventory_of
+from exporter.report.period import SHORTEST, Period, Samples
+from exporter.storage.answer import Summary
+
+
+class Reading(NamedTuple):
+    """What a source gives."""
+
+    summary: Summary
+    spans: list[FindingSpan]  # with the gaps in the data
+
+
+@dataclass(frozen=True)
+class Account:
+    period: Period
+    watched: Period  # without the gaps at its ends
+    covered_seconds: float
+    running: Inventory
+    figures: Figures
+    incidents: list[FindingSpan]  # each spell of trouble, start and gap
+    stories: Sequence[grouping.Incident] = ()  # those of one fault together, as on the page
+
+
+def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:
+    summary, ours = reading.summary, {"", *(spell.deployment for spell in reading.summary.spells)}
+    spans = [span for span in reading.spans if span.deployment in ours]
+    gaps = [span for span in spans if span.kind == "gap"]
+    covered = period.seconds - sum(gap.end - gap.start for gap in gaps if not gap.host)
+    span = watched(period, gaps)
+    figures = figures_of(summary.totals, max(covered, 1), spans, objectives)
+    running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
+    if len({(spell.deployment, spell.model) for spell in summary.spells if spell.model}) > 1:
+        figures = replace(figures, room=None)  # capacities of different models do not add up
+    return Account(period, span, covered, running, figures, spans, grouping.group(spans))
+
+
+def watched(period: Period, gaps: list[FindingSpan]) -> Period:
+    """The period without the gaps at its ends, so that a little data in a long one is found."""
+    start, end = period.start, period.end
+    for gap in (gap for gap in gaps if not gap.host):
+        start = max(start, int(gap.end) - 2 * SHORTEST) if gap.start == period.start else start
+        end = int(gap.start) + 1 if gap.end == period.end else end
+    return Period(min(start, end - min(SHORTEST, period.seconds)), end)
+
+
+@dataclass(frozen=True)
+class ReportData:
+    account: Account
+    lines: Mapping[str, Samples]  # of the charts, by the names that the history gives them
+    step: float

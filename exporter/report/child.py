@@ -1,0 +1,45 @@
+"""Writes the report that the exporter's page offers. It runs as a process of its own, so that the
+exporter never loads Matplotlib."""
+
+import asyncio
+import sys
+from pathlib import Path
+from zoneinfo import ZoneInfo, available_timezones
+
+import msgspec
+
+from exporter.config import thresholds
+from exporter.storage.answer import History
+from exporter.words import printable
+
+
+class NoReport(Exception):
+    """It says why."""
+
+
+async def html_report(history: History, zone: str, thresholds_file: Path | None) -> bytes:
+    words = ("-P", "-m", __name__, printable(zone), thresholds_file or "")
+    pipe = asyncio.subprocess.PIPE
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, *words, stdin=pipe, stdout=pipe, stderr=pipe
+    )
+    page, complaint = await child.communicate(msgspec.json.encode(history))
+    if child.returncode:
+        raise NoReport(complaint.decode(errors="replace").strip().rpartition("\n")[2])
+    return page
+
+
+def _write(zone: str, file: str) -> None:
+    from exporter.report.document import written  # only the child loads these
+    from exporter.report.history import from_history
+
+    objectives = thresholds.load(Path(file) if file else None)
+    found = from_history(msgspec.json.decode(sys.stdin.buffer.read(), type=History), objectives)
+    if found is None:
+        sys.exit("No worker was watched in this range, so there is nothing to report.")
+    shown = ZoneInfo(zone) if zone in available_timezones() else None
+    sys.stdout.buffer.write(written(found, None, objectives, shown, "html", "")[0].encode())
+
+
+if __name__ == "__main__":
+    _write(*sys.argv[1:])

@@ -1,0 +1,265 @@
+"""A report's content as plain text in sections and tables, whatever the format."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import tzinfo
+
+from exporter.health.spans import KINDS, FindingSpan
+from exporter.report.account import Account
+from exporter.report.charts import DrawnChart
+from exporter.report.comparing import compared
+from exporter.report.figures import Figures, Flow, Spread
+from exporter.report.period import lasted, stamp
+from exporter.signals.figures import STAGES
+from exporter.signals.limit import NOT_KNOWN, WORDS, Bottleneck
+from exporter.tables import UNKNOWN
+from exporter.words import latency, size
+
+MOST_INCIDENTS = 100
+Style = Callable[[float], str]
+Rows = Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: Sequence[str] = ()
+    tables: Sequence[Rows] = ()  # each with its header first
+    charts: Sequence[DrawnChart] = ()
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 or value == round(value) else f"{value:.3g}"
+
+
+_whole: Style = "{:,.0f}".format
+_percent: Style = "{:.1%}".format
+
+
+def _speed(value: float) -> str:
+    return f"{size(value)}/s"
+
+
+def _show(value: float | None, style: Style) -> str:
+    return UNKNOWN if value is None else style(value)
+
+
+def _flows(f: Figures) -> dict[str, tuple[Flow | None, Style, Style]]:
+    return {
+        "Requests ended": (f.requests, _whole, _number),
+        "Prompt tokens computed": (f.computed, _whole, _number),
+        "Prompt tokens from cache": (f.cached, _whole, _number),
+        "Output tokens": (f.generated, _whole, _number),
+        "KV transferred": (f.kv_bytes, size, size),
+    }
+
+
+def _spreads(f: Figures) -> dict[str, tuple[Spread | None, Style]]:
+    return {
+        "Time to first token": (f.ttft, latency),
+        "Time per output token": (f.tpot, latency),
+        "Inter-token latency, where TPOT is missing": (f.itl, latency),
+        "KV transfer time": (f.kv_duration, latency),
+        "KV transfer speed, one rank": (f.kv_speed, _speed),
+    }
+
+
+def _singles(f: Figures) -> dict[str, tuple[float | None, Style]]:
+    return {
+        "Cache hit rate": (f.cache_hit_ratio, _percent),
+        "Mean prompt length, tokens": (f.prompt_length, _whole),
+        "Mean output length, tokens": (f.output_length, _whole),
+        "Mean requests in flight": (f.concurrency, _number),
+        "Seconds without service": (f.unavailable_seconds, _whole),
+        "Requests that met both objectives, at least": (f.met_objectives, _percent),
+        "Capacity, requests a second": (f.room.capacity if f.room else None, _number),
+        "GPU hours": (f.gpu_hours, _number),
+        "Whole cost over a million input tokens": (f.cost_per_million_input, _number),
+        "Whole cost over a million output tokens": (f.cost_per_million_output, _number),
+        "5xx answers": (f.server_errors, _whole),
+        "Aborted requests": (f.aborted, _whole),
+        "Retractions": (f.retracted, _whole),
+        "Failed KV transfers": (f.transfer_failures, _whole),
+        "Worker restarts": (f.restarts, _whole),
+        "GPU energy, kWh": (f.energy and f.energy / 3.6e6, _number),
+        "Output tokens per joule": (f.tokens_per_joule, _number),
+    }
+
+
+def _table(header: Sequence[str], rows: Rows) -> list[Rows]:
+    return [[header, *rows]] if rows else []
+
+
+def sections(
+    account: Account, before: Account | None, charts: Sequence[DrawnChart], zone: tzinfo | None
+) -> list[Section]:
+    every = [
+        *([_comparison(before, account, zone)] if before else []),
+        _running(account, zone),
+        _volume(account.figures),
+        _latency(account.figures),
+        _waiting(account.figures),
+        _incidents(account, zone),
+        _timeline(account.incidents, zone),
+        Section(
+            "Charts",
+            ["A break in a line means no samples, or no worker being read."],
+            charts=charts,
+        ),
+    ]
+    return [
+        section
+        for section in every
+        if section.tables or section.charts or section.title == "Incidents"
+    ]
+
+
+def _running(account: Account, zone: tzinfo | None) -> Section:
+    running = account.running
+    workers = [
+        [
+            cell or UNKNOWN
+            for cell in (w.deployment, w.host, w.worker, w.role, w.model, w.version, w.parallelism)
+        ]
+        for w in running.workers
+    ]
+    cards = ", ".join(f"{count} x {name}" for name, count in running.gpus.items())
+    changes = [(stamp(c.at, zone), f"{c.worker} on {c.host}", c.what) for c in running.changes]
+    text = f"GPUs: {cards}." if cards else "No GPU was read."
+    return Section(
+        "What was running",
+        [text if changes else f"{text} No change of workers, models or versions was seen."],
+        _table(("Deployment", "Host", "Worker", "Role", "Model", "SGLang", "Parallelism"), workers)
+        + _table(("About", "Worker", "Change"), changes),
+    )
+
+
+def _volume(f: Figures) -> Section:
+    flows = [
+        (name, amount(flow.total), rate(flow.mean), _show(flow.peak, rate))
+        for name, (flow, amount, rate) in _flows(f).items()
+        if flow
+    ]
+    singles = [
+        (name, style(value)) for name, (value, style) in _singles(f).items() if value is not None
+    ]
+    return Section(
+        "How much was served",
+        ["Means are over the time for which there is data. A peak is the busiest minute."],
+        _table(("", "Total", "Mean a second", "Peak a second"), flows)
+        + _table(("", "Figure"), singles),
+    )
+
+
+def _latency(f: Figures) -> Section:
+    rows = [
+        (
+            name,
+            _whole(spread.samples),
+            *map(style, (spread.p50, spread.p90, spread.p99)),
+            UNKNOWN
+            if spread.within is None
+            else f"{spread.within:.1%} within {_show(spread.objective, style)}",
+        )
+        for name, (spread, style) in _spreads(f).items()
+        if spread
+    ]
+    return Section(
+        "How fast",
+        [
+            "Timed at the workers, without the router and the network. Percentiles are estimates. "
+            "For speed, the high ones are the fastest transfers."
+            + " Requests that failed or could not be served count against the objectives, but are "
+            "not among the samples." * (f.failed >= 0.5)
+        ],
+        _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows),
+    )
+
+
+def _waiting(f: Figures) -> Section:
+    whole = sum(f.stages.values())
+    stages = [
+        (STAGES[name], latency(mean), f"{mean / whole:.0%}")
+        for name, mean in f.stages.items()
+        if whole
+    ]
+    limits = [
+        ("Not known" if name == NOT_KNOWN else WORDS[Bottleneck[name.upper()]], f"{share:.0%}")
+        for name, share in f.limited_by.items()
+    ]
+    return Section(
+        "Where the time went",
+        ["The stages before a first token, and what requests were waiting for over the period."],
+        _table(("Stage", "Mean", "Share"), stages)
+        + _table(("Limited by", "Share of time"), limits),
+    )
+
+
+def _incidents(account: Account, zone: tzinfo | None) -> Section:
+    gravest = sorted(account.stories, key=lambda each: -each.unavailable_seconds)[:MOST_INCIDENTS]
+    rows = [
+        (
+            stamp(each.start, zone),
+            lasted(each.end - each.start) + ", not over" * each.ongoing,
+            each.title + f" on {each.cause.host}" * bool(each.cause.host),
+            each.followed or "nothing",
+            each.effect_in(lasted),
+        )
+        for each in sorted(gravest, key=lambda each: each.start)
+    ]
+    text = "The exporter's own page offers any evidence that was saved." if rows else "None."
+    header = ("Began", "Lasted", "Likely first cause", "What followed", "Effect on clients")
+    return Section("Incidents", [text], _table(header, rows))
+
+
+def _timeline(incidents: Sequence[FindingSpan], zone: tzinfo | None) -> Section:
+    several = len({each.deployment for each in incidents} - {""}) > 1
+    longest = sorted(
+        incidents, key=lambda each: (list(KINDS).index(each.kind), each.start - each.end)
+    )[:MOST_INCIDENTS]
+    rows = [
+        (
+            stamp(each.start, zone),
+            (lasted(each.end - each.start) if each.end > each.start else UNKNOWN)
+            + (", not over" if each.ongoing else ""),
+            KINDS[each.kind] + (f": {each.detail}" if each.detail else ""),
+            (" on ".join(filter(None, (each.subject, each.host))) or "everywhere")
+            + (f" ({each.deployment})" if several and each.deployment else ""),
+        )
+        for each in sorted(longest, key=lambda each: each.start)
+    ]
+    text = "A hang is dated from when the scheduler fell silent. An outage includes the restart."
+    if len(incidents) > MOST_INCIDENTS:
+        text += f" These are the gravest of {len(incidents):,}; the JSON format has all."
+    return Section("Timeline", [text], _table(("Began", "Lasted", "What", "Where"), rows))
+
+
+def _comparable(f: Figures) -> dict[str, tuple[float | None, Style]]:
+    figures: dict[str, tuple[float | None, Style]] = {}
+    for name, (flow, _, rate) in _flows(f).items():
+        figures[f"{name}, a second"] = (flow.mean if flow else None, rate)
+    for name, (spread, style) in _spreads(f).items():
+        figures[f"{name}, p50"] = (spread.p50 if spread else None, style)
+        figures[f"{name}, p99"] = (spread.p99 if spread else None, style)
+        figures[f"{name}, within the objective"] = (spread.within if spread else None, _percent)
+    return figures | _singles(f)
+
+
+def _comparison(before: Account, after: Account, zone: tzinfo | None) -> Section:
+    earlier, rows = _comparable(before.figures), []
+    for name, (new, style) in _comparable(after.figures).items():
+        old = earlier[name][0]
+        if old or new:
+            change = UNKNOWN
+            if old is not None and new is not None and style is _percent:
+                change = f"{100 * (new - old):+z.1f} points"
+            elif old and new is not None:
+                change = f"{new / old - 1:+z.1%}"
+            rows.append((name, _show(old, style), _show(new, style), change))
+    span = f"{stamp(before.period.start, zone)} to {stamp(before.period.end, zone)}"
+    text = f"Before is {span}, with {lasted(before.covered_seconds)} of data."
+    return Section(
+        "Before and after",
+        [*compared(before, after), text],
+        _table(("", "Before", "After", "Change"), rows),
+    )

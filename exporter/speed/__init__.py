@@ -1,0 +1,1 @@
+"""How fast could it be? What limits a worker, and its capacity. Pure: time is an argument."""

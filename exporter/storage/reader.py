@@ -1,0 +1,220 @@
+"""Answers a question from the history."""
+
+import json
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import msgspec
+
+from exporter.health.spans import AFRESH, FindingSpan, from_events, tidy
+from exporter.signals.availability import Level
+from exporter.signals.figures import FLOWS, SPREADS
+from exporter.snapshot import Event, Severity
+from exporter.storage.answer import History, Question, RangeTotals, Summary, WorkerPeriod
+from exporter.storage.database import Database
+from exporter.storage.retention import POLL, STEPS
+from exporter.storage.rows import Rows, SampleRow
+from exporter.storage.sample import Sample, Subject, cumulative
+from exporter.storage.sampler import POLLING
+from exporter.storage.series import values_of
+
+MOST_POINTS = 750
+MOST_EVENTS = 200
+MOST_POLL_ROWS = 80_000  # two days of one model
+# What came just before a range explains it: an outage goes on through its restart.
+LOOK_BACK = 3600.0
+
+
+def answer(db: Database, question: Question, interval: float) -> History:
+    start, end = round(1000 * question.start), round(1000 * question.end)
+    subjects = _subjects(db, question)
+    rows, seconds = Rows(db, subjects), question.end - question.start
+    step = next((s for s in STEPS if seconds <= MOST_POINTS * (s or max(interval, 2))), STEPS[-1])
+    times, points = _points(rows.at_step(step, start, end), step, interval)
+    names = sorted({name for point in points for name in point})
+    newest = db.wholes().get(POLL, (0, 0))[1] / 1000
+    events = [event for event in _events(db, question) if _concerns(event, question)]
+    gaps = _gaps(db, question, 3 * interval + 1)
+    served = _served(db, question.start - LOOK_BACK)
+    spans = tidy(from_events(events, served, newest), question.start, question.end)
+    within = (e for e in events if question.start < e.time <= question.end)
+    return History(
+        start=question.start,
+        end=question.end,
+        step=step or interval,
+        times=times,
+        series={name: [_short(point.get(name)) for point in points] for name in names},
+        latest=values_of(_by_subject(rows.exactly(max(start, end - 60_000), end)).values()),
+        spans=sorted([*spans, *gaps], key=lambda span: span.start),
+        events=[e for e in within if e.severity is not Severity.ROUTINE][-MOST_EVENTS:],
+        newest=newest,
+        summary=_summary(db, question, subjects, interval) if question.summary else None,
+    )
+
+
+def _short(value: float | None) -> float | None:
+    return value and float(f"{value:.5g}")
+
+
+def _subjects(db: Database, asked: Question) -> dict[int, Subject]:
+    models = {s.deployment for s in db.subjects if s.kind == "model" and s.model == asked.model}
+
+    def is_wanted(subject: Subject) -> bool:
+        if asked.gpu or asked.worker:
+            kind, name = ("gpu", asked.gpu) if asked.gpu else ("worker", asked.worker)
+            return (subject.kind, subject.name) == (kind, name) and asked.host in ("", subject.host)
+        if subject.kind in ("gpu", "worker"):
+            return subject.kind == "gpu" and not (asked.deployment or asked.model)
+        if subject.kind == "deployment":
+            of_model = not asked.model or subject.deployment in models
+        else:
+            of_model = asked.model in ("", subject.model)
+        return of_model and asked.deployment in ("", subject.deployment)
+
+    return {number: subject for subject, number in db.subjects.items() if is_wanted(subject)}
+
+
+def _by_subject(rows: Iterable[SampleRow]) -> dict[int, Sample]:
+    merged: dict[int, Sample] = defaultdict(Sample)
+    for *_, subject, sample in rows:
+        merged[subject].add(sample)
+    return merged
+
+
+def _points(
+    rows: Iterable[SampleRow], wanted: int, interval: float
+) -> tuple[list[float], list[dict[str, float]]]:
+    steps: dict[tuple[int, float], list[SampleRow]] = defaultdict(list)
+    unfinished: list[SampleRow] = []
+    for row in rows:
+        step, end, *_ = row
+        (unfinished if step < wanted else steps[end, step or interval]).append(row)
+    samples = {key: [row[3] for row in some] for key, some in steps.items()}
+    if unfinished:
+        samples[max(row[1] for row in unfinished), wanted] = [*_by_subject(unfinished).values()]
+    times: list[float] = []
+    points: list[dict[str, float]] = []
+    for (end, length), some in sorted(samples.items(), key=lambda item: item[0]):
+        reach = max(1.5 * length, *(1.5 * sample.seconds for sample in some))
+        if times and end / 1000 - times[-1] > reach:
+            times.append(end / 1000 - length)
+            points.append({})
+        times.append(end / 1000)
+        points.append(values_of(some))
+    return times, points
+
+
+def _events(db: Database, asked: Question) -> list[Event]:
+    """Those of the range, after the last earlier one on each subject."""
+    start, end = round(1000 * (asked.start - LOOK_BACK)), round(1000 * (asked.end + LOOK_BACK))
+    rows = db.sql.execute(
+        """SELECT max(rowid) AS n, data FROM events WHERE time <= ?1 GROUP BY topic
+        UNION ALL SELECT rowid, data FROM events WHERE time > ?1 AND time <= ?2 ORDER BY n""",
+        (start, end),
+    )
+    return [msgspec.json.decode(data, type=Event) for _, data in rows]
+
+
+def _served(db: Database, before: float) -> set[str]:
+    query = "SELECT DISTINCT topic FROM events WHERE after IN (?, ?) AND time < ?"
+    rows = db.sql.execute(query, (Level.AVAILABLE, Level.DEGRADED, 1000 * before))
+    return {json.loads(topic)[1] for (topic,) in rows}
+
+
+def _concerns(event: Event, asked: Question) -> bool:
+    if event.kind == AFRESH:
+        return True
+    if asked.gpu or asked.worker:
+        return event.subject == (asked.worker or f"GPU {asked.gpu}") and asked.host in (
+            "",
+            event.host,
+        )
+    return not event.deployment or asked.deployment in ("", event.deployment)
+
+
+def _spells(db: Database, asked: Question) -> list[tuple[float, float, str]]:
+    query = "SELECT start / 1000.0, end / 1000.0, facts FROM spells WHERE end > ? AND start < ?"
+    return sorted(db.sql.execute(query, (1000 * asked.start, 1000 * asked.end)))
+
+
+def _gaps(db: Database, asked: Question, least: float) -> list[FindingSpan]:
+    runs = [(start, end) for start, end, facts in _spells(db, asked) if facts == POLLING]
+    edges = [(0.0, asked.start), *runs, (asked.end, 0.0)]
+    holes = ((end, start) for (_, end), (start, _) in pairwise(edges) if start - end > least)
+    return [FindingSpan(*hole, "gap", "", "", "the exporter has no data") for hole in holes]
+
+
+def _summary(
+    db: Database, asked: Question, subjects: dict[int, Subject], interval: float
+) -> Summary:
+    kinds = {number: s.kind for number, s in subjects.items() if s.kind != "gpu"}
+    rows, start, end = Rows(db, kinds), round(1000 * asked.start), round(1000 * asked.end)
+    whole, limits_from = Sample(), "model" if asked.model else "deployment"
+    for subject, sample in _by_subject(rows.exactly(start, _settled(rows, end, interval))).items():
+        if kinds[subject] != limits_from:
+            sample.sums = {k: v for k, v in sample.sums.items() if not k.startswith("limit.")}
+        whole.add(sample)
+    totals = RangeTotals(
+        sums={n: whole.sums.get(n, 0) + whole.late.get(n, 0) for n in whole.sums | whole.late},
+        late=whole.late,
+        peaks=_peaks(rows, whole, start, end, len(kinds) * (end - start) / 1000 / interval),
+        counts={
+            name: cumulative(counts, len(SPREADS[name].metric.bounds) + 1)
+            for name, counts in whole.counts.items()
+        },
+    )
+    spells, cards = [], {}
+    for since, until, text in _spells(db, asked):
+        facts = json.loads(text)
+        if "gpu" in facts:
+            cards[facts["gpu"]] = facts["name"]
+        elif "worker" in facts and asked.deployment in ("", facts["deployment"]):
+            times = {"start": max(since, asked.start), "end": min(until, asked.end)}
+            spells.append(msgspec.convert(facts | times, WorkerPeriod))
+    spells = [spell for spell in spells if asked.model in ("", spell.model)]
+    return Summary(totals, spells, dict(Counter(cards.values())))
+
+
+def _settled(rows: Rows, end: int, interval: float) -> int:
+    """The last requests of a burst show in the poll after its end. That poll counts if it is quiet
+    afterwards."""
+    busy: dict[int, bool] = defaultdict(bool)
+    for step, at, _, sample in rows.at_step(POLL, end, end + round(2500 * interval)):
+        busy[at] |= step != POLL or any(sample.sums.get(name) for name in FLOWS)
+    polls = sorted(busy)
+    return polls[0] if polls and not any(busy[at] for at in polls[1:2]) and busy[polls[0]] else end
+
+
+def _peaks(rows: Rows, whole: Sample, start: int, end: int, polled: float) -> dict[str, float]:
+    """Each model's busiest clock minute is stored. That of several is found from their steps.
+
+    A burst can lie across two clock minutes, so the polls are read too, unless they are very many.
+    """
+    peaks = {name: whole.peaks[name] for name in FLOWS if name in whole.peaks}
+    step = next((s for s in STEPS[1:] if end - start <= 2000_000 * s), STEPS[-1])
+    inside = (
+        row
+        for row in rows.at_step(step, start, end)
+        if row[0] and start <= row[1] - 1000 * row[0] and row[1] <= end
+    )
+    sliding = _minutes(rows.at_step(POLL, start, end)) if polled <= MOST_POLL_ROWS else ()
+    for point in (*_points(inside, 0, step)[1], *sliding):
+        peaks |= {name: max(peaks.get(name, 0), point[name]) for name in FLOWS if name in point}
+    return peaks
+
+
+def _minutes(rows: Iterable[SampleRow]) -> Iterator[dict[str, float]]:
+    """The rates of the minute that ends at each poll."""
+    polls: dict[int, Sample] = {}
+    for step, end, _, sample in rows:
+        if step == POLL:
+            sums = polls.setdefault(end, Sample(sample.seconds)).sums
+            sums |= {n: sums.get(n, 0) + sample.sums[n] for n in FLOWS if n in sample.sums}
+    minute: deque[tuple[int, Sample]] = deque()
+    for end in sorted(polls):
+        minute.append((end, polls[end]))
+        while minute[0][0] <= end - 60_000:
+            minute.popleft()
+        seconds = max(sum(poll.seconds for _, poll in minute), 60)
+        yield {n: sum(poll.sums.get(n, 0) for _, poll in minute) / seconds for n in polls[end].sums}

@@ -1,0 +1,1 @@
+"""What is known of each worker? It joins counting, health and speed. Pure."""

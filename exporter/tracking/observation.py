@@ -1,0 +1,191 @@
+"""One worker at one moment, as the frozen record from which it is judged."""
+
+from dataclasses import dataclass
+from math import inf
+
+from exporter.counting.traffic import Identity
+from exporter.health.liveness import Liveness
+from exporter.health.state import Evidence
+from exporter.model import Role, State
+from exporter.signals import health, kv, queues
+from exporter.signals.capacity import GPUS, SpeedModel
+from exporter.signals.declare import Points, number
+from exporter.signals.limit import NOT_KNOWN
+from exporter.snapshot import Progress, WorkerStatus
+from exporter.speed.learner import gpus_of
+from exporter.speed.limit import Charge
+from exporter.tracking.caveats import caveats_of
+from exporter.tracking.tracker import Tracker
+
+
+@dataclass(frozen=True)
+class Observation:
+    status: WorkerStatus  # its state and reason are yet to be decided
+    evidence: Evidence  # what other workers add to it is yet to come
+    health: Points
+    traffic: Points
+    identity: Identity | None
+    restarts: int
+    computed_ago: float  # since it last moved tokens that did not get stuck
+    charge: Charge
+    model: SpeedModel | str = "not_serving"  # or why there is none
+    demand: float | None = None
+    rendezvous: int | None = None  # equal for the nodes of one worker
+
+
+def observe(
+    deployment: str, host: str, name: str, worker: Tracker, now: float, address: str = ""
+) -> Observation:
+    loop, page, usage = worker.loop(now), worker.answers.page, worker.usage
+    gauges = worker.gauges(loop)
+    evidence = _evidence(worker, loop, gauges, now)
+    traffic = worker.traffic.totals | gauges
+    caveats, hints = caveats_of(worker, loop, traffic)
+    status = WorkerStatus(
+        deployment=deployment,
+        host=host,
+        worker=name,
+        state=State.UNREADABLE,
+        reason="",
+        role=worker.role,
+        model=worker.model,
+        version=worker.version,
+        follower=worker.follower,
+        problem=page.problem.reason if page.problem else None,
+        responsive=loop.responsive and not (usage.lost_at and worker.clocks.has_process),
+        pid=usage.server.pid if usage.server else None,
+        running=number(gauges, queues.RUNNING),
+        queued=sum(evidence.queues.values()) if evidence.queues else None,
+        kv_cache_usage=number(gauges, kv.USAGE),
+        gpus=tuple(card.index for card in usage.gpus.cards),
+        hints=hints,
+        parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
+        settings=worker.setup.settings,
+        start=evidence.progress,
+        address=address or name,
+        leader=usage.last.first_node if usage.last else None,
+        gpu_count=None if worker.follower else gpus_of(worker.setup),
+    )
+    charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
+    return Observation(
+        status=status,
+        evidence=evidence,
+        health=_health(worker, loop, now) | caveats | _start(evidence.progress),
+        traffic=traffic,
+        identity=worker.traffic.identity,
+        restarts=worker.restarts,
+        computed_ago=max(0.0, worker.clocks.read_at - worker.clocks.computed_at),
+        charge=charge,
+        model=_model(worker, charge),
+        rendezvous=usage.last.rendezvous if usage.last else None,
+        demand=worker.learner.demand(charge) if gauges else None,
+    )
+
+
+def _model(worker: Tracker, charge: Charge) -> SpeedModel | str:
+    traffic, survey = worker.traffic, worker.traffic.survey
+    if traffic.identity is None:
+        return "not_serving"
+    if traffic.is_staged or survey.layout.staged or survey.loads_partial:
+        return "shape"
+    return worker.learner.model(traffic.identity[1], worker.setup, survey.release, charge)
+
+
+def _evidence(worker: Tracker, loop: Liveness, gauges: Points, now: float) -> Evidence:
+    clocks, usage, awaited = worker.clocks, worker.usage, worker.awaited
+    waiting = {
+        labels[0]: value
+        for (metric, labels), value in gauges.items()
+        if metric is queues.QUEUED and isinstance(value, float)
+    }
+    running = number(gauges, queues.RUNNING) or 0.0
+    own_progress_at = max(usage.startup.progress_at, clocks.opened_at or -inf)
+    if usage.server:
+        quiet_for = usage.seen_at - max(own_progress_at, awaited.progress_at)
+    else:
+        quiet_for = now - max(clocks.opened_at or now, clocks.moved_at)
+    transfers = bool(waiting.get("transfer")) or loop.held_up
+    return Evidence(
+        problem=worker.answers.page.problem,
+        opened=clocks.opened_at is not None,
+        seen_closed=clocks.seen_closed,
+        ready=clocks.ready,
+        tree=usage.server.tree if usage.server else None,
+        gone_for=now - usage.seen_at if usage.last and not usage.server else None,
+        age=worker.age(now),
+        quiet_for=quiet_for,
+        activity=usage.startup.activity,
+        cpu_shares=usage.cpu_shares,
+        gpus=usage.gpus,
+        silence=loop.silence,
+        stale=loop.stale or (_is_stopped(worker) and (loop.silence or 0) > 0),
+        moving=now - clocks.moved_at < worker.timing.fresh,
+        has_work=clocks.waiting_since is not None,
+        stuck_for=clocks.stuck_for(-inf, loop.silence or 0.0),
+        running=running,
+        queues=waiting,
+        awaits_prefill=worker.role is Role.DECODE and transfers and not running,
+        lost=_lost(worker, now),
+        awaited=awaited.sentence if awaited.progress_at > own_progress_at else "",
+        awaits_unseen=awaited.unseen,
+        busy=usage.busy,
+        busy_ago=now - usage.busy_at,
+        updating=clocks.updating,
+        paused=clocks.paused,
+        pause_is_sure=clocks.pause_is_sure,
+        progress=worker.progress(now),
+    )
+
+
+def _start(progress: Progress | None) -> Points:
+    points: Points = {(health.STARTUP_PHASE, (progress.phase,)): 1.0} if progress else {}
+    if progress and progress.expected_seconds:
+        points[health.STARTUP_EXPECTED, ()] = round(progress.expected_seconds, 1)
+    return points
+
+
+def _is_stopped(worker: Tracker) -> bool:
+    tree = worker.usage.server and worker.usage.server.tree
+    return bool(tree and any(scheduler.stopped for scheduler in tree.schedulers))
+
+
+def _lost(worker: Tracker, now: float) -> str:
+    """A process must be missing at two looks, and no token may have moved since the first."""
+    usage, clocks, interval = worker.usage, worker.clocks, worker.timing.interval
+    since = usage.lost_at
+    if since is None or now - since < interval / 2:
+        return ""
+    if clocks.moved_at > since + interval / 2 and now - clocks.moved_at < worker.timing.fresh:
+        return ""
+    if usage.server and usage.server.tree:
+        return f"{usage.lost(usage.server.tree)} ended, although the launcher lives on"
+    if clocks.has_process and worker.answers.page.value is not None:
+        return "its launcher ended, and leftover processes hold the port: stop them"
+    return ""
+
+
+def _health(worker: Tracker, loop: Liveness, now: float) -> Points:
+    clocks, usage, page = worker.clocks, worker.usage, worker.answers.page
+    up = page.value is not None
+    points: Points = {(health.POLL_ERRORS, (why,)): float(n) for why, n in worker.errors.items()}
+    if page.problem:
+        points[health.PROBLEM, (page.problem.reason,)] = 1.0
+    progress_age = clocks.still_for(now) if up and clocks.ready else None
+    in_view = now - usage.seen_at < worker.timing.fresh
+    if not clocks.ready and usage.server and in_view:
+        progress_age = now - max(usage.startup.progress_at, worker.awaited.progress_at)
+    values = {
+        health.POLLS: worker.polls,
+        GPUS: None if worker.follower else gpus_of(worker.setup),
+        health.POLLS_SKIPPED: worker.skipped,
+        health.RESTARTS: worker.restarts,
+        health.POLL_DURATION: page.took if worker.polls else None,
+        health.DATA_AGE: None if worker.read_at is None else now - worker.read_at,
+        health.START_TIME: worker.started,
+        health.STARTUP_DURATION: worker.startup_took,
+        health.PROGRESS_AGE: progress_age,
+        health.LOOP_SILENCE: loop.silence if up else None,
+    }
+    points |= {(m, ()): round(float(v), 4) for m, v in values.items() if v is not None}
+    points |= {(health.SETTING, pair): 1.0 for pair in worker.setup.settings}
+    return points | usage.points(in_view)

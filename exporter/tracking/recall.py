@@ -1,0 +1,35 @@
+"""Turns what is known of a worker into a record for the next run of the exporter, and back."""
+
+from collections import Counter
+from copy import copy
+
+from exporter.tracking.memory import Clocks, Processes, WorkerMemory
+from exporter.tracking.tracker import Tracker
+
+
+def remember(deployment: str, key: str, worker: Tracker) -> WorkerMemory:
+    usage, start = worker.usage, worker.usage.startup
+    processes = None
+    if usage.last:
+        progress = start.progress_at, start.activity, start.mark, start.peak
+        processes = Processes(usage.last, usage.seen_at, *progress, dict(usage.most), usage.lost_at)
+    waits = worker.answers.loads.unanswered_since, worker.answers.info.unanswered_since
+    clocks = Clocks(copy(worker.clocks), waits, processes, worker.startup_took)
+    counts = worker.traffic.remember()
+    costs = copy(worker.learner.costs)
+    return WorkerMemory(deployment, key, counts, worker.setup, worker.restarts, clocks, costs=costs)
+
+
+def recall(worker: Tracker, memory: WorkerMemory) -> None:
+    usage, start = worker.usage, worker.usage.startup
+    worker.traffic.recall(memory.counts)
+    worker.setup = memory.setup
+    worker.learner.costs = memory.costs or worker.learner.costs
+    worker.page_restarts = usage.restarts = memory.restarts
+    if clocks := memory.clocks:
+        worker.clocks, worker.startup_took = clocks.life, clocks.startup_took
+    if clocks and (seen := clocks.processes):
+        usage.last, usage.seen_at = seen.server, seen.seen_at
+        usage.most, usage.lost_at = Counter(seen.most), seen.lost_at
+        start.progress_at, start.activity = seen.progress_at, seen.activity
+        start.mark, start.peak = seen.mark, seen.peak

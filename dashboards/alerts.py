@@ -1,38 +1,26 @@
 """The alert rules. `critical` is meant to wake someone; `warning` can wait for the morning."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from dashboards import availability, capacity, fleet, objectives
+from dashboards import capacity, fleet, objectives
+from dashboards.finding_alerts import CARD, SHARE, WHO, Alert, alerts_of
 from dashboards.queries import MODEL, WORKER, Scope, check, highest, le, ratio, total
 from exporter.config.thresholds import Thresholds
-from exporter.model import State
-from exporter.signals import availability as served
-from exporter.signals import gpu, health, kv, router, traffic
+from exporter.signals import health, kv, traffic
 from exporter.signals.declare import Metric
+from exporter.signals.findings import FINDINGS, About, Origin, Severity
+from exporter.signals.states import State
 
 s = Scope("5m")
-CRITICAL, WARNING = "critical", "warning"
-_WORKER = "Worker {{ $labels.worker }} on {{ $labels.host }}"
-_GPU = "GPU {{ $labels.gpu }} on {{ $labels.host }}"
+CRITICAL, WARNING = Severity.CRITICAL, Severity.WARNING
+_WORKER, _GPU = WHO[About.WORKER], WHO[About.GPU]
 _MODEL = "{{ $labels.model }}"
-_ROUTER = "deployment, host, router"
-_SHARE = "{{ $value | humanizePercentage }}"
-_CARD = f"{fleet.CARD}, uuid"
 # Every exporter serves the manual. This asks for the address of one that answers.
 RUNBOOK = (
     f'http://{{{{ with query "topk(1, {health.BUILD.name})" }}}}'
     '{{ . | first | label "instance" }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md'
 )
-
-
-class Alert(NamedTuple):
-    name: str
-    severity: str
-    expr: str
-    wait: int  # seconds for which it must hold
-    summary: str
-    remedy: str
 
 
 def rules(t: Thresholds, runbook: str = RUNBOOK) -> dict[str, Any]:
@@ -59,7 +47,7 @@ def _rule(alert: Alert, runbook: str) -> dict[str, Any]:
         "alert": name,
         "expr": alert.expr,
         **({"for": wait} if alert.wait else {}),
-        "labels": {"severity": alert.severity},
+        "labels": {"severity": alert.severity.value},
         "annotations": {
             "summary": alert.summary,
             "description": alert.remedy,
@@ -70,45 +58,7 @@ def _rule(alert: Alert, runbook: str) -> dict[str, Any]:
 
 
 def _workers(t: Thresholds) -> Iterator[Alert]:
-    # A first start, however long, and a pause are not outages.
-    has_served = f"{s.over('1d').during('max_over_time', served.AVAILABLE)} == 1"
-    paused = s.now(served.REASON, reason="~.*paused")
-    closed = f"({availability.unavailable(s)}) and on (deployment) {has_served}"
-    yield Alert(
-        "Unavailable",
-        CRITICAL,
-        f"{closed} unless on (deployment) {paused}",
-        60,
-        "Clients of {{ $labels.deployment }} cannot be served.",
-        "`sglang-exporter status` on the router's host gives the reason.",
-    )
-    mute = f"{s.now(router.STATE, state='~down|hung')} == 1"
-    was_up = f"{s.over('1d').during('min_over_time', router.STATE, state=State.DOWN)} == 0"
-    yield Alert(
-        "RouterDown",
-        WARNING,
-        f"{highest(mute, _ROUTER)} and on ({_ROUTER}) {was_up}",
-        t.down_seconds,
-        "Router {{ $labels.router }} on {{ $labels.host }} does not answer.",
-        "Read the end of its log, then start it again.",
-    )
-    # The exporter has already waited before it says hung or stalled.
-    yield Alert(
-        "WorkerHung",
-        CRITICAL,
-        fleet.in_state(s, State.HUNG),
-        60,
-        f"{_WORKER} is hung.",
-        "Save the output of `sglang-exporter stacks` on that host, then restart the worker.",
-    )
-    yield Alert(
-        "WorkerStalled",
-        CRITICAL,
-        fleet.in_state(s, State.STALLED),
-        60,
-        f"{_WORKER} has work waiting and moves no token.",
-        "`sglang-exporter status` says what its requests wait for. Check the other role first.",
-    )
+    yield from alerts_of((row for row in FINDINGS.values() if row.origin is not Origin.GPU), t)
     # The exporter cannot call these hung: the wait may be deliberate, or its evidence is hidden.
     waiting = fleet.in_state(s, State.PAUSED, State.SILENT, State.STARTING)
     unmoving = f"{s.now(health.PROGRESS_AGE)} > {t.start_seconds}"
@@ -119,30 +69,6 @@ def _workers(t: Thresholds) -> Iterator[Alert]:
         300,
         f"{_WORKER} has made no progress for a long time.",
         "`sglang-exporter status` says what it waits for. Continue it, or restart it.",
-    )
-    # From another host, a first start looks like a dead worker: both have a closed port.
-    down = fleet.in_state(s, State.DOWN)
-    # Asked apart, as a node that turned out to be a follower has both, with the same labels.
-    day = (
-        f"{s.over('1d').during('min_over_time', metric, state=State.DOWN)} == 0"
-        for metric in (health.STATE, health.FOLLOWER[health.STATE])
-    )
-    was_alive = f"on ({WORKER}) ({' or '.join(day)})"
-    yield Alert(
-        "WorkerDown",
-        CRITICAL,
-        f"{down} and {was_alive}",
-        t.down_seconds,
-        f"{_WORKER} is down.",
-        "Read the end of its log and the kernel's, then start it again.",
-    )
-    yield Alert(
-        "WorkerNotSeen",
-        WARNING,
-        f"{down} unless {was_alive}",
-        t.start_seconds,
-        f"{_WORKER} is configured, but has not been seen alive.",
-        "Start it, or correct its address, or take it out of the exporter's configuration.",
     )
     # increase() extrapolates, and would make three restarts of two.
     before = f"min_over_time({s.now(health.RESTARTS)}[30m])"
@@ -189,7 +115,7 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         f"{fleet.error_ratio(s, 'deployment')} > {t.error_ratio}"
         f" and {fleet.requests(longer, 'deployment')} >= {t.min_requests}",
         300,
-        f"{_SHARE} of requests to {{{{ $labels.deployment }}}} fail.",
+        f"{SHARE} of requests to {{{{ $labels.deployment }}}} fail.",
         "Look for a faulty worker, then at the router's responses on the Serving board.",
     )
     # A client that leaves during the handshake can count as a failure, so a few are normal.
@@ -208,7 +134,7 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         WARNING,
         f"{missed(t.ttft_seconds, traffic.TTFT)} and {enough(traffic.TTFT)}",
         600,
-        f"Only {_SHARE} of {_MODEL}'s first tokens come within {t.ttft_seconds:g} s.",
+        f"Only {SHARE} of {_MODEL}'s first tokens come within {t.ttft_seconds:g} s.",
         "See what limits the deployment, and which stage grew, on the KV board.",
     )
     tpot, itl = (
@@ -220,7 +146,7 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         WARNING,
         f"(({tpot}) or ({itl})) and {enough(traffic.DURATION)}",
         600,
-        f"Only {_SHARE} of {_MODEL}'s output keeps within {t.tpot_seconds:g} s a token.",
+        f"Only {SHARE} of {_MODEL}'s output keeps within {t.tpot_seconds:g} s a token.",
         "Look for large batches, retractions and throttled GPUs. Without TPOT, ITL stands in.",
     )
     pools = " or ".join(s.during("avg_over_time", pool) for pool in (kv.USAGE, kv.POOL_USAGE))
@@ -229,7 +155,7 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         WARNING,
         f"{highest(pools, WORKER)} > {t.kv_usage_ratio}",
         600,
-        f"{_WORKER} has {_SHARE} of a KV pool in use.",
+        f"{_WORKER} has {SHARE} of a KV pool in use.",
         "Add workers of this role, enlarge the pool, or run fewer requests at once.",
     )
     free, whole = (s.now(health.HOST_MEMORY[f"memory_{key}"]) for key in ("available", "total"))
@@ -238,7 +164,7 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         WARNING,
         f"{highest(f'1 - {free} / {whole}', 'host')} > {t.memory_usage_ratio}",
         300,
-        f"{_SHARE} of the RAM of {{{{ $labels.host }}}} is in use.",
+        f"{SHARE} of the RAM of {{{{ $labels.host }}}} is in use.",
         "Shrink the host cache, which is sized per rank, before the kernel kills a worker.",
     )
     cgroup = ratio(s.now(health.CGROUP_USED), s.now(health.CGROUP_LIMIT))
@@ -247,7 +173,7 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         WARNING,
         f"{highest(cgroup, WORKER)} > {t.memory_usage_ratio}",
         300,
-        f"{_WORKER} uses {_SHARE} of its cgroup's memory limit.",
+        f"{_WORKER} uses {SHARE} of its cgroup's memory limit.",
         "Raise the limit or shrink the host cache, before the kernel kills the worker.",
     )
 
@@ -274,7 +200,7 @@ def _room(t: Thresholds) -> Iterator[Alert]:
             severity,
             " or ".join(burning(*each) for each in burns),
             wait,
-            f"Up to {_SHARE} of the requests to {{{{ $labels.deployment }}}} are slow or fail.",
+            f"Up to {SHARE} of the requests to {{{{ $labels.deployment }}}} are slow or fail.",
             "The Serving board shows which objective is missed. Then see what limits it.",
         )
     yield Alert(
@@ -282,59 +208,20 @@ def _room(t: Thresholds) -> Iterator[Alert]:
         WARNING,
         f"avg_over_time(({capacity.used(s)})[10m:30s]) > {t.capacity_ratio}",
         300,
-        f"{_MODEL} runs at {_SHARE} of its capacity.",
+        f"{_MODEL} runs at {SHARE} of its capacity.",
         "`sglang-exporter capacity` says which role needs another worker, or which flag helps.",
     )
 
 
 def _gpus(t: Thresholds) -> Iterator[Alert]:
-    yield Alert(
-        "GPULost",
-        CRITICAL,
-        f"{highest(s.now(gpu.UP), _CARD)} == 0",
-        60,
-        f"{_GPU} no longer answers.",
-        "Take the host out of service, read the kernel log, and power it off and on.",
-    )
-    yield Alert(
-        "GPUDriverUnreadable",
-        WARNING,
-        highest(s.now(gpu.NVML_PROBLEM, reason="!no_library"), "host, reason"),
-        300,
-        "The NVIDIA driver on {{ $labels.host }} cannot be read: {{ $labels.reason }}.",
-        "Run nvidia-smi there. Until it is mended, no other GPU alert can fire for this host.",
-    )
-    for name, severity, codes, remedy in (
-        ("GPUXid", CRITICAL, "!", "Look the code up in the runbook: most need a GPU reset."),
-        ("GPUApplicationXid", WARNING, "~", "A kernel faulted. Read the worker's log."),
-    ):
-        seen = fleet.recent_xids(s, 900, codes + fleet.APPLICATION_XIDS)
-        summary = f"{_GPU} reported Xid {{{{ $labels.code }}}}."
-        yield Alert(name, severity, highest(seen, f"{_CARD}, code"), 0, summary, remedy)
-    yield Alert(
-        "GPUMemoryErrors",
-        CRITICAL,
-        fleet.memory_faults(s.over("15m")),
-        0,
-        f"{_GPU} has uncorrected memory errors.",
-        "Stop its worker and the exporter, and reset the GPU. If a row is lost, replace the card.",
-    )
+    yield from alerts_of((row for row in FINDINGS.values() if row.origin is Origin.GPU), t)
     yield Alert(
         "GPUHot",
         WARNING,
-        highest(fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius), _CARD),
+        highest(fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius), CARD),
         600,
         f"{_GPU} is close to the temperature at which it slows down.",
         "Check airflow and fans before it slows every GPU of its worker.",
-    )
-    slowed = s.over("10m").during("avg_over_time", gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)
-    yield Alert(
-        "GPUThrottled",
-        WARNING,
-        f"{highest(slowed, _CARD)} > {t.gpu_throttled_ratio}",
-        300,
-        f"{_GPU} is slowed by heat or by its power supply {_SHARE} of the time.",
-        "Check airflow, fans and power cables. It slows every GPU of its worker.",
     )
 
 
@@ -354,14 +241,6 @@ def _watching(t: Thresholds) -> Iterator[Alert]:
         t.down_seconds,
         "Prometheus has no data from any sglang-exporter.",
         "Check Prometheus's targets. No other SGLang alert can fire.",
-    )
-    yield Alert(
-        "WorkerUnreadable",
-        WARNING,
-        fleet.in_state(s, State.UNREADABLE),
-        300,
-        f"{_WORKER} gives no metrics.",
-        "`sglang-exporter status` gives the reason. Its traffic is missing from every figure.",
     )
     yield Alert(
         "WorkerWatchedTwice",

@@ -10,11 +10,11 @@ CODES = {Level.UNAVAILABLE: 0, Level.DEGRADED: 1, Level.AVAILABLE: 2}
 _ENTRYPOINT = "deployment, host, address"
 
 
-def speaking(s: Scope, metric: Metric, function: str = "") -> str:
+def speaking(s: Scope, metric: Metric, function: str = "", **where: str) -> str:
     """A deployment's routers speak for it. Without any, its unified workers do."""
     s = s.only("deployment")
     routers, workers = (
-        s.during(function, metric, kind=kind) if function else s.now(metric, kind=kind)
+        s.during(function, metric, kind=kind) if function else s.now(metric, kind=kind, **where)
         for kind in ("router", "worker")
     )
     has_router = s.now(availability.AVAILABLE, kind="router")
@@ -28,6 +28,18 @@ def _open(s: Scope) -> str:
 
 def unavailable(s: Scope) -> str:
     return f"{highest(_open(s), 'deployment')} == 0"
+
+
+def lost(s: Scope) -> str:
+    """Unavailable, and not only because somebody has paused it."""
+    reasons = "|".join(availability.PAUSED_REASONS)
+    paused, other = (speaking(s, availability.REASON, reason=how + reasons) for how in "~!")
+    return f"({unavailable(s)}) unless on (deployment) ({paused} unless on (deployment) {other})"
+
+
+def has_served(s: Scope) -> str:
+    """Until then a deployment waits for its first start, which is no outage."""
+    return f"{s.only('deployment').over('1d').during('max_over_time', availability.AVAILABLE)} == 1"
 
 
 def level(s: Scope) -> str:

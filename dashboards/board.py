@@ -5,11 +5,11 @@ from itertools import accumulate, pairwise
 
 from grafanalib import core as g
 
-from dashboards import availability
+from dashboards import availability, findings
 from dashboards.panels import Json, Panel, source
 from dashboards.queries import Scope, check, le
-from exporter.model import State
 from exporter.signals import health, palette
+from exporter.signals.findings import Origin
 
 COLUMNS = 24
 TAG = "sglang-exporter"
@@ -68,7 +68,11 @@ def _marks(picked: Scope) -> Iterator[Json]:
     """They are drawn on every chart."""
     s = picked.only("deployment", "host", "worker")
     restarts = s.now(health.RESTARTS)
-    faults = s.now(health.STATE, state=f"~{State.DOWN}|{State.HUNG}|{State.STALLED}")
+    faults = s.now(health.STATE, state="~" + "|".join(findings.grave_states()))
+    own = [
+        (row.noun, row.colour, f"{row.noun}: {{{{{row.about}}}}}", findings.holding(s, row))
+        for row in findings.rows_from(Origin.OWN)
+    ]
     for name, colour, text, expr in (
         (
             "Restarts",
@@ -83,6 +87,7 @@ def _marks(picked: Scope) -> Iterator[Json]:
             "{{deployment}} is unavailable",
             f"({availability.unavailable(s)}) + 1",
         ),
+        *own,
     ):
         check(expr, text)
         shown = {"name": name, "enable": True, "hide": True, "iconColor": colour}

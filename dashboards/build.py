@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from dashboards import alerts
+from dashboards import alerts, figures
 from dashboards.boards import gpus, kv, serving, wall
 from dashboards.queries import QueryError
 from dashboards.recorded import PREFIX, Recorded
@@ -33,6 +33,8 @@ def render(
 ) -> dict[str, str]:
     """The text of each file, by its path under the provisioning root."""
     built = {name: module.build(limits) for name, module in BOARDS.items()}
+    if lacking := figures.lacking_from(json.dumps(_plain(board)) for board in built.values()):
+        built["serving"] = serving.build(limits, lacking)
     rules = alerts.rules(limits, runbook)
     if recorded:
         scope = Recorded(wall.s.window, wall.s.only("deployment", "model").match, wall.s.spare)

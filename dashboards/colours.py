@@ -1,10 +1,8 @@
 """The boards' colours: by series name and by state code."""
 
-from dashboards.fleet import LOST, STATE_CODES
-from exporter.signals import palette
+from dashboards.fleet import LOST
 from exporter.signals.palette import BRIGHT, DECODE, MUTED, PREFILL, UNIFIED, UNKNOWN
-
-PLAIN = "text"
+from exporter.signals.states import State
 
 # Patterns of series names. A role's colour goes to every series whose name begins with it.
 ROLES = {
@@ -17,5 +15,5 @@ ROLES = {
 PERCENTILES = {".*p50": UNKNOWN, ".*p90": MUTED, ".*p99": BRIGHT}
 
 STATES = {LOST: ("No data", UNKNOWN)} | {
-    STATE_CODES[state]: (state.capitalize(), colour) for state, colour in palette.STATES.items()
+    state.code: (state.capitalize(), state.row.colour) for state in State
 }

@@ -1,15 +1,14 @@
 """Questions that boards and alerts share: states, exporters, GPU roles and failures."""
 
-from dashboards.queries import WORKER, Scope, first, highest, labelled, ratio, total
-from exporter.model import State
+from dashboards.queries import WORKER, Scope, first, highest, labelled, matching, ratio, total
 from exporter.signals import gpu, health, kv, router, traffic
 from exporter.signals.declare import Metric
+from exporter.signals.figures import FIGURES
+from exporter.signals.states import State
 
 CARD = "host, gpu"
 LOST = 0  # the code of a worker whose exporter is gone
-STATE_CODES = health.STATE_CODES
 HARMFUL_THROTTLES = "~" + "|".join(gpu.HARMFUL_THROTTLES)
-APPLICATION_XIDS = "|".join(gpu.APPLICATION_XIDS)
 _ROUTER = "deployment, host, router"
 _LOCAL = "(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"
 _SCRAPE_FAILS = "on (job, instance) up == 0"
@@ -25,7 +24,7 @@ def _info(s: Scope, **where: str) -> str:
 
 
 def codes(s: Scope, **where: str) -> str:
-    """Each node's state, as one of STATE_CODES."""
+    """Each node's state, as its code."""
     return s.only("deployment", "host", "worker").now(health.STATE_CODE, **_any_model(s), **where)
 
 
@@ -125,7 +124,7 @@ def trusted_but_dead(s: Scope) -> str:
 
 def trusted_in_pods(s: Scope) -> str:
     """The same for workers that a router on another host knows by address, and not by name."""
-    hung, down = (STATE_CODES[state] for state in (State.HUNG, State.DOWN))
+    hung, down = State.HUNG.code, State.DOWN.code
     trusted = s.only("deployment").now(router.HEALTHY, worker=f"!{_LOCAL}")
     addresses = f'label_replace({trusted} == 1, "address", "$1", "worker", "(.*)")'
     return (
@@ -146,15 +145,6 @@ def per_gpu(s: Scope, expr: str, by: str = "") -> str:
     return f"{cards} * on ({CARD}) group_left (role) ({gpu_roles(s)})"
 
 
-def recent_xids(s: Scope, seconds: int, code: str) -> str:
-    return f"time() - {s.now(gpu.XID_TIME, code=code)} < {seconds}"
-
-
-def memory_faults(s: Scope) -> str:
-    errors = s.during("increase", gpu.ECC_ERRORS, type="uncorrected")
-    return highest(f"{errors} > 0 or {s.now(gpu.REMAP_FAILED)} == 1", f"{CARD}, uuid")
-
-
 def routed(s: Scope, metric: Metric, by: str = "", function: str = "rate", **where: str) -> str:
     """A router's counter, once however many exporters read it."""
     counted = s.only("deployment").during(function, metric, **where)
@@ -163,8 +153,11 @@ def routed(s: Scope, metric: Metric, by: str = "", function: str = "rate", **whe
 
 def server_errors(s: Scope, by: str = "") -> str:
     """5xx answers in the window. A router passes on its workers', so the larger count holds."""
-    failed = routed(s, router.RESPONSES, by, "increase", code="~5([1-9].|0[^3])")
-    at_router = total(f"{failed} or {labelled(_refused(s, by), 'code', '503')}", by)
+    parts = (
+        labelled(routed(s, series.metric, by, "increase", **matching(series)), "part", str(n))
+        for n, (_, series) in enumerate(FIGURES["router_errors"].stored())
+    )
+    at_router = total(" or ".join(parts), by)
     return _larger(s.increase(traffic.RESPONSES, by, code="~5.."), at_router, by)
 
 
@@ -198,26 +191,3 @@ def _while_read(s: Scope, expr: str, by: str) -> str:
     # The Prometheus Operator has an `endpoint` label of its own, which renames ours.
     read = f'{router.UP.name}{{endpoint!="workers", exported_endpoint!="workers"}}'
     return total(f"{expr} and on ({_ROUTER}) {read} == 1", by)
-
-
-def _refused(s: Scope, by: str) -> str:
-    return _while_read(s, highest(refusals(s), _ROUTER), by)
-
-
-def refusals(s: Scope) -> str:
-    """Each router's 503s in the window, less those that only answered readiness probes.
-
-    Most routers do not say which path was asked, and a slow start earns a 503 for every probe. A
-    request is refused at once, so a scrape can bring no more refusals than requests just arrived.
-    """
-
-    def grown(metric: Metric, since: str, **where: str) -> str:
-        count = s.only("deployment").now(metric, **where)
-        return highest(
-            f"clamp_min({count} - {count} offset {since}, 0)", f"job, instance, {_ROUTER}"
-        )
-
-    refused, arrived = grown(router.RESPONSES, "5s", code="503"), grown(router.REQUESTS, "10s")
-    # The offset keeps Prometheus 2, whose ranges include both ends, from adding one step more.
-    steps = f"({refused} - clamp_min({refused} - {arrived}, 0))[{s.window}:5s] offset 1ms"
-    return f"sum_over_time({steps})"

@@ -1,9 +1,10 @@
 """The share of each deployment's requests that missed the objectives, and what they cost."""
 
 from dashboards import availability
-from dashboards.queries import Scope, first, highest, labelled, ratio, total
+from dashboards.queries import Scope, first, highest, labelled, matching, ratio, total
 from exporter.signals import availability as served
 from exporter.signals import capacity, router, traffic
+from exporter.signals.figures import FIGURES
 
 # A burn rate with its long and its short window, for a budget of 30 days.
 FAST_BURNS = ((14.4, "1h", "5m"), (6.0, "6h", "30m"))
@@ -17,10 +18,11 @@ def missed(s: Scope, ttft: str, tpot: str, settled: bool = False) -> str:
     `settled` it counts only if requests were served before the window, unlike in a first start."""
     s = s.only("deployment", "model")
     slow_tokens = first(s.within(tpot, traffic.TPOT, _BY), s.within(tpot, traffic.ITL, _BY), on=_BY)
-    # A router's 503s are mostly answers to readiness probes, or come while nobody can be served.
-    refused = s.rate(router.RESPONSES, code="~5([1-9].|0[^3])")
+    others, refusals = (
+        s.rate(x.metric, **matching(x)) for _, x in FIGURES["router_errors"].stored()
+    )
     failed = first(
-        ratio(total(refused, _BY), total(s.rate(router.REQUESTS), _BY)),
+        ratio(total(f"{others} or {refusals}", _BY), total(s.rate(router.REQUESTS), _BY)),
         ratio(
             total(s.rate(traffic.RESPONSES, code="~5.."), _BY),
             total(s.rate(traffic.RESPONSES), _BY),
@@ -33,8 +35,8 @@ def missed(s: Scope, ttft: str, tpot: str, settled: bool = False) -> str:
     parts = (
         f"1 - {s.within(ttft, traffic.TTFT, _BY)}",
         f"1 - ({slow_tokens})",
-        failed,
-        f"{closed} > 0",
+        # Requests that fail while nobody can be served are in both, so the larger one holds.
+        highest(f"({failed}) or {labelled(f'({closed} > 0)', 'part', 'closed')}", _BY),
     )
     each = " or ".join(labelled(part, "part", str(n)) for n, part in enumerate(parts))
     return f"clamp({total(each, _BY)}, 0, 1)"

@@ -213,7 +213,7 @@ def _panel(
         "min": None if "bottom" in look else 0,
         "max": look.get("top"),
         "color": {"mode": "thresholds"},
-        "thresholds": _steps(look.get("colour", colours.PLAIN), look.get("steps", ())),
+        "thresholds": _steps(look.get("colour", palette.TEXT), look.get("steps", ())),
         "mappings": mappings,
     }
     # Shades tell the workers of one role apart; a judged figure keeps its warning colours.
@@ -255,7 +255,7 @@ def _cell(named: Mapping[str, str]) -> Json:
     words = {name: (name, colour) for name, colour in named.items()}
     return {
         "mappings": _words(words),
-        "thresholds": _steps(colours.PLAIN, ()),
+        "thresholds": _steps(palette.TEXT, ()),
         "custom.cellOptions": {"type": "color-text"},
     }
 
@@ -266,7 +266,7 @@ def _column(column: Column) -> Json:
         "unit": column.unit,
         "decimals": column.decimals,
         "mappings": _words(column.words),
-        "thresholds": _steps("transparent" if column.words else colours.PLAIN, column.steps),
+        "thresholds": _steps("transparent" if column.words else palette.TEXT, column.steps),
         "custom.cellOptions": cell,
     }
 

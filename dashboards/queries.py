@@ -10,6 +10,7 @@ from prometheus_client.utils import floatToGoString
 from exporter.signals import health
 from exporter.signals.catalog import METRICS
 from exporter.signals.declare import Kind, Metric
+from exporter.signals.figures import Selector
 
 WORKER = "deployment, host, worker"  # two hosts can each have a 127.0.0.1:30000
 MODEL = "deployment, model"
@@ -122,6 +123,10 @@ class Scope:
             operator = {"~": "=~", "!": "!~"}.get(want[:1])
             found.append(f'{label}{operator}"{want[1:]}"' if operator else f'{label}="{want}"')
         return found
+
+
+def matching(series: Selector) -> dict[str, str]:
+    return {label: f"~{pattern}" for label, pattern in series.where.items()}
 
 
 def total(expr: str, by: str = "", how: str = "sum") -> str:

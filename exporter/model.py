@@ -19,18 +19,6 @@ class Role(StrEnum):
     UNIFIED = "unified"
 
 
-class State(StrEnum):
-    STARTING = "starting"
-    SERVING = "serving"
-    IDLE = "idle"
-    STALLED = "stalled"
-    HUNG = "hung"
-    DOWN = "down"
-    UNREADABLE = "unreadable"
-    PAUSED = "paused"
-    SILENT = "silent"  # its scheduler loop has stopped, and it is too early to call that a hang
-
-
 class Reason(StrEnum):
     """Why an endpoint could not be read. These are label values."""
 
@@ -76,6 +64,15 @@ class Answer(NamedTuple, Generic[T]):
     took: float = 0.0
     # A wait goes on when we or a proxy cut a call off after a long time.
     unanswered_since: float | None = None
+    number: int = 0  # of the calls that have ended
+
+    @property
+    def asked_at(self) -> float | None:
+        return None if self.at is None else self.at - self.took
+
+    def predates(self, moment: float) -> bool:
+        """Whether the last call, or the wait that goes on, began before it."""
+        return any(t is not None and t < moment for t in (self.asked_at, self.unanswered_since))
 
     def waited(self, now: float) -> float | None:
         return None if self.unanswered_since is None else now - self.unanswered_since
@@ -156,6 +153,16 @@ class Scheduler:
     rank: str  # the suffix of its title, such as DP0_TP1
     cpu_seconds: float
     stopped: bool
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    filename: str
+    line: int
+
+
+Stack = tuple[Frame, ...]  # the innermost frame first
 
 
 class Io(NamedTuple):
@@ -257,8 +264,3 @@ class Timing:
     window: float
     limits: Timeouts
     refine: bool = True  # whether sums are used to place samples inside SGLang's buckets
-
-
-class Verdict(NamedTuple):
-    state: State
-    sentence: str

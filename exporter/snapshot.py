@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from exporter.model import Server, State
+from exporter.model import Server
 from exporter.signals.availability import Level
 from exporter.signals.capacity import Headroom, Objectives, WorkerCapacity
 from exporter.signals.declare import Group
+from exporter.signals.findings import FINDINGS, About, FindingRow, Severity
+from exporter.signals.states import State
 
 
 class Phase(StrEnum):
@@ -119,6 +121,38 @@ class GpuStatus:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """Something that holds now. What does not apply to its subject is empty."""
+
+    name: str  # of its row in exporter.signals.findings
+    deployment: str
+    host: str
+    subject: str
+    evidence: str = ""
+    code: str = ""  # tells apart several of one name, such as an Xid's number
+    labels: dict[str, str] = field(default_factory=dict)  # that name a GPU in Prometheus
+    began: float = 0.0
+
+    @property
+    def row(self) -> FindingRow:
+        return FINDINGS[self.name]
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.deployment, self.host, self.subject
+
+    @property
+    def detail(self) -> str:
+        return self.row.detail.format(code=self.code, evidence=self.evidence).strip()
+
+    @property
+    def who(self) -> str:
+        """Its subject in words."""
+        name = self.subject or self.host or self.deployment
+        return name if self.row.about is About.GPU else f"{self.row.about} {name}"
+
+
+@dataclass(frozen=True)
 class Status:
     version: str
     host: str
@@ -134,13 +168,7 @@ class Status:
     limited_by: str | None = None  # over all the workers that this exporter watches
     capacity: tuple[Headroom, ...] = ()
     objectives: Objectives = field(default_factory=Objectives)
-
-
-class Severity(StrEnum):
-    ROUTINE = "routine"
-    INFO = "info"
-    WARNING = "warning"
-    CRITICAL = "critical"
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -150,7 +178,7 @@ class Event:
     id: int  # rises with each event
     time: float  # when we could tell
     began: float  # earlier for a hang or a stall, which takes time to tell
-    kind: str  # worker, router, availability, gpu, restart or settings
+    kind: str  # worker, router, availability, gpu, restart, settings, or a finding's name
     deployment: str
     host: str
     subject: str
@@ -159,6 +187,7 @@ class Event:
     evidence: str
     severity: Severity
     sentence: str = ""  # all of it in words
+    findings: tuple[Finding, ...] | None = None  # that hold of its subject from now on
 
 
 @dataclass(frozen=True)
@@ -178,3 +207,4 @@ class Snapshot:
     events: tuple[Event, ...] = ()  # since the snapshot before
     live: bool = True  # False once it has grown too old to be served
     traces: Mapping[tuple[str, str, str], LastSeen] = field(default_factory=dict)  # by worker's key
+    gpu_problem: str = ""  # why no GPU was read

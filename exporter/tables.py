@@ -3,12 +3,33 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from exporter.signals import palette
+from exporter.signals.availability import LEVELS
 from exporter.signals.capacity import Headroom
-from exporter.signals.limit import WORDS, Bottleneck
-from exporter.snapshot import GpuStatus, ModelStatus, RouterStatus, Status, WorkerStatus
+from exporter.signals.findings import Origin, Severity
+from exporter.signals.limit import Bottleneck
+from exporter.signals.states import STATES
+from exporter.snapshot import Finding, GpuStatus, ModelStatus, RouterStatus, Status, WorkerStatus
 from exporter.words import duration, latency, per_second, printable, size
 
 UNKNOWN = "-"
+
+
+class Chip(NamedTuple):
+    """How a word for a condition is shown."""
+
+    colour: str
+    terminal: str
+
+
+CHIPS: dict[str, Chip] = {
+    **{state: Chip(row.colour, row.terminal) for state, row in STATES.items()},
+    **{level: Chip(row.colour, row.terminal) for level, row in LEVELS.items()},
+    **{severity: Chip(severity.colour, "bold") for severity in Severity},
+    "up": Chip(palette.GOOD, "bold green"),
+    "faulty": Chip(palette.BAD, "bold red"),
+    "hint": Chip(palette.UNKNOWN, ""),
+}
 
 
 class TableRow(NamedTuple):
@@ -60,9 +81,13 @@ def tables(status: Status) -> list[Table]:
             [_gpu(gpu) for gpu in status.gpus],
         ),
     ]
-    limit = Bottleneck[status.limited_by.upper()] if status.limited_by else None
+    limit = Bottleneck.of(status.limited_by) if status.limited_by else None
     if limit is not None:
-        every.insert(3, Table("Limited by", ("In the last minute",), [TableRow((WORDS[limit],))]))
+        every.insert(
+            3, Table("Limited by", ("In the last minute",), [TableRow((limit.row.title,))])
+        )
+    own = [_finding(each) for each in status.findings if each.row.origin is Origin.OWN]
+    every.insert(1, Table("Needs attention", ("Severity", "Where", "What"), own))
     return [table._replace(rows=list(map(_clean, table.rows))) for table in every if table.rows]
 
 
@@ -96,6 +121,11 @@ def _worker(worker: WorkerStatus, several: bool) -> TableRow:
         ",".join(map(str, worker.gpus)) or UNKNOWN,
     )
     return TableRow(cells, worker.state, "; ".join((worker.reason, *worker.hints)))
+
+
+def _finding(finding: Finding) -> TableRow:
+    row = finding.row
+    return TableRow((row.severity, finding.who, row.noun), row.severity, finding.evidence)
 
 
 def _router(router: RouterStatus) -> TableRow:

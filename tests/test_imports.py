@@ -79,7 +79,17 @@ def test_the_exporter_does_not_import_the_dashboards_and_neither_the_tests():
 
 def test_boards_know_only_the_declarations():
     shared = [
-        f"dashboards.{name}" for name in ("board", "panels", "queries", "alerts", "fleet", "limit")
+        f"dashboards.{name}"
+        for name in (
+            "findings",
+            "figures",
+            "board",
+            "panels",
+            "queries",
+            "alerts",
+            "fleet",
+            "limit",
+        )
     ]
     assert parts(imported_by(*shared)) <= {"model", "signals", "config"}
     assert not [name for name in imported_by(*shared) if name.startswith("dashboards.report")]

@@ -1,7 +1,6 @@
-"""Each file, through its own tool's checker. Only promtool is required in CI."""
+"""Each file, through its own tool's checker."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -15,14 +14,14 @@ ROOT = Path(__file__).parent.parent
 
 
 def run(program, *words):
-    if not shutil.which(program):
-        pytest.skip(f"{program} is not installed")
-    return subprocess.run([program, *words], cwd=ROOT, capture_output=True, text=True, check=True)
+    return subprocess.run(
+        [need(program), *words], cwd=ROOT, capture_output=True, text=True, check=True
+    )
 
 
 def test_prometheus_accepts_its_files_and_grafana_knows_its_interval():
     config = "provisioning/prometheus/prometheus.yml"
-    assert "rules found" in run(need("promtool"), "check", "config", config).stdout
+    assert "rules found" in run("promtool", "check", "config", config).stdout
     (source,) = yaml.safe_load((ROOT / "provisioning/grafana/datasources/sglang.yml").read_text())[
         "datasources"
     ]

@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      - uses: mamba-org/setup-micromamba@v2
       # The checkout belongs to the runner's user, and a test installs from its git URL.
       - run: git config --global --add safe.directory '*'
       - run: .ci/run

@@ -3,9 +3,9 @@
 from dashboards.fleet import with_port
 from dashboards.panels import Queries, Words
 from dashboards.queries import WORKER, Scope, labelled
-from exporter.signals import palette, traffic
+from exporter.signals import traffic
 from exporter.signals.declare import Metric
-from exporter.signals.limit import WORDS, Bottleneck
+from exporter.signals.limit import Bottleneck
 
 BY_WORKER = f"{WORKER}, role"
 EACH_WORKER = "{{role}} {{host}}:{{port}}"
@@ -21,7 +21,7 @@ STAND_IN = (
     "a token and so a longer tail, stands in for it under the name ITL."
 )
 
-LIMITS: Words = {limit: (WORDS[limit], palette.LIMITS[limit]) for limit in Bottleneck}
+LIMITS: Words = {limit: (limit.row.title, limit.row.colour) for limit in Bottleneck}
 LIMIT_ABOUT = (
     "What holds requests up, from where they waited over the last minute. Prefill: prompts wait to "
     "be computed. KV transfer: computed prompts wait to be sent. Decode: every running slot is "

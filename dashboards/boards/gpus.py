@@ -2,16 +2,16 @@
 
 from grafanalib.core import Dashboard
 
-from dashboards import colours, fleet
+from dashboards import colours, findings, fleet
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards.common import EACH_GPU, NO_GPU, each_worker
 from dashboards.fleet import CARD, of_model, per_gpu, with_port, with_role
 from dashboards.panels import Column, Panel, graph, table, timeline
 from dashboards.queries import WORKER, first, highest, ratio, total
 from exporter.config.thresholds import Thresholds
-from exporter.model import State
 from exporter.signals import gpu, health, kv, palette, queues, traffic
 from exporter.signals.declare import Metric
+from exporter.signals.states import State
 
 s = PICKED
 recent = s.over("$__range")
@@ -128,16 +128,11 @@ def _cards(t: Thresholds) -> Panel:
         return per_gpu(s, f"round({recent.during('increase', metric, **where)})")
 
     xid = f"topk by ({CARD}) (1, {s.now(gpu.XID_TIME)})"
-    state = first(
-        f"{s.now(gpu.UP)} == 0",
-        f"({s.now(gpu.REMAP_FAILED)} == 1) * 4",
-        f"({s.now(gpu.REMAP_PENDING)} == 1) * 3",
-        f"({s.now(gpu.THROTTLED, reason=fleet.HARMFUL_THROTTLES)} == 1) * 2",
-        s.now(gpu.UP),
-        on=CARD,
-    )
-    words = [("Lost", palette.BAD), ("Up", palette.GOOD), ("Throttled", palette.WARN)]
-    words += [("Needs reset", palette.WARN), ("Remap failed", palette.BAD)]
+    shown = findings.gpu_faults(s)
+    shown["Needs reset", palette.WARN] = f"{s.now(gpu.REMAP_PENDING)} == 1"
+    shown["Up", palette.GOOD] = s.now(gpu.UP)
+    ranked = (f"group by ({CARD}) ({seen}) * {n}" for n, seen in enumerate(shown.values()))
+    state, words = first(*ranked, on=CARD), list(shown)
     lanes = f"{s.now(gpu.PCIE_WIDTH)} / {s.now(gpu.PCIE_MAX_WIDTH)}"
     return table(
         "GPUs now",
@@ -154,7 +149,7 @@ def _cards(t: Thresholds) -> Panel:
             ),
             "PCIe gen": Column(now(gpu.PCIE_GENERATION)),
             "Lanes in use": Column(
-                per_gpu(s, lanes), "percentunit", steps=[(0.01, palette.WARN), (1, colours.PLAIN)]
+                per_gpu(s, lanes), "percentunit", steps=[(0.01, palette.WARN), (1, palette.TEXT)]
             ),
             "ECC corrected": Column(errors(gpu.ECC_ERRORS, type="corrected")),
             "ECC fatal": Column(

@@ -2,7 +2,7 @@
 
 from grafanalib.core import Dashboard
 
-from dashboards import colours, limit
+from dashboards import colours, figures, limit
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -19,7 +19,7 @@ from dashboards.panels import Panel, graph, timeline
 from dashboards.queries import highest, ratio, total
 from exporter.config.thresholds import Thresholds
 from exporter.signals import health, kv, palette, queues, traffic
-from exporter.signals.figures import STAGES, SUMS
+from exporter.signals.figures import Shape, shaped
 
 s = PICKED
 NO_HICACHE = "HiCache is off, or no worker is being read"
@@ -60,11 +60,8 @@ def build(t: Thresholds) -> Dashboard:
 
 
 def _stages() -> Row:
-    def stage(name: str) -> str:
-        figure = SUMS[f"{name}_sum"]
-        return s.mean(figure.metric, **{label: f"~{want}" for label, want in figure.where.items()})
-
-    path = {STAGES[name]: stage(name) for name in STAGES if name != "request_process"}
+    stages = (figure for name, figure in shaped(Shape.STAGE).items() if name != "request_process")
+    path = {figure.title: figures.line(s, figure) for figure in stages}
     shades = (
         palette.PALE_DECODE,
         palette.PALE_PREFILL,

@@ -1,13 +1,14 @@
 """The wall's tiles for workers, GPUs and exporters."""
 
-from dashboards import colours, fleet
+from dashboards import colours, findings, fleet
 from dashboards.boards.common import NO_DATA, NO_GPU
 from dashboards.fleet import CARD
 from dashboards.panels import Panel, tiles
 from dashboards.queries import Scope, first, labelled, total
 from exporter.config.thresholds import Thresholds
-from exporter.model import State
 from exporter.signals import gpu, health, palette
+from exporter.signals.findings import FINDINGS
+from exporter.signals.states import STATES, WELL
 
 # Beyond these counts a tile each is too small to read, and the healthy ones share tiles.
 MOST_WORKERS, MOST_GPUS = 8, 16
@@ -17,26 +18,24 @@ def workers(s: Scope) -> Panel:
     codes, leaders = fleet.codes(s), fleet.codes(s, follower="false")  # a follower is not counted
     prefill = fleet.codes(s, role="prefill")  # which comes first
     crowd = f"on () count({codes}) > {MOST_WORKERS}"
-    serving, idle = (fleet.STATE_CODES[state] for state in (State.SERVING, State.IDLE))
+    well = [state.code for state in WELL]
     shared = " or ".join(
         labelled(
             f'count_values by (role) ("n", count by (role) ({leaders} == {code})) * {code}',
             "state",
             str(code),
         )
-        for code in (serving, idle)
+        for code in well
     )
     counted = f'label_replace(({shared}) and {crowd}, "name", "($1)", "n", "(.*)")'
     each = total(f"{prefill} or {codes} or {fleet.lost_codes(s)}", "role, host, worker", "max")
     # Unless it is crowded, the second half keeps them all.
-    alone = f"({each}) != {serving} != {idle} or ({each} unless {crowd})"
+    alone = f"({each}) != {' != '.join(map(str, well))} or ({each} unless {crowd})"
     named = f'label_join({fleet.with_port(alone)}, "name", ":", "host", "port")'
     return tiles(
         "Workers",
-        "Hung: the scheduler loop is silent, or a start makes no progress. Stalled: work waits and "
-        "no token moves. Down: the port is closed, or a process ended. Unreadable: it answers, "
-        "but not with metrics. Silent: the loop has stopped, and it is too early to say hung. "
-        "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
+        "".join(f"{s.capitalize()}: {row.meaning}. " for s, row in STATES.items() if not s.is_well)
+        + "No data: its exporter is gone. `sglang-exporter status` gives the evidence. "
         f"Beyond {MOST_WORKERS} workers, serving and idle ones are counted by role.",
         {"{{role}} {{name}}": f"{counted} or {named}"},
         unit="none",
@@ -108,18 +107,14 @@ def busy(s: Scope) -> Panel:
 
 def gpu_health(s: Scope, t: Thresholds) -> Panel:
     of_cards = {
-        ("GPU lost", palette.BAD): s.now(gpu.FAULT, fault="lost"),
-        ("ECC error", palette.BAD): s.now(gpu.FAULT, fault="memory"),
-        ("Xid error", palette.BAD): s.now(gpu.FAULT, fault="xid"),
-        ("Xid error", palette.WARN): s.now(gpu.FAULT, fault="application_xid"),
-        ("Throttled", palette.WARN): s.now(gpu.FAULT, fault="throttled"),
+        **findings.gpu_faults(s),
         ("Hot", palette.WARN): fleet.hot_gpus(s, t.gpu_margin_celsius, t.gpu_temperature_celsius),
     }
     ranked = first(
         *(f"group by ({CARD}) ({seen}) * {n}" for n, seen in enumerate(of_cards.values())), on=CARD
     )
     others = {
-        ("No driver", palette.BAD): f"{s.now(gpu.NVML_PROBLEM, reason='!no_library')} == 1",
+        ("No driver", palette.BAD): findings.holding(s, FINDINGS["gpu_driver"]),
         ("No data", palette.UNKNOWN): fleet.lost_exporters(s),
         ("Healthy", palette.GOOD): fleet.gpu_roles(s),
     }

@@ -1,8 +1,10 @@
 """What clients get: traffic, speed, latency against its objectives, and the router's part."""
 
+from collections.abc import Sequence
+
 from grafanalib.core import Dashboard
 
-from dashboards import capacity, colours, fleet, objectives
+from dashboards import capacity, colours, figures, fleet, objectives
 from dashboards.board import PICKED, Row, board, choice, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -17,13 +19,19 @@ from dashboards.panels import graph, heatmap, stat
 from dashboards.queries import WORKER, highest, ratio, total
 from exporter.config.thresholds import TPOT_BOUNDS, Thresholds
 from exporter.signals import bounds, palette, queues, router, traffic
+from exporter.signals.figures import Figure
 
 s = PICKED
 NO_ROUTER = "No router is being read"
 CODES = {"2..": palette.GOOD, "4..": palette.WAIT, "5..": palette.BAD}
 
 
-def build(t: Thresholds) -> Dashboard:
+def build(t: Thresholds, more: Sequence[Figure] = ()) -> Dashboard:
+    """`more` are figures for which no board has a panel of its own."""
+    others: list[Row | str] = ["Other figures"] if more else []
+    others += [
+        row(8, *(figures.panel(s, f) for f in more[n : n + 3])) for n in range(0, len(more), 3)
+    ]
     return board(
         "serving",
         "Serving",
@@ -41,6 +49,7 @@ def build(t: Thresholds) -> Dashboard:
         _steps(),
         "Router",
         _router(),
+        *others,
         variables=[
             choice("ttft_objective", "TTFT objective (s)", bounds.TTFT, t.ttft_seconds),
             choice("tpot_objective", "TPOT objective (s)", TPOT_BOUNDS, t.tpot_seconds),

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from grafanalib.core import Dashboard
 
-from dashboards import availability, capacity, colours, fleet, limit
+from dashboards import availability, capacity, colours, figures, fleet, limit
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards import common, machines
 from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whichever
@@ -17,10 +17,9 @@ from dashboards.queries import MODEL, SLOW_SCRAPES, Scope, first, highest, label
 from exporter.config.thresholds import Thresholds
 from exporter.model import Role
 from exporter.signals import health, kv, palette, queues, traffic
-from exporter.signals.capacity import Ceiling
+from exporter.signals.capacity import Ceiling, first_full
 from exporter.signals.declare import Metric
-from exporter.signals.figures import LEVELS
-from exporter.speed.headroom import first_full
+from exporter.signals.figures import Shape, lines_on
 
 s = replace(PICKED, window="1m", spare=SLOW_SCRAPES)
 
@@ -49,8 +48,7 @@ def _available(s: Scope) -> Panel:
         {"{{deployment}} {{reason}}": availability.with_reason(s, availability.level(s))},
         unit="none",
         words={
-            n: (level.capitalize(), palette.LEVELS[level])
-            for level, n in availability.CODES.items()
+            n: (level.capitalize(), level.row.colour) for level, n in availability.CODES.items()
         },
         empty="Not known",
         span=8,
@@ -128,7 +126,7 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
     sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
     running = total(s.now(queues.RUNNING, role="!prefill"))
     slow_ttft, slow_tpot = [(t.ttft_seconds, palette.WARN)], [(t.tpot_seconds, palette.WARN)]
-    figures = (
+    stats = (
         stat(
             "Requests/s",
             "Requests that ended over the last minute, and those that are running now.",
@@ -236,20 +234,17 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
         spans = zip(panels, (3, 4, 5, 5, 4, 3), strict=True)
         return row(6, *(replace(panel, span=span) for panel, span in spans))
 
-    return spaced(figures), spaced(trends)
+    return spaced(stats), spaced(trends)
 
 
 def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
-    def waiting(name: str) -> str:
-        figure = LEVELS[f"waiting_{name}"]
-        return total(s.now(figure.metric, **{k: f"~{v}" for k, v in figure.where.items()}))
-
-    queued = {f"for {name}": waiting(name) for name in ("prefill", "transfer", "decode")}
+    waiting = (line for line in lines_on("queues") if line.figure.shape is Shape.PEAK)
+    queued = {line.label: figures.line(s, line.figure) for line in waiting}
     return stat(
         "Requests waiting",
         "For prefill: in its waiting queue. For transfer: computed, KV not yet sent. For "
         "decode: without KV room or a running slot. A number that stays high marks a jam.",
-        whichever({**queued, "for a batch": waiting("unified")}),
+        whichever(queued),
         unit="short",
         named={
             ".*prefill": palette.PREFILL,

@@ -4,11 +4,12 @@ import asyncio
 
 from dashboards import fleet
 from dashboards.queries import Scope
+from dashboards.report.coverage import scraping
 from dashboards.report.growth import Growth
 from dashboards.report.inventory import read_cards, read_spells
 from dashboards.report.measuring import Measuring
 from dashboards.report.prometheus import Prometheus, as_pattern
-from dashboards.report.timeline import incidents, scraping
+from dashboards.report.timeline import Timeline
 from exporter.model import ReadError
 from exporter.report.account import Reading, watched
 from exporter.report.period import Period
@@ -40,7 +41,7 @@ async def read_prometheus(
     totals, cards, spans = await asyncio.gather(
         Measuring(source, s, span, growth).totals(gaps, scrape),
         read_cards(source, s, span, spells),
-        incidents(source, s, span, gaps),
+        Timeline(source, s, span, gaps).spans(),
     )
     spans = [each for each in spans if not growth.is_double(each.host, each.subject)]
     return Reading(Summary(totals, spells, cards), spans), growth

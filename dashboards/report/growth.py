@@ -78,20 +78,16 @@ class Growth:
         )
         return f"({expr} unless on (host, worker) ({polls}))"
 
-    async def of(
-        self, metric: Metric, part: str = "", without: Metric | None = None, **where: str
-    ) -> list[Instant]:
+    async def of(self, metric: Metric, part: str, without: Metric | None = None) -> list[Instant]:
         """`without` leaves out the workers that have that histogram."""
-        series = self._s.now(metric, part, **where)
+        series = self._s.now(metric, part)
         if part == "_bucket" and self._source.is_large:
             lines = await self.buckets(metric)
             return [
                 Instant(labels, sum(value for _, value in samples)) for labels, samples in lines
             ]
         if not await self._is_small(series):
-            return await self._source.rows(
-                self._query(metric, part, without, where), self._period.end
-            )
+            return await self._source.rows(self._query(metric, part, without), self._period.end)
         lines = await self._raw(series, self._period)
         others = await self._raw(self._s.now(without, "_count"), self._period) if without else []
         skipped = self._doubles | {(each.labels["host"], each.labels["worker"]) for each in others}
@@ -141,15 +137,13 @@ class Growth:
             Instant(dict(zip(names, key, strict=True)), edges.once(c)) for key, c in copies.items()
         ]
 
-    def _query(
-        self, metric: Metric, part: str, without: Metric | None, where: dict[str, str]
-    ) -> str:
+    def _query(self, metric: Metric, part: str, without: Metric | None) -> str:
         period, names = self._period, ", ".join(_identity(metric))
         whole = self._s.over(f"{period.seconds}s")
         scope = coarse(self._s, period, period.seconds) if part == "_bucket" else whole
-        grown = scope.during("increase", metric, part, **where)
+        grown = scope.during("increase", metric, part)
         if "code" in metric.labels:
-            grown = f"({_with_first_errors(whole, metric, grown, where)})"
+            grown = f"({_with_first_errors(whole, metric, grown)})"
         if without:
             others = whole.during("last_over_time", without, "_count")
             grown = f"({grown} unless on ({WORKER}) {others})"
@@ -193,11 +187,11 @@ def _from_zero(lines: Sequence[TimeSeries]) -> list[TimeSeries]:
     ]
 
 
-def _with_first_errors(s: Scope, metric: Metric, grown: str, where: dict[str, str]) -> str:
+def _with_first_errors(s: Scope, metric: Metric, grown: str) -> str:
     """As `_from_zero`: a code with fewer samples than its 200 began inside the window."""
     samples, usual = (
-        s.during("count_over_time", metric, **where),
+        s.during("count_over_time", metric),
         s.during("count_over_time", metric, code="200"),
     )
     newer = f"({samples} < ignoring (code) group_left () {usual})"
-    return f"{s.during('max_over_time', metric, **where)} and {newer} or {grown}"
+    return f"{s.during('max_over_time', metric)} and {newer} or {grown}"

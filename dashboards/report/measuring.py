@@ -2,24 +2,26 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import ceil
 
 from dashboards import capacity, fleet, limit
-from dashboards.queries import MODEL, WORKER, Scope, highest, total
+from dashboards.queries import MODEL, WORKER, Scope, highest, matching, total
+from dashboards.report.coverage import unseen
 from dashboards.report.growth import Growth
-from dashboards.report.prometheus import MOST_POINTS, Instant, Prometheus
-from dashboards.report.timeline import unseen
+from dashboards.report.prometheus import MOST_POINTS, Prometheus
 from exporter.health.spans import FindingSpan
-from exporter.report.period import DAY, Period
-from exporter.signals import gpu, health, router, traffic
+from exporter.report.period import Period
+from exporter.signals import gpu, health, traffic
 from exporter.signals.capacity import GPUS
-from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS, SUMS
+from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, Shape, shaped
 from exporter.signals.limit import NOT_KNOWN, Bottleneck
 from exporter.storage.answer import RangeTotals
 
 VERDICTS = 240  # moments at which the wall's verdict is asked for
 MOST_GAPS = 20
+_FLOWS = [pair for figure in FLOWS.values() for pair in figure.stored()]
+_SPREADS = [pair for figure in shaped(Shape.SPREAD).values() for pair in figure.stored()]
 
 
 class Measuring:
@@ -34,8 +36,7 @@ class Measuring:
             self._counts(),
             self._sums(workers),
         )
-        sums |= await self._energy(workers) | await self._limits(gaps) | await self._room(gaps)
-        sums |= await self._router_errors({deployment for deployment, *_ in workers})
+        sums |= await self._limits(gaps) | await self._room(gaps)
         return RangeTotals(sums, late, peaks, counts)
 
     async def _workers(self) -> set[tuple[str, ...]]:
@@ -45,27 +46,46 @@ class Measuring:
         return {(r.labels["deployment"], r.labels["host"], r.labels["worker"]) for r in rows}
 
     async def _sums(self, workers: Collection[tuple[str, ...]]) -> dict[str, float]:
-        wanted = list({(figure.metric, figure.part) for figure in SUMS.values()})
+        summed = shaped(Shape.FLOW, Shape.COUNT, Shape.MEAN, Shape.STAGE).values()
+        stored = [pair for figure in summed for pair in figure.stored()]
+        wanted = list({(series.metric, series.part) for _, series in stored})
         found = await asyncio.gather(*(self._growth.of(*each) for each in wanted))
-        grown, ours = dict(zip(wanted, found, strict=True)), {worker[1:] for worker in workers}
-        sums = {}
-        for name, figure in SUMS.items():
-            rows = [row for row in grown[figure.metric, figure.part] if figure.matches(row.labels)]
-            if figure.metric is health.RESTARTS:
-                rows = [row for row in rows if (row.labels["host"], row.labels["worker"]) in ours]
-            if rows:
-                sums[name] = sum(row.value for row in rows)
-        return sums
+        grown, is_ours = dict(zip(wanted, found, strict=True)), await self._ours(workers)
+        sums: dict[str, float] = defaultdict(float)
+        for name, series in stored:
+            for labels, value in grown[series.metric, series.part]:
+                if series.matches(labels) and ("model" in series.metric.scope or is_ours(labels)):
+                    sums[name] += value
+        return dict(sums)
+
+    async def _ours(self, workers: Collection[tuple[str, ...]]) -> Callable[[dict[str, str]], bool]:
+        """Whether a series without a model is of these workers, their GPUs or their routers."""
+        seen = self._s.over(f"{self._period.seconds}s").during("last_over_time", gpu.WORKER_INFO)
+        cards = {
+            (labels["host"], labels["gpu"])
+            for labels, _ in await self._source.rows(seen, self._period.end)
+            if (labels["deployment"], labels["host"], labels["worker"]) in workers
+        }
+        names, deployments = {worker[1:] for worker in workers}, {worker[0] for worker in workers}
+
+        def is_ours(labels: dict[str, str]) -> bool:
+            if "worker" in labels:
+                return (labels["host"], labels["worker"]) in names
+            if "gpu" in labels:
+                return (labels["host"], labels["gpu"]) in cards
+            return "deployment" not in labels or labels["deployment"] in deployments
+
+        return is_ours
 
     async def _late(self, gaps: Sequence[FindingSpan]) -> dict[str, float]:
         period, late = self._period, defaultdict[str, float](float)
         inner = [g for g in gaps if not g.host and period.start < g.start and g.end < period.end]
         for gap in sorted(inner, key=lambda gap: gap.start - gap.end)[:MOST_GAPS]:
-            for name, figure in FLOWS.items():
+            for name, series in _FLOWS:
                 rows = await self._growth.across(
-                    figure.metric, Period(int(gap.start), int(gap.end))
+                    series.metric, Period(int(gap.start), int(gap.end))
                 )
-                late[name] += sum(row.value for row in rows if figure.matches(row.labels))
+                late[name] += sum(row.value for row in rows if series.matches(row.labels))
         return dict(late)
 
     async def _peaks(self, window: int) -> dict[str, float]:
@@ -74,9 +94,9 @@ class Measuring:
         # Stores limit the points of a subquery, so over weeks only some minutes are looked at.
         points = 500 if self._source.is_large else 2 * MOST_POINTS
         step = max(ceil(period.seconds / points), 5)
-        for name, figure in FLOWS.items() if period.seconds > window else ():
-            rates = self._s.over(f"{window}s").rate(figure.metric, **figure.where)
-            each = total(self._growth.once(rates, figure.metric))
+        for name, series in _FLOWS if period.seconds > window else ():
+            rates = self._s.over(f"{window}s").rate(series.metric, **matching(series))
+            each = total(self._growth.once(rates, series.metric))
             span = f"[{period.seconds - window}s:{step}s]"
             if peak := await self._source.value(f"max_over_time({each}{span})", period.end):
                 peaks[name] = peak
@@ -84,49 +104,14 @@ class Measuring:
 
     async def _counts(self) -> dict[str, list[float]]:
         counts = {}
-        for name, figure in SPREADS.items():
-            without = traffic.STANDS_IN_FOR.get(figure.metric)
+        for name, series in _SPREADS:
+            without = traffic.STANDS_IN_FOR.get(series.metric)
             by_bound: dict[float, float] = defaultdict(float)
-            for labels, value in await self._growth.of(figure.metric, "_bucket", without):
+            for labels, value in await self._growth.of(series.metric, "_bucket", without):
                 by_bound[float(labels["le"])] += value
             if by_bound:
-                counts[name] = [by_bound[b] for b in (*figure.metric.bounds, float("inf"))]
+                counts[name] = [by_bound[b] for b in (*series.metric.bounds, float("inf"))]
         return counts
-
-    async def _energy(self, workers: Collection[tuple[str, ...]]) -> dict[str, float]:
-        ties = self._s.over(f"{self._period.seconds}s").during("last_over_time", gpu.WORKER_INFO)
-        cards = {
-            (labels["host"], labels["gpu"])
-            for labels, _ in await self._source.rows(ties, self._period.end)
-            if (labels["deployment"], labels["host"], labels["worker"]) in workers
-        }
-        rows = await self._growth.of(gpu.ENERGY)
-        used = [row.value for row in rows if (row.labels["host"], row.labels["gpu"]) in cards]
-        return {"energy": sum(used)} if used else {}
-
-    async def _router_errors(self, deployments: set[str]) -> dict[str, float]:
-        """Most routers count the 503s of readiness probes too, so those are weighed apart."""
-        s = self._s.only("deployment")
-        rows = await self._growth.of(router.RESPONSES, code="~5..|200")
-        rows = [row for row in rows if row.labels["code"] not in ("200", "503")]
-        rows += await self._refusals(s)
-        failed: dict[tuple[str, ...], float] = defaultdict(float)
-        for labels, value in (row for row in rows if row.labels["deployment"] in deployments):
-            key = labels["host"], labels["router"], labels.get("code", "503")
-            failed[key] = max(failed[key], value)  # however many exporters read that router
-        return {"router_errors": sum(failed.values())} if failed else {}
-
-    async def _refusals(self, s: Scope) -> list[Instant]:
-        """They are looked for scrape by scrape, so a day at a time, and only on days with 503s."""
-        period, sums = self._period, defaultdict[tuple[tuple[str, str], ...], float](float)
-        for end in range(period.end, period.start, -DAY):
-            day = s.over(f"{min(DAY, end - period.start)}s")
-            changes = s.over(f"{DAY + 120}s").during("changes", router.RESPONSES, code="503")
-            some = f"count({changes} > 0)"
-            if await self._source.value(some, end):
-                for labels, value in await self._source.rows(fleet.refusals(day), end):
-                    sums[tuple(labels.items())] += value
-        return [Instant(dict(labels), value) for labels, value in sums.items()]
 
     async def _room(self, gaps: Sequence[FindingSpan]) -> dict[str, float]:
         s, period, sums = self._s, self._period, defaultdict[str, float](float)

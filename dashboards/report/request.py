@@ -3,7 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -33,12 +33,12 @@ class Request:
     zone: tzinfo | None
     form: str
     path: Path
-    exporter: Target | None = None  # read instead of Prometheus
-    fallback: Target | None = None  # the exporter to read if there is no Prometheus
-    names: dict[str, str] = field(default_factory=dict)  # the deployment and the model
-    command: Sequence[str] = ()  # the period is then the time for which it runs
-    compares_previous: bool = False
-    ends_now: bool = False
+    exporter: Target | None  # read instead of Prometheus
+    fallback: Target | None  # the exporter to read if there is no Prometheus
+    names: dict[str, str]  # the deployment and the model
+    command: Sequence[str]  # the period is then the time for which it runs
+    compares_previous: bool
+    ends_now: bool
 
 
 def read_request(argv: Sequence[str], now: float) -> Request:

@@ -96,16 +96,18 @@ async def _demo(config: Config) -> None:
                 watching(player, config), session, clock, player.scan, no_gpus, wall=clock.unix
             )
             history = HistoryStore(None, config, clock)
-            incidents = IncidentManager(None, config, history, Outbox(None, (), courier.deliver))
-            monitor.subscribe(history.take)
-            monitor.subscribe(incidents.take)
+            incidents = IncidentManager(
+                None, config, history, Outbox(None, (), courier.deliver), afresh=True
+            )
+            monitor.subscribe(history.take, "history")
+            monitor.subscribe(incidents.take, "incidents")
             logging.disable()
             while clock.step(config.interval):
                 await player.seek(clock())
                 await monitor.poll()
             logging.disable(logging.NOTSET)
             playing = asyncio.create_task(_play(player, clock))
-            await serve(monitor, config, history=history, incidents=incidents)
+            await serve(monitor, config, {}, history, incidents)
     finally:
         if playing:
             playing.cancel()

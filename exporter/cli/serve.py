@@ -5,7 +5,7 @@ import gc
 import logging
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -28,7 +28,9 @@ from exporter.storage.folder import claim
 from exporter.storage.history import HistoryStore
 from exporter.storage.starts import StartsSaver
 from exporter.tracking.memory import Memory
+from exporter.web.metrics import MetricsPage
 from exporter.web.server import Listener, ListenError
+from exporter.web.site import Site
 from exporter.words import plural
 
 COLLECT_EVERY = 60.0
@@ -77,18 +79,19 @@ async def _serve(config: Config) -> None:
     async with open_session() as session:
         starts = StartsSaver(folder, folder and folder.parent)
         monitor = Monitor(config, session, memory=memory, starts=starts.starts)
-        recalled = monitor.counted() if memory.told else None
+        recalled = monitor.recalled() if memory.told else None
         history = (
             HistoryStore(folder, config, time.monotonic, recalled) if config.storage_size else None
         )
-        savers = [restart.RestartSaver(folder, monitor.remember)] if folder else []
+        savers: dict[str, Subscriber] = {"starts": starts}
+        savers |= {"restart": restart.RestartSaver(folder, monitor.remember)} if folder else {}
         outbox = Outbox(folder, config.notify, courier.deliver)
         incidents = IncidentManager(folder, config, history, outbox, afresh=not memory.told)
-        await serve(monitor, config, [*savers, starts], history, incidents)
+        await serve(monitor, config, savers, history, incidents)
 
 
 class Subscriber(Protocol):
-    def take(self, snapshot: Snapshot) -> None: ...
+    def take(self, snapshot: Snapshot) -> bool | None: ...
 
     async def close(self) -> None: ...
 
@@ -96,20 +99,24 @@ class Subscriber(Protocol):
 async def serve(
     monitor: Monitor,
     config: Config,
-    others: Sequence[Subscriber] = (),
-    history: HistoryStore | None = None,
-    incidents: IncidentManager | None = None,
+    others: Mapping[str, Subscriber],
+    history: HistoryStore | None,
+    incidents: IncidentManager,
 ) -> None:
     """Until SIGTERM or SIGINT."""
-    listener = Listener(monitor, read_web_config(config.web_file), history, incidents)
-    keepers = [each for each in (*others, history, incidents) if each]
+    metrics = MetricsPage(incidents.outbox.points)
+    listener = Listener(
+        Site(monitor, metrics, history, incidents), read_web_config(config.web_file)
+    )
+    subscribers = {**others, "history": history} if history else {**others}
+    subscribers |= {"incidents": incidents, "metrics": metrics}
     try:
         url = await listener.open(*config.listen)
     except ListenError as error:
         await listener.close()
         raise Failure(f"{error} (see --web.listen-address)") from None
-    for keeper in keepers:
-        monitor.subscribe(keeper.take)
+    for name, subscriber in subscribers.items():
+        monitor.subscribe(subscriber.take, name)
     stop = asyncio.Event()
     jobs = [stop.wait(), monitor.run(), _collect_garbage()]
     jobs += [listener.follow(config.web_file)] if config.web_file else []
@@ -122,7 +129,7 @@ async def serve(
             ended.result()
     finally:
         await listener.close()  # first, so that nothing is scraped after the last save
-        await asyncio.gather(*(keeper.close() for keeper in keepers))
+        await asyncio.gather(*(each.close() for each in subscribers.values()))
         for task in tasks:
             task.cancel()
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from exporter.command import Failure, Parser
 from exporter.config.address import parse_address
 from exporter.config.settings import ConfigError
+from exporter.health.odd_rank import culprit, frame_lines, oddest_first, ranks_of, stopped_ranks
 from exporter.model import ReadError, Server
 from exporter.monitor.discovery import name_of, server_behind
 from exporter.sources.processes import Scanner
-from exporter.sources.stacks import Frame, find_py_spy, main_stack
-from exporter.words import printable
+from exporter.sources.stacks import find_py_spy, main_stack
+from exporter.words import printable, sentence
 
 
 def main(argv: Sequence[str]) -> int:
@@ -47,23 +48,23 @@ def _choose(text: str, servers: list[Server]) -> Server:
 
 
 def _show(server: Server, py_spy: str) -> bool:
-    assert server.tree
     print(printable(f"{server.setup.role or 'worker'} {name_of(server)}"))
-    # Before the schedulers exist, it is the launcher that is stuck.
-    pids = {each.rank: each.pid for each in server.tree.schedulers} or {"launcher": server.pid}
-    alike: dict[tuple[Frame, ...] | str, list[str]] = defaultdict(list)
-    for rank, pid in pids.items():
+    names, stacks, unread = ranks_of(server), {}, defaultdict(list)
+    for pid, name in names.items():
         try:
-            alike[main_stack(py_spy, pid)].append(f"{rank} (PID {pid})")
+            stacks[pid] = main_stack(py_spy, pid)
         except ReadError as error:
-            alike[error.problem.detail].append(f"{rank} (PID {pid})")
-    # The odd one out is usually the culprit, so it comes first.
-    for stack, ranks in sorted(alike.items(), key=lambda pair: len(pair[1])):
-        print(printable(f"  {', '.join(ranks)}"))
-        lines = (
-            [stack]
-            if isinstance(stack, str)
-            else [f"{f.name} ({f.filename}:{f.line})" for f in stack]
-        )
-        print(*(printable(f"    {line}") for line in lines), "", sep="\n")
-    return not any(isinstance(stack, str) for stack in alike)
+            unread[error.problem.detail].append(name)
+    groups, lines = oddest_first(stacks, stopped_ranks(server)), []
+    for group in groups:
+        who = ", ".join(names[pid] for pid in group.pids)
+        lines += [
+            f"  {who}, stopped" if group.stopped else f"  {who}",
+            *frame_lines(group.stack),
+            "",
+        ]
+    for why, some in unread.items():
+        lines += [f"  {', '.join(some)}", f"    {why}", ""]
+    lines += [f"  {sentence(culprit(groups, names))}"] if len(groups) > 1 else []
+    print(*map(printable, lines), sep="\n")
+    return not unread

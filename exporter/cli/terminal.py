@@ -6,25 +6,8 @@ from rich.table import Table
 from rich.text import Text
 
 from exporter.snapshot import Status
-from exporter.tables import tables
+from exporter.tables import CHIPS, tables
 from exporter.words import printable
-
-COLOURS = {
-    "serving": "bold green",
-    "up": "bold green",
-    "idle": "bold",
-    "starting": "bold blue",
-    "stalled": "bold yellow",
-    "hung": "bold red",
-    "down": "bold red",
-    "unreadable": "bold magenta",
-    "paused": "bold blue",
-    "silent": "bold yellow",
-    "available": "bold green",
-    "degraded": "bold yellow",
-    "unavailable": "bold red",
-    "faulty": "bold red",
-}
 
 
 def draw(status: Status) -> RenderableType:
@@ -36,7 +19,9 @@ def draw(status: Status) -> RenderableType:
         remarks = Table.grid(padding=(0, 1))
         for row in table.rows:
             first, *rest = row.cells
-            grid.add_row(Text(first, COLOURS.get(row.state or "", "")), *map(Text, rest))
+            grid.add_row(
+                Text(first, CHIPS[row.state].terminal if row.state else ""), *map(Text, rest)
+            )
             if row.remark:
                 remarks.add_row(
                     Text(f"{rest[0] if row.state else first}:", "dim"), Text(row.remark)

@@ -15,7 +15,6 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from exporter.cli.terminal import COLOURS
 from exporter.command import Parser
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
@@ -121,7 +120,7 @@ def _lines(status: Status, elapsed: float) -> Text:
         Text.assemble(
             stamp,
             printable(f"{worker.role or 'worker'} {worker.worker} "),
-            (worker.state, COLOURS[worker.state]),
+            (worker.state, worker.state.row.terminal),
             printable(f": {worker.reason}"),
         )
         for worker in status.workers

@@ -104,7 +104,7 @@ class BucketRefiner:
         least = most = 0.0
         for index, count in compress(enumerate(counts), counts):
             span = self._spans[index]
-            if span.low == span.high:
+            if span.low == span.high or count < 1 / STEPS_PER_SAMPLE:  # nothing to divide
                 cells[span.first_cell] += count
                 total -= count * span.high
             else:

@@ -13,7 +13,7 @@ Bounds = tuple[float, ...]
 
 
 class RunningTotals:
-    def __init__(self, refine: bool = True) -> None:
+    def __init__(self, refine: bool) -> None:
         self._refine = refine
         self.points: Points = {}
         # A difference of two counters can dip when one is read a moment before the other.

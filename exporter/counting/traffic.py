@@ -27,9 +27,9 @@ _RUNNING, _BYTES = (queues.RUNNING, ()), (kv.TRANSFER_BYTES, ())
 
 
 class Traffic:
-    def __init__(self, window: float, fresh: float, refine: bool = True) -> None:
+    def __init__(self, window: float, fresh: float, refine: bool) -> None:
         self._refine = refine
-        self.survey = survey(())
+        self.survey = survey((), Setup())
         self.identity: Identity | None = None
         self.window = Window(window, fresh)
         self._new_window = partial(Window, window, fresh)
@@ -45,7 +45,7 @@ class Traffic:
         self._books: dict[Identity, tuple[RunningTotals, Settlement]] = {}
         self._gauges: tuple[tuple[object, ...], Points] = ((None,), {})
         self._flight = Flight()
-        self._plan = Plan({}, ())
+        self._plan = Plan({}, (), {})
         self._reader = PulseReader(())
         self._surveyed_for: object = None
         self._wired_for: object = None
@@ -101,10 +101,6 @@ class Traffic:
         before, self._before = self._before, page
         return self._reader.read(page, before, self._grown, role, earlier + self._probes)
 
-    def identify(self, identity: Identity | None, now: float) -> None:
-        """Books the last page's growth to a model and role. Without them it is not counted."""
-        self._book(identity, self._page, now)
-
     def take_loads(self, loads: Loads) -> None:
         grown = self._loads.advance(loads.page).grown
         self._look()
@@ -138,7 +134,7 @@ class Traffic:
             self._wired_for = wanted
             known = [*self._pages.known, *self._loads.known]
             self._reader = PulseReader(known)
-            self._plan = Plan({}, ())
+            self._plan = Plan({}, (), {})
             if self.identity:
                 plan = make_plan(WORKER_SIGNALS, known, self.identity[1], self.survey)
                 self._plan = plan.scaled(_BYTES, self._share.factor)

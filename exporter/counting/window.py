@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 from operator import add, sub
+from typing import NamedTuple
 
 from exporter.model import Distribution
 from exporter.signals import health, kv, traffic
@@ -19,6 +20,14 @@ _RATES: dict[Key, Key] = {
 _TTFT: Key = (traffic.TTFT, ())
 _TPOT: Key = (traffic.TPOT, ())
 _ITL: Key = (traffic.ITL, ())
+
+
+class WindowEnds(NamedTuple):
+    """A worker's totals at the start of the window, and now."""
+
+    seconds: float
+    first: Points
+    last: Points
 
 
 class Window:
@@ -39,18 +48,18 @@ class Window:
         while len(past) > 2 and (past[0][0] + past[1][0]) / 2 <= now - self._length:
             past.popleft()
 
-    def span(self) -> tuple[float, Points, Points] | None:
+    def ends(self) -> WindowEnds | None:
         if not self._past or self._past[-1][0] <= self._past[0][0]:
             return None
         (start, first), (end, last) = self._past[0], self._past[-1]
-        return end - start, first, last
+        return WindowEnds(end - start, first, last)
 
 
-def ready_made(windows: Iterable[Window]) -> Points:
+def ready_made(windows: Iterable[WindowEnds]) -> Points:
     """Adds up the workers of one model."""
     rates: dict[Key, float] = defaultdict(float)
     samples: dict[Key, list[float]] = {}
-    for seconds, first, last in filter(None, (window.span() for window in windows)):
+    for seconds, first, last in windows:
         for key, value in last.items():
             before = first.get(key)
             if isinstance(value, float):

@@ -4,14 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from exporter.health.peers import Judged
 from exporter.health.routing import Member, RouterView
-from exporter.model import Role, State, Timeouts
-from exporter.signals.availability import Level
+from exporter.model import Role, Timeouts
+from exporter.signals.availability import PAUSED_REASONS, Level
+from exporter.signals.states import State
 from exporter.snapshot import Availability
-from exporter.tracking.judgement import Judged
 from exporter.words import plural
 
-_UNABLE = (State.DOWN, State.HUNG, State.STARTING, State.PAUSED)
+_UNABLE = tuple(state for state in State if state.row.serves is False)
 MOST_NAMED = 3
 
 
@@ -26,6 +27,11 @@ class Entrypoint:
     level: Level
     sentence: str
     cause: str = ""  # one of a few phrases, while it is unavailable
+
+
+class Service(NamedTuple):
+    status: Availability
+    paused: bool = False  # it is unavailable only because somebody has paused it
 
 
 class _Loss(NamedTuple):
@@ -61,7 +67,7 @@ def _state(worker: Judged) -> str:
 
 
 def _is_unable(worker: Judged, limits: Timeouts) -> bool:
-    silence = worker.seen.evidence.silence or 0.0
+    silence = worker.evidence.silence or 0.0
     long_silent = worker.status.state is State.SILENT and silence >= limits.hung_after
     return worker.status.state in _UNABLE or long_silent or bool(worker.lost_node)
 
@@ -156,29 +162,23 @@ def _first_few(sentences: Sequence[str]) -> str:
     return "; ".join(sentences[:MOST_NAMED]) + (f"; and {more} more" if more > 0 else "")
 
 
-def of_deployment(
-    name: str, entrypoints: Sequence[Entrypoint], unread: bool = False
-) -> Availability:
-    """Where a deployment has routers, they speak for it. One of them may be `unread` so far."""
-    if unread:
-        return Availability(name, Level.UNKNOWN, "the first call to its router has not ended")
-    routers = [entrypoint for entrypoint in entrypoints if entrypoint.kind == "router"]
-    known = [
-        entrypoint for entrypoint in routers or entrypoints if entrypoint.level is not Level.UNKNOWN
-    ]
+def of_deployment(name: str, entrypoints: Sequence[Entrypoint]) -> Service:
+    """Where a deployment has routers, they speak for it."""
+    speaking = [each for each in entrypoints if each.kind == "router"] or entrypoints
+    known = [each for each in speaking if each.level is not Level.UNKNOWN]
     if not known:
         nothing = "no router or unified worker of it is watched here"
-        reason = (
-            _first_few([entrypoint.sentence for entrypoint in routers or entrypoints]) or nothing
-        )
-        return Availability(name, Level.UNKNOWN, reason)
-    unwell = [entrypoint for entrypoint in known if entrypoint.level is not Level.AVAILABLE]
+        reason = _first_few([each.sentence for each in speaking]) or nothing
+        return Service(Availability(name, Level.UNKNOWN, reason))
+    unwell = [each for each in known if each.level is not Level.AVAILABLE]
     if not unwell:
         whole = f"{plural(len(known), known[0].kind)} can serve"
-        return Availability(name, Level.AVAILABLE, known[0].sentence if len(known) == 1 else whole)
-    closed = all(entrypoint.level is Level.UNAVAILABLE for entrypoint in known)
+        reason = known[0].sentence if len(known) == 1 else whole
+        return Service(Availability(name, Level.AVAILABLE, reason))
+    closed = all(each.level is Level.UNAVAILABLE for each in known)
     level = Level.UNAVAILABLE if closed else Level.DEGRADED
-    return Availability(name, level, _first_few([entrypoint.sentence for entrypoint in unwell]))
+    status = Availability(name, level, _first_few([each.sentence for each in unwell]))
+    return Service(status, all(each.cause in PAUSED_REASONS for each in known))
 
 
 class Downtime:
@@ -195,7 +195,7 @@ class Downtime:
             key, closed = self.key(entrypoint), entrypoint.level is Level.UNAVAILABLE
             elapsed = now - self.closed_at.pop(key, now)
             counts = closed or elapsed <= self._longest_gap
-            self.seconds[key] = self.seconds.pop(key, 0.0) + elapsed * counts
+            self.seconds[key] = self.seconds.pop(key, 0.0) + (elapsed if counts else 0.0)
             if closed:
                 self.closed_at[key] = now
         # Addresses come and go, and the one seen last is at the end.

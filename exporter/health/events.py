@@ -1,127 +1,144 @@
-"""Turns each poll's findings into one event for each change."""
+"""Turns each poll's conditions into one event for each change, and dates the findings."""
 
 import json
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from exporter.model import State
-from exporter.signals.availability import Level
-from exporter.snapshot import Event, Severity, Status
-from exporter.tracking.judgement import Judged
+from exporter.signals.availability import LEVELS
+from exporter.signals.findings import FINDINGS, Severity
+from exporter.signals.states import STATES, State
+from exporter.snapshot import Event, Finding
 
-GONE, HEALTHY = "gone", "healthy"
+GONE, OVER, HEALTHY = "gone", "over", "healthy"
 GAP = 30.0  # seconds without a poll
 # Changes among these happen all day on a healthy deployment.
-_ORDINARY = (None, State.SERVING, State.IDLE, State.SILENT, Level.AVAILABLE, Level.UNKNOWN, HEALTHY)
-_HARMLESS = (*_ORDINARY, State.STARTING, State.PAUSED, GONE)
-_DEATHS = (State.DOWN, State.HUNG, State.STALLED, Level.UNAVAILABLE)
+_ORDINARY = {
+    None,
+    HEALTHY,
+    *(state for state, row in STATES.items() if row.severity is Severity.ROUTINE),
+    *(level for level, row in LEVELS.items() if row.severity is Severity.ROUTINE),
+}
+_MOMENTS = ("restart", "settings")  # only a change of these means anything
 
 
 @dataclass(frozen=True)
 class Condition:
+    """How one subject stands."""
+
     kind: str
     deployment: str
     host: str
     subject: str
     value: str | None  # None: not known just now, so the last one stands
     evidence: str = ""
+    severity: Severity = Severity.ROUTINE  # unless it has findings, whose rows then give it
+    findings: tuple[Finding, ...] = ()
     lasted: float = 0.0  # for how long it was so before we could tell
+    if_first: str = ""  # the name that its finding takes if it has been so since it was first seen
+
+    @classmethod
+    def of(cls, finding: Finding, lasted: float = 0.0) -> "Condition":
+        """For a finding that no state and no GPU shows. It is over once it is left out."""
+        name, evidence = finding.name, finding.evidence
+        return cls(name, *finding.place, name, evidence, findings=(finding,), lasted=lasted)
 
     @property
     def key(self) -> str:
         return json.dumps([self.kind, self.deployment, self.host, self.subject])
 
 
-def findings(status: Status, workers: Iterable[Judged], driver: str | None) -> Iterator[Condition]:
-    """Causes come before their effects. `driver` is what is wrong with NVIDIA's driver."""
-    yield Condition("gpu", "", status.host, "driver", driver or HEALTHY)
-    for card in status.gpus:
-        users = f"it runs {', '.join(card.workers)}" if card.workers else ""
-        faults = ", ".join(card.faults) or HEALTHY
-        yield Condition("gpu", "", status.host, f"GPU {card.index}", faults, users)
-    for worker in workers:
-        each, seen = worker.status, worker.seen.evidence
-        where = each.deployment, each.host, each.worker
-        quiet = min(seen.silence or 0.0, seen.busy_ago) if seen.ready else seen.quiet_for
-        lasted = {
-            State.HUNG: quiet,
-            State.STALLED: seen.stuck_for,
-            State.STARTING: seen.age or 0.0,
-        }.get(each.state, 0.0)
-        settings = dict(each.settings, version=each.version, model=each.model)
-        yield Condition("restart", *where, str(worker.seen.restarts))
-        yield Condition("settings", *where, json.dumps(settings) if each.settings else None)
-        yield Condition("worker", *where, each.state, each.reason, lasted)
-    for router in status.routers:
-        where = router.deployment, router.host, router.router
-        yield Condition("router", *where, router.state, router.reason)
-    for name, level, reason in ((a.deployment, a.level, a.reason) for a in status.availability):
-        yield Condition("availability", name, status.host, name, level, reason)
-
-
 class Changes:
     def __init__(self) -> None:
-        self.told: dict[str, str] = {}
+        self.told: dict[str, str] = {}  # what the last event said of each subject
+        self.holding: dict[str, tuple[Finding, ...]] = {}  # of those that have findings
         self.told_at = 0.0  # Unix time
         self._unseen: dict[str, float] = {}  # when each was last seen, if that was before a gap
         self._last_id = 0
 
-    def of(self, found: Iterable[Condition], unread: Container[str], time: float) -> list[Event]:
-        """`unread` names the workers and routers whose first poll has not ended."""
-        before, self.told = dict(self.told), {}
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for some in self.holding.values() for finding in some)
+
+    def of(
+        self, conditions: Iterable[Condition], is_unread: Callable[[str, str], bool], time: float
+    ) -> list[Event]:
+        """`is_unread` says by its kind and name that a subject is still there, but was not read."""
         if self.told_at and time - self.told_at > GAP:
-            self._unseen = dict.fromkeys(before, self.told_at)
-        events, self.told_at = [], time
-        for finding in found:
-            old = before.pop(key := finding.key, None)
-            since = self._unseen.pop(key, None) if finding.value is not None else None
-            if since and finding.value in _ORDINARY:  # it may have been well for all that time
-                finding = replace(finding, lasted=time - since)
-            if (new := old if finding.value is None else finding.value) is not None:
-                self.told[key] = new
-                if new != old and (old or finding.kind not in ("restart", "settings")):
-                    events.append(self._event(finding, old, new, time))
-        for key, old in before.items():
-            kind, deployment, host, subject = json.loads(key)
-            if subject in unread or kind == "gpu":  # a GPU is unseen while its driver fails
-                self.told[key] = old
-            elif kind not in ("restart", "settings"):
-                gone = Condition(kind, deployment, host, subject, GONE, "it is no longer watched")
-                events.append(self._event(gone, old, GONE, time))
+            self._unseen = dict.fromkeys(self.told, self.told_at)
+        absent, self.told_at = dict(self.told), time
+        events = []
+        for condition in conditions:
+            absent.pop(key := condition.key, None)
+            if condition.value is not None and (event := self._take(key, condition, time)):
+                events.append(event)
+        for key, old in absent.items():
+            kind, *place = json.loads(key)
+            if is_unread(kind, place[-1]):
+                continue
+            del self.told[key]
+            self.holding.pop(key, None)
+            if kind not in _MOMENTS:
+                own = kind == old  # a finding with a check of its own
+                value, why = (OVER, "") if own else (GONE, "it is no longer watched")
+                ended = Condition(kind, place[0], place[1], place[2], value, why)
+                events.append(self._event(ended, old, time, time))
         return events
 
-    def _event(self, finding: Condition, old: str | None, new: str, time: float) -> Event:
+    def _take(self, key: str, condition: Condition, time: float) -> Event | None:
+        old, new, held = self.told.get(key), condition.value or "", self.holding.pop(key, ())
+        self.told[key], began = new, time - condition.lasted
+        if (since := self._unseen.pop(key, None)) and new in _ORDINARY:
+            began = since  # it may have been well for all that time
+        elif (old, new) == (State.HUNG, State.STARTING):
+            began = time  # a start that moves again does not date from its launch
+        dates = {(each.name, each.code): each.began for each in held}
+        findings = condition.findings
+        if condition.if_first and (old is None or (condition.if_first, "") in dates):
+            findings = tuple(replace(each, name=condition.if_first) for each in findings)
+        if findings:
+            findings = self.holding[key] = tuple(
+                replace(each, began=dates.get((each.name, each.code), began)) for each in findings
+            )
+        same_findings = not held or dates.keys() == {(each.name, each.code) for each in findings}
+        if (new == old and same_findings) or (old is None and condition.kind in _MOMENTS):
+            return None
+        return self._event(replace(condition, findings=findings), old, began, time)
+
+    def _event(self, condition: Condition, old: str | None, began: float, time: float) -> Event:
         # Microseconds, so that ids go on rising through a restart of the exporter.
         self._last_id = max(self._last_id + 1, int(time * 1e6))
-        evidence, severity = finding.evidence, _severity(finding.kind, old, new)
-        if finding.kind == "settings":
+        new, evidence = condition.value or "", condition.evidence
+        severity, findings = _severity(condition, old), condition.findings
+        if condition.kind == "settings":
             evidence, old, new = _differences(json.loads(old or "{}"), json.loads(new)), None, "new"
-        elif finding.kind == "restart":
+        elif condition.kind == "restart":
             evidence, old, new = "a new process has taken its place", None, "restarted"
-        where = finding.deployment, finding.host, finding.subject
-        # A start that moves again after a hang does not date from its launch.
-        began = time - (0.0 if (old, new) == (State.HUNG, State.STARTING) else finding.lasted)
-        words = _sentence(finding, new, evidence)
+        topic = condition.kind, condition.deployment, condition.host, condition.subject
+        words = _sentence(condition, new, evidence)
         return Event(
-            self._last_id, time, began, finding.kind, *where, old, new, evidence, severity, words
+            self._last_id, time, began, *topic, old, new, evidence, severity, words, findings
         )
 
 
-def _sentence(finding: Condition, new: str, evidence: str) -> str:
-    subject, kind = finding.subject, finding.kind
+def _sentence(condition: Condition, new: str, evidence: str) -> str:
+    subject, kind = condition.subject, condition.kind
     if kind == "gpu":
         return "; ".join(filter(None, (f"{subject}: {new}", evidence)))
+    if kind == new or new == OVER:
+        who = Finding(kind, condition.deployment, condition.host, subject).who
+        noun = FINDINGS[kind].noun
+        return f"{who}: the {noun} is over" if new == OVER else f"{who}: {noun}; {evidence}"
     name = {"router": "router ", "availability": "deployment "}.get(kind, "")
     verb = {"restart": "has restarted", "settings": "has new settings"}.get(kind, f"is {new}")
     return f"{name}{subject} {verb}: {evidence}"
 
 
-def _severity(kind: str, old: str | None, new: str) -> Severity:
-    if kind in ("restart", "settings"):
-        return Severity.INFO
-    if new in _HARMLESS:
-        return Severity.ROUTINE if old in _ORDINARY and new in _ORDINARY else Severity.INFO
-    return Severity.CRITICAL if new in _DEATHS or kind == "gpu" else Severity.WARNING
+def _severity(condition: Condition, old: str | None) -> Severity:
+    if condition.findings:
+        return max((each.row.severity for each in condition.findings), key=lambda s: s.rank)
+    if condition.severity is not Severity.ROUTINE:
+        return condition.severity
+    return Severity.ROUTINE if {old, condition.value} <= _ORDINARY else Severity.INFO
 
 
 def _differences(old: dict[str, str], new: dict[str, str]) -> str:

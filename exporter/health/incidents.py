@@ -1,28 +1,18 @@
-"""Groups spells of trouble into incidents. The page, the command and the report all use this."""
+"""Groups spans into incidents. The page, the command and the report all use this."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from exporter.health.spans import NEVER_UP, SLACK, FindingSpan, covered
+from exporter.health.spans import SLACK, FindingSpan, time_in
+from exporter.signals.findings import FINDINGS
 from exporter.words import duration, listed, plural
 
 # Seconds. Faults that begin this close together have one cause.
 TOGETHER = 120.0
 # A fault that comes back within this time has not been mended.
 COMES_BACK = 300.0
-# A worker that cannot be read, or that never ran, is an incident only after this long.
-DOUBT = 300.0
-_EFFECTS = ("stall", "unavailable")
-_HAPPENED = {
-    "outage": "worker {subject} went down",
-    "hang": "worker {subject} hung",
-    "stall": "worker {subject} stalled",
-    "unreadable": "worker {subject} could not be read",
-    "router": "router {subject} stopped answering",
-    "gpu": "{subject} had a fault ({detail})",
-    "unavailable": "deployment {deployment} became unavailable",
-}
+_KINDS = {row.kind for row in FINDINGS.values()}
 
 
 @dataclass(frozen=True)
@@ -66,11 +56,8 @@ class Incident:
 
 
 def happened(span: FindingSpan) -> str:
-    if span.detail == NEVER_UP:
-        return f"{'router' if span.kind == 'router' else 'worker'} {span.subject} did not come up"
-    subject = "the NVIDIA driver" if span.subject == "driver" else span.subject or "a GPU"
-    return _HAPPENED[span.kind].format(
-        subject=subject, detail=span.detail, deployment=span.deployment
+    return span.row.title.format(
+        subject=span.subject, detail=span.detail, deployment=span.deployment, host=span.host
     )
 
 
@@ -80,19 +67,19 @@ class _Story:
     ends: dict[tuple[str, ...], float] = field(default_factory=dict)  # of each kind and subject
     deployments: set[str] = field(default_factory=set)
     hosts: set[str] = field(default_factory=set)
-    gpu_hosts: set[str] = field(default_factory=set)
+    faulty_hosts: set[str] = field(default_factory=set)  # with a fault of a GPU or of their own
     end: float = 0.0
 
     def add(self, span: FindingSpan) -> None:
         self.spans.append(span)
         self.ends[span.kind, *span.place] = span.end
         self.deployments |= {span.deployment} - {""}
-        (self.gpu_hosts if span.kind == "gpu" else self.hosts).add(span.host)
+        (self.faulty_hosts if not span.deployment else self.hosts).add(span.host)
         self.end = max(self.end, span.end)
 
     def explains(self, span: FindingSpan) -> bool:
         soon = span.start - self.spans[-1].start <= TOGETHER
-        if span.host in self.gpu_hosts or (span.kind == "gpu" and span.host in self.hosts):
+        if span.host in self.faulty_hosts or (not span.deployment and span.host in self.hosts):
             return soon or self._goes_on(span)
         return span.deployment in self.deployments and (
             self._goes_on(span) or (soon and span.start <= self.end)
@@ -103,9 +90,9 @@ class _Story:
 
     def _goes_on(self, span: FindingSpan) -> bool:
         """As when a hung worker is killed, or the other role runs out of work that can move."""
-        if span.kind in _EFFECTS:
+        if span.row.effect:
             return span.deployment in self.deployments and span.start <= self.end
-        return any(span.start <= self.ends.get((k, *span.place), -1e9) + 1 for k in _HAPPENED)
+        return any(span.start <= self.ends.get((k, *span.place), -1e9) + 1 for k in _KINDS)
 
 
 def group(spans: Iterable[FindingSpan]) -> list[Incident]:
@@ -114,7 +101,7 @@ def group(spans: Iterable[FindingSpan]) -> list[Incident]:
     current: list[_Story] = []
     # An effect can be seen a poll or a scrape before its cause.
     for span in sorted(
-        filter(_counts, spans), key=lambda s: s.start + SLACK * (s.kind in _EFFECTS)
+        filter(_counts, spans), key=lambda s: s.start + (SLACK if s.row.effect else 0)
     ):
         current = [story for story in current if span.start - story.end <= COMES_BACK + SLACK]
         older = [story for story in current if story.spans[0].start <= span.end]
@@ -123,7 +110,7 @@ def group(spans: Iterable[FindingSpan]) -> list[Incident]:
             (s for s in older if s.explains(span)),
             (s for s in older if s.has_had(span)),
         )
-        near = chain(caused, again) if span.kind in _EFFECTS else chain(again, caused)
+        near = chain(caused, again) if span.row.effect else chain(again, caused)
         if (story := next(near, None)) is None:
             stories.append(story := _Story())
             current.append(story)
@@ -132,21 +119,14 @@ def group(spans: Iterable[FindingSpan]) -> list[Incident]:
 
 
 def _counts(span: FindingSpan) -> bool:
-    doubtful = span.kind == "unreadable" or span.detail == NEVER_UP
-    return span.kind in _HAPPENED and (not doubtful or span.end - span.start >= DOUBT)
+    after = span.row.incident_after
+    return after is not None and span.end - span.start >= after
 
 
 def _incident(spans: list[FindingSpan]) -> Incident:
     spans = sorted(spans, key=lambda span: span.start)
     # A GPU's fault shows a moment after the death that it causes.
-    cause = min(
-        spans,
-        key=lambda s: (
-            s.kind == "unavailable",
-            s.kind == "stall",
-            s.start - SLACK * (s.kind == "gpu"),
-        ),
-    )
-    closed = covered(span for span in spans if span.kind == "unavailable")
+    cause = min(spans, key=lambda s: (s.row.effect, s.start - (0 if s.deployment else SLACK)))
+    closed = time_in(span for span in spans if span.kind == "unavailable")
     end, ongoing = max(span.end for span in spans), any(span.ongoing for span in spans)
     return Incident(spans[0].start, end, ongoing, cause, tuple(spans), closed)

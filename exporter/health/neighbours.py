@@ -4,10 +4,12 @@ from collections.abc import Container, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from exporter.health.startup import DOWNLOADING, ENOUGH_BYTES, HORIZON, GpuUse, StartActivity
+from exporter.health.startup import ENOUGH_BYTES, HORIZON, Activity, GpuUse, StartActivity
 from exporter.model import Server
 
 Identity = tuple[int, int]
+# Servers of one model share its download and its compiled kernels, each behind a lock.
+_SHARED = (Activity.DOWNLOAD, Activity.COMPILING)
 
 
 class Awaited(NamedTuple):
@@ -58,19 +60,14 @@ class Neighbours:
             shares = server.weights and other.weights == server.weights
             if other in nodes:
                 whom = f"node {other.node}"
-            elif shares and other.identity not in self._open and _is_shared(start.activity):
+            elif shares and other.identity not in self._open and start.activity in _SHARED:
                 whom = f"the server with PID {other.pid}"
             else:
                 continue
-            signs.append((start.progress_at, f"waiting for {whom}, which is {start.activity}"))
+            signs.append((start.progress_at, f"waiting for {whom}, which is {start.words}"))
         signs += [
             (self._moved_at[pid], f"waiting for process {pid}, which holds a lock for a download")
             for pid, _ in server.holders
         ]
         latest = max(signs, key=lambda sign: sign[0])
         return Awaited(*latest, unseen=len(nodes) + 1 < (server.setup.nodes or 1))
-
-
-def _is_shared(activity: str) -> bool:
-    """Servers of one model share its download and its compiled kernels, each behind a lock."""
-    return activity.startswith((DOWNLOADING, "compiling"))

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from exporter.model import Reason, State
+from exporter.model import Reason
+from exporter.signals.states import State
 from exporter.snapshot import LastSeen, Snapshot, WorkerStatus
 
 # From afar, a dead worker and its next start are both a closed port. A death counts for this many
@@ -31,13 +32,13 @@ def alive(
 
 def ready(snapshot: Snapshot, chosen: Callable[[WorkerStatus], bool]) -> Probe:
     workers = list(filter(chosen, snapshot.status.workers))
-    unready = [w for w in workers if w.state not in (State.SERVING, State.IDLE)]
+    unready = [w for w in workers if not w.state.is_well]
     return Probe(bool(workers and not unready), _reasons(unready or workers) or [_nobody(snapshot)])
 
 
 def _is_lost(worker: WorkerStatus, traces: LastSeen) -> bool:
     just_died = worker.problem == Reason.REFUSED and traces.unseen_for <= DEATH_STANDS
-    return worker.state is State.HUNG or (
+    return worker.state.row.fails_alive or (
         worker.state is State.DOWN and (traces.server is not None or just_died)
     )
 

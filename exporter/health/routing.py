@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from exporter.health.state import CLOSED, UNANSWERED
-from exporter.model import Problem, Role, State, Timeouts
+from exporter.model import Problem, Role, Timeouts
 from exporter.signals.declare import Group
+from exporter.signals.states import State
 from exporter.snapshot import RouterStatus
 
-ROUTER_STATES = [state for state in State if state not in (State.STALLED, State.PAUSED)]
+ROUTER_STATES = [state for state in State if state.row.of_routers]
 
 
 class Member(NamedTuple):

@@ -1,59 +1,54 @@
-"""Spells of trouble. The history makes them from events, and the report also from Prometheus."""
+"""The times for which findings held. The history and the incidents make them from events, and the
+report also from Prometheus."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from exporter.health.events import GONE, HEALTHY
-from exporter.health.gpus import is_instant
-from exporter.model import State
-from exporter.signals.availability import Level
-from exporter.snapshot import Event
+from exporter.health import uncoded
+from exporter.health.events import GONE
+from exporter.signals.availability import LEVELS
+from exporter.signals.findings import FINDINGS, FindingRow
+from exporter.snapshot import Event, Finding
 
-KINDS = {  # the gravest first
-    "unavailable": "time without service",
-    "outage": "outage",
-    "router": "dead router",
-    "hang": "hang",
-    "stall": "stall",
-    "gpu": "GPU fault",
-    "transfer": "KV transfer fault",
-    "unreadable": "unreadable worker",
-    "pause": "pause",
-    "start": "start",
-    "opening": "wait for the first start",
-    "gap": "gap in the data",
-}
-HARMLESS = ("pause", "start", "opening", "gap")
-_KIND_OF: dict[tuple[str, str], str] = {
-    ("worker", State.DOWN): "outage",
-    ("worker", State.HUNG): "hang",
-    ("worker", State.STALLED): "stall",
-    ("worker", State.UNREADABLE): "unreadable",
-    ("worker", State.PAUSED): "pause",
-    ("worker", State.STARTING): "start",
-    ("router", State.DOWN): "router",
-    ("router", State.HUNG): "router",
-    ("availability", Level.UNAVAILABLE): "unavailable",
-}
 # Two findings this close together, in seconds, are of one moment: polls and scrapes differ in time.
 SLACK = 20.0
 AFRESH = "exporter"  # the kind of a stored event that says that nothing before it was remembered
 REMOVED_WITHIN = 120.0
-SERVING = (Level.AVAILABLE, Level.DEGRADED)
-NEVER_UP = "it was not seen running before"
+_LATE = "declared late"  # among the kinds of an index
+SERVING = tuple(level for level, row in LEVELS.items() if row.serves)
 
 
 @dataclass(frozen=True)
 class FindingSpan:
     start: float
     end: float
-    kind: str  # a key of KINDS
+    kind: str  # of its row
     host: str
     subject: str  # a worker, a router, a GPU, or nothing for a whole host or deployment
     detail: str = ""
     ongoing: bool = False  # when the data ends
     deployment: str = ""
+    finding: str = ""  # the name of its row
+
+    def __post_init__(self) -> None:
+        if not self.finding:
+            object.__setattr__(self, "finding", uncoded.finding_of_span(self.kind, self.detail))
+        if self.finding not in FINDINGS:
+            raise ValueError(f"there is no finding called {self.finding}")
+
+    @classmethod
+    def of(cls, finding: Finding, start: float, end: float, ongoing: bool = False) -> "FindingSpan":
+        deployment, host, subject = finding.place
+        kind, detail = finding.row.kind, finding.detail
+        return cls(start, end, kind, host, subject, detail, ongoing, deployment, finding.name)
+
+    def as_finding(self, name: str) -> "FindingSpan":
+        return replace(self, kind=FINDINGS[name].kind, finding=name)
+
+    @property
+    def row(self) -> FindingRow:
+        return FINDINGS[self.finding]
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -88,33 +83,26 @@ class SpanLog:
     def add(self, event: Event) -> None:
         if event.kind == AFRESH:
             self.interrupt(event.began)
-        key = "\n".join((event.kind, event.deployment, event.host, event.subject))
-        if old := self.begun.pop(key, None):
+        if event.kind == "availability" and event.after in SERVING:
+            self.served.add(event.deployment)
+        if event.kind == "restart":  # a supervisor can be quicker than a poll
+            died = Finding("outage", event.deployment, event.host, event.subject)
+            self.ended.append(FindingSpan.of(died, event.began, event.began))
+        topic = "\n".join((event.kind, event.deployment, event.host, event.subject, ""))
+        before = {k: self.begun.pop(k) for k in list(self.begun) if f"{k}\n".startswith(topic)}
+        findings = uncoded.findings_of_event(event) if event.findings is None else event.findings
+        for finding in findings:
+            span = FindingSpan.of(finding, event.began, event.began)
+            if event.kind == "availability" and event.deployment not in self.served:
+                span = span.as_finding("opening")
+            if not span.row.instant:
+                key = f"{topic}{finding.name} {finding.code}"
+                self.begun[key] = before.pop(key, span)
+            elif finding.began == event.began:
+                self.ended.append(span)
+        for old in before.values():
             old = replace(old, end=max(event.began, old.start))
             self.ended += [] if event.after == GONE and is_removal(old) else [old]
-        kind, detail, subject = _KIND_OF.get((event.kind, event.after)), "", event.subject
-
-        def span(kind: str, detail: str) -> FindingSpan:
-            host = event.host if subject else ""
-            times = event.began, event.began
-            return FindingSpan(*times, kind, host, subject, detail, False, event.deployment)
-
-        if event.kind == "restart":  # a supervisor can be quicker than a poll
-            self.ended.append(span("outage", ""))
-        elif event.kind == "gpu" and event.after not in (HEALTHY, GONE):
-            faults, known = event.after.split(", "), (event.before or "").split(", ")
-            self.ended += [span("gpu", f) for f in faults if is_instant(f) and f not in known]
-            detail = ", ".join(fault for fault in faults if not is_instant(fault))
-            kind = detail and "gpu"
-        elif event.kind == "availability":
-            if event.after in SERVING:
-                self.served.add(event.deployment)
-            kind = kind and (kind if event.deployment in self.served else "opening")
-            detail, subject = event.evidence, ""
-        elif event.before is None and event.after == State.DOWN:
-            detail = NEVER_UP
-        if kind:
-            self.begun[key] = span(kind, detail)
 
     def until(self, end: float) -> list[FindingSpan]:
         return [*self.ended, *(replace(s, end=end, ongoing=True) for s in self.begun.values())]
@@ -128,7 +116,7 @@ def from_events(events: Iterable[Event], served: Iterable[str], end: float) -> l
     return spells.until(end)
 
 
-def covered(spans: Iterable[FindingSpan]) -> float:
+def time_in(spans: Iterable[FindingSpan]) -> float:
     """Seconds. Time that several spans share counts once."""
     seconds = reached = 0.0
     for span in sorted(spans, key=lambda span: span.start):
@@ -139,11 +127,12 @@ def covered(spans: Iterable[FindingSpan]) -> float:
 
 def tidy(spans: Iterable[FindingSpan], start: float, end: float) -> list[FindingSpan]:
     """Says each thing once and for its whole length, within a range."""
-    spans = _merged(spans)
+    spans = _merged(span for span in spans if not span.row.planned)
     index: dict[tuple[str, ...], list[FindingSpan]] = defaultdict(list)
     for span in spans:
-        index[span.kind, span.deployment].append(span)
-        index[span.kind, *span.place].append(span)
+        for kind in (span.kind, _LATE) if span.row.declared_late else (span.kind,):
+            index[kind, span.deployment].append(span)
+            index[kind, *span.place].append(span)
     spans = _merged(filter(None, (_in_context(span, index) for span in spans)))
     inside = (span for span in spans if span.end >= start and span.start <= end)
     return [
@@ -156,11 +145,8 @@ def _merged(spans: Iterable[FindingSpan]) -> list[FindingSpan]:
     merged: list[FindingSpan] = []
     last: dict[tuple[str, ...], int] = {}
     for span in sorted(spans, key=lambda span: span.start):
-        detail, deployment = (
-            span.detail * (span.kind == "gpu"),
-            span.deployment * (not span.subject),
-        )
-        key = (span.kind, span.host, span.subject, detail, deployment)
+        detail = span.detail if span.kind == "gpu" else ""  # a GPU can have several faults at once
+        key = (span.kind, span.host, span.subject, detail, "" if span.subject else span.deployment)
         if key in last and (old := merged[last[key]]).touches(span, 1.0):
             later = max(old, span, key=lambda each: each.end)
             merged[last[key]] = replace(old, end=later.end, ongoing=later.ongoing)
@@ -184,16 +170,14 @@ def _in_context(
         if any(s.start >= span.start - SLACK for s in near("opening")):
             return None if any(near("start")) or not span.ongoing else span
         restart = next((s for s in near("start", *span.place) if s.end >= span.end), None)
-        if restart and span.detail == NEVER_UP:
+        if restart and span.finding == "worker_not_seen":
             return None
         return replace(span, end=restart.end, ongoing=restart.ongoing) if restart else span
     if span.kind == "opening":  # unless we began to watch in the middle of a fault
-        faulty = any(s.start < span.end for s in (*near("hang"), *near("stall")))
-        return replace(span, kind="unavailable") if faulty else span
+        faulty = any(s.start < span.end for s in near(_LATE))
+        return span.as_finding("unavailable") if faulty else span
     if span.kind != "unavailable":
         return span
-    if "paused" in span.detail:
-        return None
     # Clients fail from the moment of a hang, and not only once it is declared.
-    causes = (s for s in (*near("hang"), *near("stall")) if s.start < span.start < s.end + 1)
+    causes = (s for s in near(_LATE) if s.start < span.start < s.end + 1)
     return replace(span, start=max((each.start for each in causes), default=span.start))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
-from exporter.health.startup import DOWNLOADING, GpuUse
+from exporter.health.startup import Activity, GpuUse
 from exporter.model import Tree
 from exporter.snapshot import Phase, Progress
 from exporter.words import duration, size
@@ -39,20 +39,22 @@ class StartPhases:
         self._age: float | None = None
         self._gpu_memory: float | None = None
 
-    def observe(self, tree: Tree, gpus: GpuUse, activity: str, opened: bool, age: float) -> None:
-        """`activity` is empty if it has made no progress since the last look."""
+    def observe(
+        self, tree: Tree, gpus: GpuUse, activity: Activity, opened: bool, age: float
+    ) -> None:
+        """`activity` is NONE if it has made no progress since the last look."""
         self._count_weights(tree)
         grown = (gpus.memory or 0.0) - (self._gpu_memory or 0.0)
         if opened:
             self.phase = Phase.WARMUP
-        elif activity.startswith(DOWNLOADING):
+        elif activity is Activity.DOWNLOAD:
             self.phase = Phase.DOWNLOAD
             self.downloaded += age - (self._age or age)
-        elif activity.startswith("compiling"):
+        elif activity is Activity.COMPILING:
             self.phase = Phase.COMPILING
-        elif activity.startswith("reading weights"):
+        elif activity is Activity.WEIGHTS:
             self.phase = Phase.WEIGHTS
-        elif activity.startswith("filling GPU memory") and self._first:
+        elif activity is Activity.GPU_MEMORY and self._first:
             if Phase.KV_CACHE in self._passed:
                 self.phase = Phase.GRAPHS
             elif grown >= POOL_JUMP * len(gpus.cards) and not (tree.weights and tree.weights.open):

@@ -4,6 +4,7 @@ CPU time and system calls prove nothing: a hung server spins, and writes single 
 """
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import NamedTuple
 
 from exporter.model import COMPILERS, Io, Tree
@@ -19,8 +20,36 @@ ENOUGH_HELPER_SHARE = 0.1
 HORIZON = 60.0
 # Memory must pass its earlier peak, unless this much was released: a spinning loop churns a little.
 RELEASE = 1024 * MIB
-DOWNLOADING = "writing files, as in a download"
 BUSY_BUS = 100e6  # bytes a second; an idle H100 shows about 1e6
+
+
+class Activity(StrEnum):
+    """What shows a start's progress. The values are stored."""
+
+    NONE = "none"
+    LOADING = "loading"
+    COMPILING = "compiling"
+    WEIGHTS = "weights"
+    HOST_MEMORY = "host_memory"
+    DOWNLOAD = "download"
+    GPU_MEMORY = "gpu_memory"
+    COPYING = "copying"
+
+
+_WORDS = {
+    Activity.NONE: "getting going",
+    Activity.LOADING: "loading SGLang itself",
+    Activity.COMPILING: "compiling",
+    Activity.WEIGHTS: "reading weights",
+    Activity.HOST_MEMORY: "filling host memory",
+    Activity.DOWNLOAD: "writing files, as in a download",
+    Activity.GPU_MEMORY: "filling GPU memory",
+    Activity.COPYING: "copying to the GPUs",
+}
+
+
+def _said(activity: Activity, detail: str) -> str:
+    return f"{_WORDS[activity]} ({detail})" if detail else _WORDS[activity]
 
 
 class GpuUse(NamedTuple):
@@ -60,7 +89,7 @@ class Mark:
 class StartActivity:
     def __init__(self, now: float) -> None:
         self.progress_at = now
-        self.activity = "getting going"
+        self.activity, self.words = Activity.NONE, _WORDS[Activity.NONE]
         self.mark: Mark | None = None  # what progress is measured from
         self.peak = 0.0
 
@@ -70,7 +99,7 @@ class StartActivity:
             self.peak = own
         activity = self._activity(self.mark, tree, gpus, port_open, now) if self.mark else None
         if activity:
-            self.progress_at, self.activity = now, activity
+            self.progress_at, self.activity, self.words = now, activity[0], _said(*activity)
         # Files are mapped and released in turn, so their growth counts from the last low.
         if (
             activity
@@ -82,11 +111,12 @@ class StartActivity:
 
     def _activity(
         self, mark: Mark, tree: Tree, gpus: GpuUse, port_open: bool, now: float
-    ) -> str | None:
+    ) -> tuple[Activity, str] | None:
+        """With a detail for its words."""
         seconds = max(now - mark.at, 1e-3)
         helping = tree.helper_cpu_seconds - mark.tree.helper_cpu_seconds
         if helping >= max(ENOUGH_HELPER_SECONDS, ENOUGH_HELPER_SHARE * seconds):
-            return f"compiling ({', '.join(tree.helpers)})" if tree.helpers else "compiling"
+            return Activity.COMPILING, ", ".join(tree.helpers)
         # Once the port is open, our own polls make the server read its metric files.
         io = Io(0, 0, 0)
         if tree.io and mark.tree.io and not port_open:
@@ -99,18 +129,18 @@ class StartActivity:
         read = max(io.read, io.fetched, tree.mapped - mark.tree.mapped)
         filled = tree.resident - tree.mapped - self.peak
         if not tree.schedulers and max(read, filled) >= ENOUGH_BYTES:
-            return "loading SGLang itself"
+            return Activity.LOADING, ""
         amounts = {
-            "reading weights": read,
+            Activity.WEIGHTS: read,
             # What is read usually lands in memory too, so filling is named only if it outruns that.
-            "filling host memory": filled if read < max(filled / 2, ENOUGH_BYTES) else 0.0,
-            DOWNLOADING: io.written,
-            "filling GPU memory": abs(held or 0.0) if read < ENOUGH_BYTES else 0.0,
+            Activity.HOST_MEMORY: filled if read < max(filled / 2, ENOUGH_BYTES) else 0.0,
+            Activity.DOWNLOAD: io.written,
+            Activity.GPU_MEMORY: abs(held or 0.0) if read < ENOUGH_BYTES else 0.0,
         }
         name = max(amounts, key=amounts.__getitem__)
         if amounts[name] >= ENOUGH_BYTES:
-            return f"{name} ({size(amounts[name] / seconds)}/s)"
-        return "copying to the GPUs" if gpus.bus >= BUSY_BUS else None
+            return name, f"{size(amounts[name] / seconds)}/s"
+        return (Activity.COPYING, "") if gpus.bus >= BUSY_BUS else None
 
 
 def side_work(old: Tree, new: Tree, gpus: GpuUse, seconds: float) -> str | None:
@@ -120,5 +150,5 @@ def side_work(old: Tree, new: Tree, gpus: GpuUse, seconds: float) -> str | None:
         return f"compiling a kernel ({', '.join(compilers)})"
     read = max(new.scheduler_read - old.scheduler_read, new.mapped - old.mapped)
     if seconds > 0 and read / seconds >= ENOUGH_BYTES:
-        return f"reading weights ({size(read / seconds)}/s)"
-    return "copying to the GPUs" if gpus.bus >= BUSY_BUS else None
+        return _said(Activity.WEIGHTS, f"{size(read / seconds)}/s")
+    return _WORDS[Activity.COPYING] if gpus.bus >= BUSY_BUS else None

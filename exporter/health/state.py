@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from statistics import fmean
+from typing import NamedTuple
 
 from exporter.health.starts import doing, timing
 from exporter.health.startup import GpuUse
-from exporter.model import Problem, Reason, State, Timeouts, Tree, Verdict
+from exporter.model import Problem, Reason, Timeouts, Tree
 from exporter.signals.queues import WAITS_FOR
+from exporter.signals.states import State
 from exporter.snapshot import Phase, Progress
 from exporter.words import duration, plural
 
@@ -23,6 +25,17 @@ BLIND_PATIENCE = 4
 UNSEEN_PATIENCE = 6
 
 _PAUSED = "generation is paused, or it drains before a stop"
+
+
+class Verdict(NamedTuple):
+    state: State
+    sentence: str
+    lasted: float = 0.0  # for how long it was so before we could tell
+    next_step: str = ""
+
+    @property
+    def reason(self) -> str:
+        return f"{self.sentence}; {self.next_step}" if self.next_step else self.sentence
 
 
 @dataclass(frozen=True)
@@ -83,7 +96,8 @@ def judge(seen: Evidence, limits: Timeouts) -> Verdict:
     awaits = seen.awaits_prefill or (seen.queues.get("transfer") and not seen.running)
     blind = awaits and not seen.sees_prefill
     if seen.stuck_for >= limits.stalled_after * (BLIND_PATIENCE if blind else 1):
-        return Verdict(State.STALLED, f"no token for {duration(seen.stuck_for)}: {_waits(seen)}")
+        sentence = f"no token for {duration(seen.stuck_for)}: {_waits(seen)}"
+        return Verdict(State.STALLED, sentence, seen.stuck_for)
     if seen.moving:
         return Verdict(State.SERVING, "tokens are moving")
     if seen.has_work:
@@ -98,7 +112,7 @@ def _silent(seen: Evidence, silence: float, limits: Timeouts) -> Verdict:
     deliberate = (seen.paused or seen.updating) and not stopped
     limit = limits.hung_after * (UNSEEN_PATIENCE if deliberate else 1)
     if quiet >= limit:
-        return Verdict(State.HUNG, _with_evidence(f"{silent} although /metrics answers", seen))
+        return _with_evidence(f"{silent} although /metrics answers", seen)
     state = State.PAUSED if deliberate else State.SILENT
     if seen.busy_ago < min(silence, limits.hung_after / 2):
         return Verdict(state, f"{silent}, because it is {seen.busy}")
@@ -113,7 +127,7 @@ def _unread(seen: Evidence, problem: Problem) -> Verdict:
     if seen.gone_for is not None and problem.reason in NOT_YET:
         return Verdict(State.DOWN, f"its process ended; last seen {duration(seen.gone_for)} ago")
     if problem.reason == Reason.TIMEOUT and seen.tree and seen.tree.stopped:
-        return Verdict(State.HUNG, f"{problem.detail}: it is stopped by a signal or a debugger")
+        return _hung(f"{problem.detail}: it is stopped by a signal or a debugger", seen)
     if problem.reason not in CLOSED:
         return Verdict(State.UNREADABLE, problem.detail)
     if seen.tree:
@@ -127,32 +141,41 @@ def _starting(seen: Evidence, limits: Timeouts) -> Verdict:
     if seen.problem and seen.problem.reason not in CLOSED:
         stage = seen.problem.detail
     quiet = f"no progress for {duration(seen.quiet_for)}"
-    unseen = seen.tree is None or seen.awaits_unseen
+    age, unseen = seen.age or 0.0, seen.tree is None or seen.awaits_unseen
     limit = limits.startup_hung_after * (UNSEEN_PATIENCE if unseen else 1)
     if seen.tree is None:
         hidden = "its processes are not visible from here"
         if seen.quiet_for >= limit:
-            return Verdict(State.HUNG, f"{quiet} ({stage}); {hidden}")
-        return Verdict(State.STARTING, f"{stage}; {hidden}")
-    progress = seen.progress or Progress(Phase.LAUNCH, seen.age or 0)
+            return _hung(f"{quiet} ({stage}); {hidden}", seen)
+        return Verdict(State.STARTING, f"{stage}; {hidden}", age)
+    progress = seen.progress or Progress(Phase.LAUNCH, age)
     since = f"{stage}, {timing(progress)}"
     if seen.quiet_for >= limit:
         if seen.tree.io is None:
             hint = "run the exporter as the server's user to tell"
-            return Verdict(State.STARTING, f"{quiet} in memory, but its reads are hidden: {hint}")
+            return Verdict(
+                State.STARTING, f"{quiet} in memory, but its reads are hidden: {hint}", age
+            )
         flat = ["nothing read", "memory flat"]
         flat += ["its other nodes may be the stuck ones"] if seen.awaits_unseen else []
-        return Verdict(State.HUNG, _with_evidence(f"{quiet} ({stage})", seen, *flat))
+        return _with_evidence(f"{quiet} ({stage})", seen, *flat)
     if seen.quiet_for < min(30.0, limits.startup_hung_after / 2):
-        return Verdict(State.STARTING, f"{seen.awaited or doing(progress, seen.activity)}; {since}")
+        return Verdict(
+            State.STARTING, f"{seen.awaited or doing(progress, seen.activity)}; {since}", age
+        )
     if seen.awaits_unseen:
         quiet += f" here: it may wait for a slower node, so it is hung only at {duration(limit)}"
-    return Verdict(State.STARTING, f"{quiet}; {since}")
+    return Verdict(State.STARTING, f"{quiet}; {since}", age)
 
 
-def _with_evidence(sentence: str, seen: Evidence, *more: str) -> str:
+def _hung(sentence: str, seen: Evidence, next_step: str = "") -> Verdict:
+    lasted = min(seen.silence or 0.0, seen.busy_ago) if seen.ready else seen.quiet_for
+    return Verdict(State.HUNG, sentence, lasted, next_step)
+
+
+def _with_evidence(sentence: str, seen: Evidence, *more: str) -> Verdict:
     if seen.tree is None:
-        return sentence
+        return _hung(sentence, seen)
     schedulers = seen.tree.schedulers
     stopped = sum(scheduler.stopped for scheduler in schedulers)
     if stopped:
@@ -167,7 +190,7 @@ def _with_evidence(sentence: str, seen: Evidence, *more: str) -> str:
             f"; {plural(spinning, 'GPU')} at 100% on idle power with a quiet bus, as in an NCCL "
             "deadlock (check P2P and the IOMMU)"
         )
-    return f"{sentence}; see `sglang-exporter stacks`"
+    return _hung(sentence, seen, "see `sglang-exporter stacks`")
 
 
 def _waits(seen: Evidence) -> str:

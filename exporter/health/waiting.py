@@ -2,8 +2,9 @@
 
 from enum import IntEnum
 
-from exporter.model import Reason, State
+from exporter.model import Reason
 from exporter.signals.availability import Level
+from exporter.signals.states import State
 from exporter.snapshot import Status, WorkerStatus
 
 # A server started together with us needs a moment to become a process that we recognise.
@@ -65,9 +66,9 @@ class Waiting:
         name = (worker.host, worker.worker)
         if worker.pid or not worker.problem:
             self._lived.add(name)
-        if worker.state in (State.SERVING, State.IDLE):
+        if worker.state.is_well:
             return Outcome.SERVING if worker.responsive else None
-        if worker.state is State.HUNG:
+        if worker.state.row.fails_alive:
             return Outcome.HUNG
         # From afar, a closed port is also what a start looks like.
         if worker.state is State.DOWN and (name in self._lived or overdue):

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from exporter.health.odd_rank import ranks_of
 from exporter.health.spans import FindingSpan
 from exporter.incidents import ranks
 from exporter.incidents.ranks import Piece
@@ -16,6 +17,7 @@ from exporter.incidents.record import SavedEvidence, stamp
 from exporter.model import ReadError
 from exporter.recording.scrub import Scrubber
 from exporter.signals.declare import Group
+from exporter.signals.findings import About, gpu_name
 from exporter.snapshot import LastSeen, Status, WorkerStatus
 from exporter.sources.memory import oom_victims
 from exporter.storage.answer import History, Question
@@ -39,6 +41,7 @@ class FaultContext:
     worker: WorkerStatus | None  # before a crash, and otherwise now
     traces: LastSeen
     cards: Sequence[tuple[float, Sequence[Group]]]  # the GPUs' last few readings, with their times
+    gpu_problem: str  # why there are none
     oom_killed: bool  # the kernel has just killed some process on this host
     ask: Callable[[Question], Awaitable[History]] | None
 
@@ -79,7 +82,7 @@ async def gather(
         else:
             text, finding = task.result()
             data = "".join(f"{printable(line)}\n" for line in text.splitlines()).encode()
-            cut = b"\nThe rest is cut off: raise --storage.size.\n" * (len(data) > largest)
+            cut = b"\nThe rest is cut off: raise --storage.size.\n" if len(data) > largest else b""
             files[f"{folder}/{name}"] = data[:largest] + cut
             capture.findings += [finding] if finding else []
     return capture, files
@@ -90,7 +93,7 @@ def _oom(scene: FaultContext) -> Piece:
     assert server
     ours = {server.pid, *(server.tree.pids if server.tree else ())}
     if killed := ours & (victims or set()):
-        name = ranks.ranks_of(server).get(min(killed), f"PID {min(killed)}")
+        name = ranks_of(server).get(min(killed), f"PID {min(killed)}")
         finding = f"the kernel's OOM killer ended {name}, for lack of memory"
     elif victims:
         return Piece("The kernel's OOM killer ended another program's process at about that time.")
@@ -108,7 +111,7 @@ def _page(scene: FaultContext, path: str) -> Piece:
     at, body = scene.traces.pages[path]
     model = scene.worker and scene.worker.model
     scrubber = Scrubber(lambda _: None, {model: model} if model and model.isprintable() else {})
-    heading = f"# Read at {stamp(at)}. Free text is removed.\n" * (path == "/metrics")
+    heading = f"# Read at {stamp(at)}. Free text is removed.\n" if path == "/metrics" else ""
     return Piece(heading + scrubber.scrub(path, body.decode(errors="replace")))
 
 
@@ -123,13 +126,12 @@ def _gpus(scene: FaultContext) -> Piece:
                 if isinstance(value, float)
             )
     if not lines:
-        notes = (note for note in scene.status.notes if note.startswith("No GPU"))
-        raise ReadError(
-            "none", next(notes, "this host has no GPU").removeprefix("No GPU metrics: ")
-        )
+        raise ReadError("none", scene.gpu_problem or "this host has no GPU")
     mine = scene.worker.gpus if scene.worker else ()
     faulty = [card for card in scene.status.gpus if card.faults and card.index in mine]
-    heading = f"The worker's GPUs: {', '.join(map(str, mine)) or 'not known'}" * bool(scene.worker)
+    heading = (
+        f"The worker's GPUs: {', '.join(map(str, mine)) or 'not known'}" if scene.worker else ""
+    )
     faults = (f"its GPU {card.index} has a fault: {', '.join(card.faults)}" for card in faulty)
     return Piece("\n".join([heading, *lines]), "; ".join(faults))
 
@@ -139,7 +141,8 @@ async def _figures(scene: FaultContext) -> Piece:
     if scene.ask is None:
         raise ReadError("none", "no history is kept")
     start = max(span.start - LAST_MINUTES, end - 3 * LAST_MINUTES)
-    worker, gpu = ("", span.subject[4:]) if span.kind == "gpu" else (span.subject, "")
+    worker = span.subject if span.row.about is About.WORKER else ""
+    gpu = next((str(c.index) for c in scene.status.gpus if gpu_name(c.index) == span.subject), "")
     past = await scene.ask(Question(start, end + 1, worker=worker, host=span.host, gpu=gpu))
     text = io.StringIO()
     csv.writer(text).writerows(

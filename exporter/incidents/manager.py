@@ -9,7 +9,7 @@ from pathlib import Path
 
 from exporter.config.target import Config
 from exporter.health.incidents import COMES_BACK
-from exporter.health.spans import NEVER_UP, SERVING, FindingSpan, SpanLog
+from exporter.health.spans import SERVING, FindingSpan, SpanLog
 from exporter.incidents import evidence, messages, store
 from exporter.incidents.outbox import Outbox
 from exporter.incidents.recent import FinishedStarts, RecentPolls
@@ -23,7 +23,6 @@ from exporter.threads import in_thread
 from exporter.words import printable
 
 NAME = "faults.json"
-WITH_EVIDENCE = ("hang", "outage", "gpu", "stall")  # the most telling first
 MOST_FOR_AN_INCIDENT, MOST_IN_AN_HOUR = 6, 24
 LARGEST_FILE = 2**20
 FIRST_ATTEMPT = 4.0  # seconds for which the probe waits for the message to go out
@@ -39,18 +38,18 @@ class IncidentManager:
         config: Config,
         history: HistoryStore | None,
         outbox: Outbox,
-        afresh: bool = True,
+        afresh: bool,
     ) -> None:
         """`afresh` says that the monitor remembers nothing, so it will tell of each fault again."""
         self.store, self.outbox = (
             folder and store.IncidentStore(folder, config.storage_size),
             outbox,
         )
-        self._config, self._kept = config, JsonFile(folder and folder / NAME)
-        spells = self._kept.load(SpanLog) or SpanLog()
+        self._config, self._file = config, JsonFile(folder and folder / NAME)
+        span_log = self._file.load(SpanLog) or SpanLog()
         if afresh:
-            spells.interrupt(spells.seen_at)
-        self._cases = IncidentTracker(spells, store.read_all(folder) if folder else ())
+            span_log.interrupt(span_log.seen_at)
+        self._tracker = IncidentTracker(span_log, store.read_all(folder) if folder else ())
         self._recent, self._starts = RecentPolls(history), FinishedStarts()
         self._tasks: set[asyncio.Task[object]] = set()
         self._busy: Counter[object] = Counter()  # incidents by id, and workers by key
@@ -62,22 +61,24 @@ class IncidentManager:
     @property
     def records(self) -> list[IncidentRecord]:
         """Newest first."""
-        own = (record for record in self._cases.records.values() if record.stands)
+        own = (record for record in self._tracker.records.values() if record.stands)
         return sorted(own, key=lambda record: -record.incident.start)
 
     def holds(self, worker: WorkerStatus) -> bool:
         return self._busy[worker.key] > 0
 
-    def take(self, snapshot: Snapshot) -> None:
-        status, spells = snapshot.status, self._cases.spells
+    def take(self, snapshot: Snapshot) -> bool:
+        status, span_log = snapshot.status, self._tracker.span_log
         self._recent.take(snapshot)
-        begun, served = dict(spells.begun), len(spells.served)
-        spells.served |= {each.deployment for each in status.availability if each.level in SERVING}
-        current = self._cases.update(snapshot.events, status.time)
-        changed = begun != spells.begun or served != len(spells.served)
-        if changed or (current and status.time - spells.seen_at >= SAVE_EVERY):
-            spells.seen_at = status.time
-            self._kept.save(spells)
+        begun, served = dict(span_log.begun), len(span_log.served)
+        span_log.served |= {
+            each.deployment for each in status.availability if each.level in SERVING
+        }
+        current = self._tracker.update(snapshot.events, status.time)
+        changed = begun != span_log.begun or served != len(span_log.served)
+        if changed or (current and status.time - span_log.seen_at >= SAVE_EVERY):
+            span_log.seen_at = status.time
+            self._file.save(span_log)
         for record in current:
             self._follow(record)
         troubled = {
@@ -88,17 +89,18 @@ class IncidentManager:
         }
         if starts := self._starts.due(snapshot, troubled):
             self.outbox.post(messages.started(starts, status, self._config.url))
+        return not (self._complained or self._file.failing)
 
     async def settled(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
-        self._cases.spells.seen_at = self._recent.time or self._cases.spells.seen_at
-        self._kept.save(self._cases.spells)
+        self._tracker.span_log.seen_at = self._recent.time or self._tracker.span_log.seen_at
+        self._file.save(self._tracker.span_log)
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2)
-        await asyncio.gather(self.outbox.close(), self._kept.close())
+        await asyncio.gather(self.outbox.close(), self._file.close())
 
     def _follow(self, record: IncidentRecord) -> None:
         scenes = self._scenes(record)
@@ -121,11 +123,9 @@ class IncidentManager:
     def _scenes(self, record: IncidentRecord) -> list[tuple[int, evidence.FaultContext]]:
         """Of its faults that have no evidence yet, each with its place in `record.captures`."""
         done = {(c.kind, c.host, c.subject, c.began) for c in record.captures}
-        faults = (
-            s for s in record.incident.spans if s.kind in WITH_EVIDENCE and s.detail != NEVER_UP
-        )
+        faults = (span for span in record.incident.spans if span.row.evidence)
         new = [s for s in faults if (s.kind, s.host, s.subject, s.start) not in done]
-        new.sort(key=lambda s: (s != record.incident.cause, WITH_EVIDENCE.index(s.kind)))
+        new.sort(key=lambda s: (s != record.incident.cause, -s.row.evidence))
         scenes = []
         for span in new[: MOST_FOR_AN_INCIDENT - len(record.captures)]:
             capture = SavedEvidence(span.kind, span.host, span.subject, span.start)
@@ -208,7 +208,7 @@ class IncidentManager:
 
     async def _save(self, record: IncidentRecord, files: dict[str, bytes]) -> bool:
         removed, saved = (
-            {each.id for each in list(self._cases.records.values())[: -store.MOST_RECORDS]},
+            {each.id for each in list(self._tracker.records.values())[: -store.MOST_RECORDS]},
             True,
         )
         try:
@@ -226,8 +226,8 @@ class IncidentManager:
                 log.warning("An incident cannot be saved: %s", error.strerror or "the disk is slow")
             saved = False
         self._complained = not saved
-        for name in removed - {each.id for each in self._cases.current}:
-            self._cases.records.pop(name, None)
+        for name in removed - {each.id for each in self._tracker.current}:
+            self._tracker.records.pop(name, None)
             self._saved.pop(name, None)
         return saved
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from exporter.incidents.record import ADVICE, IncidentRecord, stamp
+from exporter.incidents.record import IncidentRecord, stamp
 from exporter.signals.availability import Level
+from exporter.signals.findings import About
 from exporter.snapshot import Status, WorkerStatus
 from exporter.words import duration, listed, plural, printable, sentence
 
@@ -12,12 +13,6 @@ LONGEST_LINE = 400
 IN_FULL = 3  # of the messages that are sent as one
 # Chat services find mentions, links and tags by these signs, so look-alikes take their place.
 _HARMLESS = str.maketrans("@<>[]", "\uff20\u2039\u203a\uff3b\uff3d")
-_CLIENTS = {
-    Level.AVAILABLE: "Clients can be served",
-    Level.DEGRADED: "Clients can be served, with less capacity",
-    Level.UNAVAILABLE: "Clients cannot be served",
-    Level.UNKNOWN: "Whether clients can be served is not known here",
-}
 
 
 class Message(NamedTuple):
@@ -38,7 +33,7 @@ def _message(status: Status, kind: str, title: str, lines: Sequence[str], link: 
 def _clients(status: Status, deployment: str) -> list[str]:
     levels = [a for a in status.availability if deployment in ("", a.deployment)]
     worst = sorted(levels, key=lambda each: each.level is not Level.UNAVAILABLE)
-    return [sentence(f"{_CLIENTS[each.level]}: {each.reason}") for each in worst[:IN_FULL]]
+    return [sentence(f"{each.level.row.sentence}: {each.reason}") for each in worst[:IN_FULL]]
 
 
 def link_to(record: IncidentRecord, url: str) -> str:
@@ -51,9 +46,9 @@ def opened(record: IncidentRecord, status: Status, url: str, prefix: str = "") -
     lines = (
         *_clients(status, incident.deployment),
         f"It began at {stamp(incident.start)}. {sentence(record.verdict)}".strip(),
-        sentence(f"evidence: {'; '.join(findings[:2])}") * bool(findings),
-        sentence(f"also, {incident.followed}") * bool(incident.followed),
-        f"What to do: {ADVICE[incident.cause.kind]}",
+        sentence(f"evidence: {'; '.join(findings[:2])}") if findings else "",
+        sentence(f"also, {incident.followed}") if incident.followed else "",
+        f"What to do: {incident.cause.row.advice}",
     )
     kind = "failure" if incident.unavailable_seconds or incident.ongoing else "warning"
     return _message(status, kind, prefix + incident.title, lines, link_to(record, url))
@@ -63,12 +58,12 @@ def ended(record: IncidentRecord, status: Status, url: str) -> Message:
     incident, watched = record.incident, {worker.key for worker in status.workers}
     watched |= {(router.deployment, router.host, router.router) for router in status.routers}
     cause = incident.cause
-    gone = cause.kind not in ("gpu", "unavailable") and cause.place not in watched
+    gone = cause.row.about in (About.WORKER, About.ROUTER) and cause.place not in watched
     lines = (
         *_clients(status, incident.deployment),
         f"It lasted {duration(incident.end - incident.start)}, and {incident.effect}.",
-        f"{cause.subject} has not come back, and is no longer watched." * gone,
-        sentence(f"also, {incident.followed}") * bool(incident.followed),
+        f"{cause.subject} has not come back, and is no longer watched." if gone else "",
+        sentence(f"also, {incident.followed}") if incident.followed else "",
     )
     title = f"{'closed' if gone else 'recovered'} after {incident.title}"
     return _message(status, "warning" if gone else "success", title, lines, link_to(record, url))
@@ -82,8 +77,8 @@ def started(starts: Sequence[tuple[WorkerStatus, float]], status: Status, url: s
     deployments = {worker.deployment for worker, _ in starts}
     longest = duration(max(took for _, took in starts))
     lines = (
-        f"The {'longest ' * (len(starts) > 1)}start took {longest}.",
-        f"Model: {', '.join(models)}" * bool(models),
+        f"The {'longest start' if len(starts) > 1 else 'start'} took {longest}.",
+        f"Model: {', '.join(models)}" if models else "",
         *_clients(status, deployments.pop() if len(deployments) == 1 else ""),
     )
     verb = "have" if len(starts) > 1 else "has"

@@ -1,37 +1,35 @@
 """Evidence from a worker's processes: their states, their stacks, and NCCL's own report."""
 
 import asyncio
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from exporter.model import ReadError, Server
+from exporter.health.odd_rank import (
+    culprit,
+    frame_lines,
+    oddest_first,
+    ranks_of,
+    stopped_ranks,
+    they,
+)
+from exporter.model import ReadError, Server, Stack
 from exporter.sources import nccl
 from exporter.sources.procfs import Procfs
-from exporter.sources.stacks import Frame, find_py_spy, main_stack
+from exporter.sources.stacks import find_py_spy, main_stack
 from exporter.sources.waits import STATES, Waits, waits_of
 from exporter.threads import in_thread
 from exporter.words import listed, size
 
 APART = 1.0  # seconds between the two looks
 AT_ONCE = 4  # runs of py-spy
-_COLLECTIVE = re.compile(r"all_?(reduce|gather|to_all)|broadcast|barrier|recv|reduce_scatter")
 _ALLOW = "give the exporter CAP_SYS_PTRACE, as docs/incidents.md shows"
-Stack = tuple[Frame, ...]
 
 
 class Piece(NamedTuple):
     text: str
     finding: str = ""
-
-
-def ranks_of(server: Server) -> dict[int, str]:
-    """Before the schedulers exist, it is the launcher that is stuck."""
-    schedulers = server.tree.schedulers if server.tree else ()
-    names = {each.pid: f"rank {each.rank}" for each in schedulers} or {server.pid: "the launcher"}
-    return {pid: f"{name} (PID {pid})" for pid, name in names.items()}
 
 
 def processes(server: Server) -> Piece:
@@ -48,14 +46,15 @@ def processes(server: Server) -> Piece:
         lines.append(
             f"Their cgroup used {size(tree.cgroup_used or 0)} of {size(tree.cgroup_limit)}."
         )
+    ended = [name for pid, name in names.items() if found[pid] is None]
+    if len(ended) == len(names):
+        return Piece("\n".join(lines))
     odd = defaultdict(list)
     for pid, name in names.items():
-        waits = found[pid]
-        if waits is None or waits.state not in "RS":
-            odd[f"is {STATES[waits.state]}" if waits else "has ended"].append(name)
-    if len(odd.get("has ended", ())) == len(names):
-        return Piece("\n".join(lines))
-    said = (f"{_few(some)} {_plural(what, some)}" for what, some in odd.items())
+        if (waits := found[pid]) and waits.state not in "RS":
+            odd[STATES[waits.state]].append(name)
+    said = [they(ended, "has ended", "have ended")] if ended else []
+    said += [f"{they(some, 'is', 'are')} {state}" for state, some in odd.items()]
     return Piece("\n".join(lines), "; ".join(said))
 
 
@@ -66,14 +65,6 @@ def _described(waits: Waits) -> list[str]:
         f"  {STATES[waits.state]}{main}; {size(waits.resident)} resident; its threads:",
         *threads,
     ]
-
-
-def _plural(verb: str, subjects: list[str]) -> str:
-    return re.sub("^is", "are", re.sub("^has", "have", verb)) if len(subjects) > 1 else verb
-
-
-def _few(names: list[str]) -> str:
-    return listed(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more ranks"])
 
 
 async def stacks(server: Server, patience: float) -> Piece:
@@ -102,56 +93,26 @@ async def stacks(server: Server, patience: float) -> Piece:
         late.cancel()
     if not any(looks.values()):
         raise ReadError("failed", complaint)
-    stopped = {s.pid for s in server.tree.schedulers if s.stopped} if server.tree else set()
-    return compared(names, looks, stopped, complaint)
+    return compared(names, looks, stopped_ranks(server), complaint)
 
 
 def compared(
     names: Mapping[int, str], looks: Mapping[int, list[Stack]], stopped: set[int], complaint: str
 ) -> Piece:
-    """The culprit is usually stopped, or alone, or the one that does not wait for the others."""
-    alike: dict[tuple[bool, tuple[str, ...]], list[int]] = defaultdict(list)
-    for pid, seen in looks.items():
-        if seen:
-            alike[pid in stopped, tuple(frame.name for frame in seen[0])].append(pid)
-
-    def oddness(key: tuple[bool, tuple[str, ...]]) -> tuple[bool, int, bool]:
-        return not key[0], len(alike[key]), any(map(_COLLECTIVE.search, key[1]))
-
-    order = sorted(alike, key=oddness)
+    groups = oddest_first({pid: seen[0] for pid, seen in looks.items() if seen}, stopped)
     lines = []
-    for pid in (pid for key in order for pid in alike[key]):
+    for pid in (pid for group in groups for pid in group.pids):
         first, *later = looks[pid]
-        lines += [names[pid] + ", stopped" * (pid in stopped), *_frames(first)]
+        lines += [f"{names[pid]}, stopped" if pid in stopped else names[pid], *frame_lines(first)]
         if not later:
             lines.append("  It could not be read a second time.")
         elif later[0] == first:
             lines.append("  A second later it was in the same place.")
         else:
-            lines += ["  A second later:", *_frames(later[0])]
+            lines += ["  A second later:", *frame_lines(later[0])]
         lines.append("")
     lines += [f"{names[pid]} could not be read: {complaint}" for pid in looks if not looks[pid]]
-    odd, usual = alike[order[0]], alike[order[-1]]
-    if order[0][0] and len(order) > 1:
-        places = (_place(looks[some[0]][0]) for some in (odd, usual))
-        return Piece(
-            "\n".join(lines), "the stop was in {}, and the others are in {}".format(*places)
-        )
-    if len(order) > 1 and oddness(order[0]) < oddness(order[1]):
-        who = [names[pid] for pid in odd]
-        finding = f"{_few(who)} {_plural('is', who)} the odd one out, in {_place(looks[odd[0]][0])}"
-        return Piece("\n".join(lines), f"{finding}; others are in {_place(looks[usual[0]][0])}")
-    who = [names[pid] for pid in usual]
-    finding = f"{_few(who)} {_plural('is', who)} in {_place(looks[usual[0]][0])}"
-    return Piece("\n".join(lines), finding + "; no rank stands out" * (len(names) > 1))
-
-
-def _frames(stack: Stack) -> list[str]:
-    return [f"    {frame.name} ({frame.filename}:{frame.line})" for frame in stack]
-
-
-def _place(stack: Stack) -> str:
-    return f"{stack[0].name} ({stack[0].filename.rpartition('/')[2]}:{stack[0].line})"
+    return Piece("\n".join(lines), culprit(groups, names))
 
 
 async def collectives(server: Server) -> Piece:

@@ -9,15 +9,6 @@ from exporter.health.incidents import Incident, happened
 from exporter.words import duration, printable, sentence
 
 MOST_LINES = 60
-ADVICE = {
-    "hang": "Restart the worker with all its nodes, and attach the evidence to a bug report.",
-    "stall": "Check that both roles are up and can reach each other. If so, restart both.",
-    "outage": "Read the end of the worker's log, stop any leftover process, and start it again.",
-    "router": "Read the end of the router's log, and start it again.",
-    "gpu": "Look at `nvidia-smi -q` and `dmesg -T`. If the fault lasts, move work off that GPU.",
-    "unreadable": "Run `sglang-exporter status`, which says why the worker cannot be read.",
-    "unavailable": "Run `sglang-exporter status`, which says what the deployment lacks.",
-}
 
 
 class SavedEvidence(Struct):
@@ -68,18 +59,16 @@ def _lines(record: IncidentRecord) -> Iterator[str]:
     yield f"It began at {stamp(incident.start)}, and " + (
         f"had not ended {lasted} later." if incident.ongoing else f"lasted {lasted}."
     )
-    yield (
-        f"Likely first cause: {incident.title}"
-        + f" on {incident.cause.host}" * bool(incident.cause.host)
-        + "."
-    )
+    where = f" on {incident.cause.host}" if incident.cause.host else ""
+    yield f"Likely first cause: {incident.title}{where}."
     yield from [sentence(record.verdict)] if record.verdict else ()
     yield f"Effect on clients: {incident.effect}."
-    yield from (f"What to do: {ADVICE[incident.cause.kind]}", "", "What happened")
+    yield from (f"What to do: {incident.cause.row.advice}", "", "What happened")
     for span in incident.spans[:MOST_LINES]:
         length = f", for {duration(span.end - span.start)}" if span.end > span.start else ""
         why = f": {span.detail}" if span.kind == "unavailable" else ""
-        yield f"  {stamp(span.start)}  {happened(span)}{length}{' so far' * span.ongoing}{why}"
+        length += " so far" if span.ongoing else ""
+        yield f"  {stamp(span.start)}  {happened(span)}{length}{why}"
     if len(incident.spans) > MOST_LINES:
         yield f"  and {len(incident.spans) - MOST_LINES} more"
     for capture in record.captures:

@@ -13,16 +13,16 @@ MOST_SPANS = 5000
 
 
 class IncidentTracker:
-    def __init__(self, spells: SpanLog, records: Iterable[IncidentRecord]) -> None:
-        self.spells = spells
+    def __init__(self, span_log: SpanLog, records: Iterable[IncidentRecord]) -> None:
+        self.span_log = span_log
         self.records = {record.id: record for record in records}
         self.current = [record for record in self.records.values() if not record.part_of]
 
     def update(self, events: Sequence[Event], now: float) -> list[IncidentRecord]:
         """Gives the incidents that may still change."""
         for event in events:
-            self.spells.add(event)
-        incidents = group(tidy(self.spells.until(now), 0, now))
+            self.span_log.add(event)
+        incidents = group(tidy(self.span_log.until(now), 0, now))
         unmatched, self.current = self.current, []
         for incident in incidents:
             places = _by_place(incident.spans)
@@ -42,7 +42,7 @@ class IncidentTracker:
 
     def _new(self, incident: Incident) -> IncidentRecord:
         name = strftime("%Y%m%d-%H%M%S", gmtime(incident.start))
-        names = (name + f"-{n}" * (n > 1) for n in range(1, len(self.records) + 2))
+        names = (f"{name}-{n}" if n > 1 else name for n in range(1, len(self.records) + 2))
         record = IncidentRecord(next(each for each in names if each not in self.records), incident)
         self.records[record.id] = record
         return record
@@ -52,8 +52,8 @@ class IncidentTracker:
         since = now - COMES_BACK - 2 * SLACK
         self.current = [r for r in self.current if r.incident.end >= since or r.told != "over"]
         needed = _by_place(span for record in self.current for span in record.incident.spans)
-        kept = [span for span in self.spells.ended if span.end >= since or _among(span, needed)]
-        self.spells.ended = kept[-MOST_SPANS:]
+        kept = [span for span in self.span_log.ended if span.end >= since or _among(span, needed)]
+        self.span_log.ended = kept[-MOST_SPANS:]
 
 
 def _by_place(spans: Iterable[FindingSpan]) -> dict[tuple[str, ...], list[FindingSpan]]:

@@ -7,7 +7,7 @@ from functools import partial
 from exporter.config.address import Address
 from exporter.config.target import Config, Deployment, Router, Target
 from exporter.counting.copies import Peers, peers_of
-from exporter.health.neighbours import Neighbours
+from exporter.health.neighbours import Awaited, Neighbours
 from exporter.health.starts import Starts
 from exporter.model import Host, Server
 from exporter.monitor import discovery
@@ -18,7 +18,7 @@ from exporter.monitor.worker import WorkerWatch
 from exporter.signals.declare import SPLIT
 from exporter.signals.gpu import Gpu
 from exporter.tracking.memory import Memory, RouterMemory, WorkerMemory
-from exporter.tracking.tracker import Tracker
+from exporter.tracking.poll import ProcessLook
 
 # Totals are kept for as many workers as were ever watched at once, and this many more.
 SPARE_PARKED = 64
@@ -27,14 +27,8 @@ MOST_WITH_PAGES = 32
 
 
 class Fleet:
-    def __init__(
-        self,
-        config: Config,
-        calls: Calls,
-        memory: Memory | None = None,
-        starts: Starts | None = None,
-    ) -> None:
-        self._starts = starts or Starts()
+    def __init__(self, config: Config, calls: Calls, memory: Memory, starts: Starts) -> None:
+        self._starts = starts
         self._config, self._calls, self._clock = config, calls, calls.clock
         self.wall = calls.wall
         self.finder = next((each for each in config.deployments if each.discovers), None)
@@ -49,6 +43,7 @@ class Fleet:
         ] = {}  # for each router process's ports
         self._servers: Sequence[Server] = ()
         self._cards: Sequence[Gpu] = ()
+        self._looked: tuple[float, float, float] | None = None  # the times of a `ProcessLook`
         self._found = LocalWorkers()
         self._router_seen_at: dict[str, float] = {}
         self._parked: dict[tuple[str, str], tuple[float, WorkerWatch]] = {}
@@ -56,7 +51,7 @@ class Fleet:
         self._begun = False
         self._neighbours = Neighbours()
         self._memories: dict[tuple[str, str], WorkerMemory] = {}
-        self._recall(memory or Memory())
+        self._recall(memory)
         self._follow()
 
     def remember(self) -> tuple[list[WorkerMemory], list[RouterMemory]]:
@@ -84,10 +79,6 @@ class Fleet:
             if watch and watch.router.api.address.place == router.api:
                 watch.recall(router)
 
-    def poll(self) -> None:
-        for _ in self.asking():
-            pass
-
     def asking(self) -> Iterator[None]:
         """Polls everything, and lets the caller pause after each worker."""
         self._begun = True
@@ -101,15 +92,16 @@ class Fleet:
 
     def _introduce(self) -> None:
         """Tells each prefill worker what only its peers know."""
-        kin: dict[tuple[str, str | None], list[Tracker]] = defaultdict(list)
+        kin: dict[tuple[str, str | None], list[WorkerWatch]] = defaultdict(list)
         for watch in self.workers.values():
-            tracker = watch.tracker
-            kin[watch.deployment, tracker.model].append(tracker)
+            kin[watch.deployment, watch.last.worker.status.model if watch.last else None].append(
+                watch
+            )
         given = {each.name: each.mla_decode_tp for each in self._config.deployments}
-        for (deployment, _), trackers in kin.items():
-            before = next((each.peers for each in trackers if each.peers != Peers()), Peers())
-            peers = peers_of((each.setup for each in trackers), before)
-            for each in trackers:
+        for (deployment, _), watches in kin.items():
+            before = next((each.peers for each in watches if each.peers != Peers()), Peers())
+            peers = peers_of((each.last.setup for each in watches if each.last), before)
+            for each in watches:
                 each.peers = Peers(True, given[deployment]) if given[deployment] else peers
 
     def _watches(self) -> list[WorkerWatch | RouterWatch]:
@@ -121,33 +113,30 @@ class Fleet:
         for search in self.searches.values():
             search.reset()
 
-    def saw_host(
-        self, servers: Sequence[Server], cards: Sequence[Gpu], pods: frozenset[str] = frozenset()
-    ) -> None:
-        self._servers, self._cards = servers, cards
+    def saw_host(self, host: Host, cards: Sequence[Gpu], asked_at: float) -> None:
+        self._servers, self._cards, now = host.servers, cards, self._clock()
+        self._looked = asked_at, now, self.wall()
+        opened = {
+            watch.server.identity
+            for watch in self.workers.values()
+            if watch.server and watch.last and watch.last.worker.evidence.opened
+        }
+        gpus = {s.identity: discovery.gpus_of(None, s, cards) for s in host.servers}
+        self._neighbours.observe(host.servers, gpus, opened, now)
         if self.finder:
             delisted = {key for watch in self.routers.values() for key in watch.delisted}
-            self._found.update(
-                self.finder, Host(tuple(servers), pods=pods), delisted, self._clock()
-            )
+            self._found.update(self.finder, host, delisted, now)
             self._find_routers(self.finder)
             self._follow()
         for key, watch in self.workers.items():
             self._attach(key, watch)
-        self._look_at_neighbours()
-
-    def _look_at_neighbours(self) -> None:
-        here = [(w.usage.server, w.tracker) for w in self.workers.values() if w.usage.server]
-        opened = {server.identity for server, each in here if each.clocks.opened_at is not None}
-        gpus = {s.identity: discovery.gpus_of(None, s, self._cards) for s in self._servers}
-        self._neighbours.observe(self._servers, gpus, opened, self._clock())
-        for server, tracker in here:
-            tracker.awaited = self._neighbours.awaited(server)
 
     def _attach(self, key: str, watch: WorkerWatch) -> None:
         server = discovery.server_behind(key, watch.target.address, self._servers)
-        if server or watch.usage.last or watch.target.address.is_local:
-            watch.saw_process(server, discovery.gpus_of(watch.target, server, self._cards))
+        if self._looked and (server or watch.had_process or watch.target.address.is_local):
+            gpus = discovery.gpus_of(watch.target, server, self._cards)
+            awaited = self._neighbours.awaited(server) if server else Awaited()
+            watch.saw_process(ProcessLook(server, gpus, awaited, *self._looked))
 
     def _find_routers(self, finder: Deployment) -> None:
         now, searches = self._clock(), {}
@@ -174,7 +163,8 @@ class Fleet:
                     )
         self.searches = searches
         # Prefill and decode workers serve nobody without a router, so their last one stays listed.
-        split = any(w.tracker.role in SPLIT for w in self.workers.values() if w.usage.server)
+        running = (w.last for w in self.workers.values() if w.server and w.last)
+        split = any(each.worker.status.role in SPLIT for each in running)
         needed = split and not any(watch.answers for watch in self.routers.values())
         gone = (key for key, at in self._router_seen_at.items() if now - at >= LINGER)
         for key in [] if needed else list(gone):
@@ -203,7 +193,7 @@ class Fleet:
         yield from self._found.workers.items()
         for watch in () if self.finder else self.routers.values():
             for key, listed in watch.listed.items():
-                if key in watch.delisted and key in self.workers and self.workers[key].page.problem:
+                if key in watch.delisted and key in self.workers and self.workers[key].problem:
                     continue  # it was taken off the list and then stopped, which is no fault
                 target = Target(listed.address, watch.router.listed, listed.role)
                 blocked = discovery.GRPC if listed.grpc else None
@@ -228,7 +218,7 @@ class Fleet:
             self.workers[key] = watch
             if is_new and self._begun:
                 self._attach(key, watch)
-                watch.poll()
+                watch.poll(keep_pages=len(self.workers) <= MOST_WITH_PAGES)
         for key, watch in old.items():
             watch.close()
             self._parked[watch.deployment, key] = now, watch

@@ -3,9 +3,10 @@
 import logging
 from collections import deque
 
-from exporter.model import State
 from exporter.monitor.log import log
-from exporter.snapshot import Event, Severity, Snapshot
+from exporter.signals.findings import FINDINGS, Severity
+from exporter.signals.states import State
+from exporter.snapshot import Event, Snapshot
 from exporter.words import printable
 
 KEPT_OF_EACH_SEVERITY = 500
@@ -22,7 +23,7 @@ def log_events(snapshot: Snapshot) -> None:
         level = _LEVELS.get(event.severity, logging.WARNING)
         # A call that fails is logged where it is made, once however often it comes and goes.
         fails = event.subject in failing and event.after in (*_UNREAD, State.SILENT)
-        if fails or event.subject == "driver" or event.before in _UNREAD:
+        if fails or event.subject == FINDINGS["gpu_driver"].subject or event.before in _UNREAD:
             level = logging.DEBUG
         if event.kind == "availability":  # its cause has a line too, and without a router says all
             level = min(level, logging.INFO if event.deployment in routed else logging.DEBUG)

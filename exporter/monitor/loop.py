@@ -4,33 +4,32 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 from aiohttp import ClientSession
 
 from exporter.config.target import Config, Router, Target
-from exporter.health.availability import Downtime
 from exporter.health.starts import Starts
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
 from exporter.monitor.cadence import Cadence
 from exporter.monitor.fleet import Fleet
 from exporter.monitor.journal import Journal, log_events
-from exporter.monitor.log import FailureLog, log
-from exporter.monitor.publish import Past, publish
+from exporter.monitor.log import log
+from exporter.monitor.publish import SnapshotMaker
 from exporter.monitor.source import Calls, Clock, PolledSource
+from exporter.monitor.subscribers import Subscribers, Take
 from exporter.signals.declare import Group
 from exporter.signals.gpu import Gpu
-from exporter.snapshot import Event, Snapshot, Status
+from exporter.snapshot import Event, Snapshot
 from exporter.sources.nvml.driver import Driver
 from exporter.sources.processes import Scanner
 from exporter.threads import in_thread
-from exporter.tracking.judgement import judge_workers
+from exporter.tracking.judgement import series_of
 from exporter.tracking.memory import Memory
 from exporter.words import duration
 
 LONGEST_WAIT = 1.0
-AT_ONCE = 8  # workers asked in one turn of the event loop
+AT_ONCE = 8  # workers asked or observed in one turn of the event loop
 _SCAN_STUCK = Problem(Reason.TIMEOUT, "reading /proc does not return")
 _SWEEP_STUCK = Problem(Reason.TIMEOUT, "a call to the NVIDIA driver does not return")
 
@@ -51,8 +50,8 @@ class Monitor:
         memory = memory or Memory()
         self._config, self._clock = config, clock
         self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
-        self._calls = Calls(session, clock, wall)
-        self._fleet = Fleet(config, self._calls, memory, starts)
+        self._calls = Calls(session, clock, wall or (lambda: time.time()))
+        self._fleet = Fleet(config, self._calls, memory, starts or Starts())
         self._host = PolledSource[Host]("processes", self._calls, self._took_host)
         self._gpus = PolledSource[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
         self._cadence = Cadence(config.interval, clock())
@@ -61,22 +60,19 @@ class Monitor:
         self._round_began = asyncio.Event()
         self._crowded = False  # the last round was all work, for longer than a scrape would wait
         self._said_nothing_found = False
-        self._past = Past(Downtime(config.fresh))
-        self._past.downtime.seconds |= memory.unavailable
-        self._past.downtime.closed_at |= memory.unavailable_at
-        self._past.changes.told |= memory.told
-        self._past.changes.told_at = memory.told_at
-        self._journal = Journal()
-        self._subscribers: dict[Callable[[Snapshot], None], FailureLog] = {}
-        self.subscribe(log_events)
-        self.subscribe(self._journal.take)
-        self._snapshot = publish(config, self._fleet, self._host, self._gpus, clock())
+        self._maker = SnapshotMaker(config, self._fleet, self._host, self._gpus, memory)
+        self._judging = asyncio.Lock()  # rounds can overlap
+        self._journal, self._subscribers = Journal(), Subscribers(clock)
+        self.subscribe(log_events, "log")
+        self.subscribe(self._journal.take, "events")
+        self._snapshot = Snapshot((), self._maker.empty(None, self._calls.wall()))
         self._judged_at = clock()
         self.ready = False
 
-    def subscribe(self, take: Callable[[Snapshot], None]) -> None:
-        """`take` gets each new snapshot on the event loop, so it must not block."""
-        self._subscribers.setdefault(take, FailureLog("the exporter"))
+    def subscribe(self, take: Take, name: str = "") -> None:
+        """`take` gets each new snapshot on the event loop, so it must not block. It returns False
+        while the work that it leaves to the background is failing."""
+        self._subscribers.add(take, name)
 
     async def run(self) -> None:
         try:
@@ -96,9 +92,9 @@ class Monitor:
 
     async def poll(self, patience: float = LONGEST_WAIT) -> None:
         """One round. It returns when all has been read, or after `patience`; slow calls go on."""
-        for slot, problem in ((self._host, _SCAN_STUCK), (self._gpus, _SWEEP_STUCK)):
-            if (slot.pending(self._clock()) or 0) >= self._config.timeout:
-                slot.fail(problem)
+        for source, problem in ((self._host, _SCAN_STUCK), (self._gpus, _SWEEP_STUCK)):
+            if (source.pending(self._clock()) or 0) >= self._config.timeout:
+                source.fail(problem)
         calls, began = self._calls.begin_round(), self._clock()
         self._host.start(lambda: in_thread(self._scan))
         # Processes first, or a starting worker's closed port would read as down.
@@ -116,19 +112,22 @@ class Monitor:
                 # What comes back can start more: a router's new worker, a first /v1/loads.
                 while waiting := [call for call in calls if not call.done()]:
                     await asyncio.wait(waiting)
-        self._publish()
+        async with self._judging:
+            await self._publish()
         self.ready = True
 
-    def _publish(self) -> None:
-        now = self._clock()
-        self._snapshot = publish(self._config, self._fleet, self._host, self._gpus, now, self._past)
-        self._judged_at = now
-        for take, complaints in self._subscribers.items():
-            try:
-                take(self._snapshot)
-            except Exception as error:  # which must cost no poll
-                complaints.bad("failed", f"a reader of events failed with {type(error).__name__}")
-                log.debug("%s", take, exc_info=True)
+    async def _publish(self) -> None:
+        seen = {}
+        for number, (key, watch) in enumerate(list(self._fleet.workers.items()), 1):
+            is_known, observed = watch.is_known, watch.observe()
+            if is_known:
+                seen[key] = observed
+            if number % AT_ONCE == 0:
+                await asyncio.sleep(0)
+        seen = {key: each for key, each in seen.items() if key in self._fleet.workers}
+        self._judged_at = self._clock()
+        self._snapshot = self._maker.make(seen, self._subscribers.points, self._judged_at)
+        self._subscribers.hand_out(self._snapshot)
 
     def close(self) -> None:
         if self._round:
@@ -156,29 +155,21 @@ class Monitor:
         age = self._clock() - self._judged_at
         if age <= self._config.fresh + LONGEST_WAIT:
             return self._snapshot
-        old = self._snapshot.status
         banner = f"Nothing is shown, because the exporter has not polled for {duration(age)}."
-        status = Status(old.version, old.host, old.time, old.window_seconds, (), (), (), (), ())
-        return Snapshot((), replace(status, banner=banner), live=False)
+        return Snapshot((), self._maker.empty(banner, self._snapshot.status.time), live=False)
 
     def events(self, after: int = 0) -> list[Event]:
         """The recent ones whose id is above `after`, oldest first."""
         return self._journal.after(after)
 
-    def counted(self) -> list[Group]:
-        """Each worker's and router's totals. Before the first poll, those that were recalled."""
-        now, fleet = self._clock(), self._fleet
-        seen = [watch.observe(now) for watch in fleet.workers.values()]
-        groups = [
-            group for each in judge_workers(seen, self._config.limits) for group in each.groups
-        ]
-        return groups + [watch.view({}, now).group for watch in fleet.routers.values()]
+    def recalled(self) -> list[Group]:
+        """Before the first poll: the totals that the exporter's last run left."""
+        seen = [watch.observe() for watch in self._fleet.workers.values()]
+        groups = [group for each in seen for group in series_of(each, each.worker.status)]
+        return groups + [w.view({}, self._clock()).group for w in self._fleet.routers.values()]
 
     def remember(self) -> Memory:
-        downtime = self._past.downtime
-        counted = dict(downtime.seconds), dict(downtime.closed_at)
-        changes = self._past.changes
-        return Memory(*self._fleet.remember(), *counted, dict(changes.told), changes.told_at)
+        return self._maker.remember()
 
     @property
     def targets(self) -> tuple[list[Target], list[Router]]:
@@ -202,7 +193,8 @@ class Monitor:
         if self._host.took > self._config.fresh:
             self._host.fail(_SCAN_STUCK)
         if host := self._host.value:
-            self._fleet.saw_host(host.servers, self._gpus.value or (), host.pods)
+            asked_at = self._host.answer.asked_at or 0.0
+            self._fleet.saw_host(host, self._gpus.value or (), asked_at)
             if self._fleet.finder and not (host.servers or host.strays or self._said_nothing_found):
                 log.warning(discovery.NOTHING_FOUND)
             self._said_nothing_found = True

@@ -4,24 +4,19 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import inf
 
 from exporter.config.address import Address
 from exporter.config.target import Config, Router
-from exporter.counting.growth import CounterGrowth
-from exporter.counting.saved import SavedCounts, pack_page, pack_points, unpack_page, unpack_points
-from exporter.counting.totals import RunningTotals
+from exporter.counting.router import RouterTraffic
 from exporter.health.routing import ROUTER_STATES, Member, RouterView, router_state
 from exporter.health.state import CLOSED, UNANSWERED
-from exporter.model import Page, Reason, Role, State
+from exporter.model import Page, Reason
 from exporter.monitor.local import LINGER
 from exporter.monitor.log import FailureLog
 from exporter.monitor.source import Calls, PolledSource
 from exporter.signals import router as signals
-from exporter.signals.catalog import ROUTER_PAGE
-from exporter.signals.declare import Group, Metric, Points, number
-from exporter.signals.plan import Plan, make_plan
-from exporter.signals.survey import survey
+from exporter.signals.declare import Group, Points, number
+from exporter.signals.states import State
 from exporter.snapshot import RouterStatus
 from exporter.sources import router as source
 from exporter.sources.router import Listed, Listing
@@ -30,7 +25,6 @@ from exporter.words import plural
 
 # A router that restarts, or whose service discovery stumbles, lists nobody for a moment.
 LISTINGS_TO_FORGET = 3
-_COUNTERS = frozenset(name for name in ROUTER_PAGE.plain if name.endswith("_total"))
 
 
 class RouterWatch:
@@ -49,18 +43,16 @@ class RouterWatch:
         self.delisted: dict[str, float] = {}  # when each left a list that still had others
         name = f"router {router.api.address.name}"
         self._listing = PolledSource[Listing](name, calls, self._took_listing)
-        self._readiness = PolledSource[bool](name, calls, lambda: None, set(Reason))
+        self._readiness = PolledSource[bool](name, calls, None, set(Reason))
         self._page = PolledSource[Page](
             f"{name}, metrics at {router.metrics.address.name}", calls, self._took_page
         )
         self._absences: Counter[str] = Counter()
         self._complaints = FailureLog(name)
         self._errors: Counter[tuple[str, str]] = Counter()
-        self._ledger, self._totals = CounterGrowth(_COUNTERS, signals.OWN_POLLS), RunningTotals()
-        self._plan, self._edition = Plan({}, ()), 0
+        self._traffic = RouterTraffic()
         self._has_listed = False
         self._mute_since: float | None = None
-        self._asked_at = self._refused_at = -inf  # when it last got a request, and refused one
 
     def poll(self) -> None:
         session, timeout = self._session, self._config.timeout
@@ -82,7 +74,7 @@ class RouterWatch:
         return self._mute_since is None
 
     def remember(self, key: str, seen_at: float | None) -> RouterMemory:
-        counts = SavedCounts(pack_page(self._ledger.known), [], pack_points(self._totals.points))
+        counts = self._traffic.remember()
         listed = [(each.address.place, each.role, each.grpc) for each in self.listed.values()]
         api, metrics = self.router.api.address.place, self.router.metrics.address.place
         found = None if seen_at is None else metrics
@@ -92,8 +84,7 @@ class RouterWatch:
 
     def recall(self, memory: RouterMemory) -> None:
         self._mute_since = memory.mute_since
-        self._ledger.resume(unpack_page(memory.counts.page))
-        self._totals.points = unpack_points(memory.counts.totals)
+        self._traffic.recall(memory.counts)
         listed = (Listed(Address(*place), role, None, grpc) for place, role, grpc in memory.listed)
         self.listed = {each.address.key: each for each in listed}
 
@@ -133,27 +124,17 @@ class RouterWatch:
         if self._page.problem:
             self._errors["metrics", self._page.problem.reason] += 1
         if self._page.value is not None:
-            grown = self._ledger.advance(self._page.value).grown
-            if self._edition != self._ledger.edition and self._ledger.known:
-                self._edition = self._ledger.edition
-                self._plan = make_plan(
-                    signals.SIGNALS, self._ledger.known, Role.UNIFIED, survey(())
-                )
-            before = self._totals.points
-            self._totals.add(self._plan.counted, grown)
-            if _grew(before, self._totals.points, signals.REQUESTS):
-                self._asked_at = self._clock()
-                if _grew(before, self._totals.points, signals.RESPONSES, "503"):
-                    self._refused_at = self._clock()
+            self._traffic.take_page(self._page.value, self._clock())
 
     def view(self, names: dict[str, str], now: float) -> RouterView:
         """`names` gives the `worker` label of each watched address."""
-        problem, busy = self._listing.problem, now - self._asked_at < self._config.fresh
+        traffic, fresh = self._traffic, self._config.fresh
+        problem, busy = self._listing.problem, now - traffic.asked_at < fresh
         mute_for = now - (self._mute_since or now)
         state = router_state(problem, mute_for, self._has_listed, busy, self._config.limits)
         address, listing = self.router.api.address, self._listing.value
         on_page = self._opinions(names)
-        points = self._totals.points | self._with_list(on_page, names)
+        points = traffic.totals | self._with_list(on_page, names)
         points |= {(signals.ERRORS, labels): float(n) for labels, n in self._errors.items()}
         points |= {(signals.STATE, (each,)): float(each is state) for each in ROUTER_STATES}
         facts = []
@@ -187,9 +168,7 @@ class RouterWatch:
             state,
         )
         # A breaker opens at once but closes only on a request, so it counts only with refusals.
-        refusing = (
-            now - self._refused_at < self._config.fresh and self._refused_at >= self._asked_at
-        )
+        refusing = now - traffic.refused_at < fresh and traffic.refused_at >= traffic.asked_at
         # While its list cannot be read, the last one stands.
         last = (replace(each, healthy=None) for each in self.listed.values())
         workers = listing.workers if listing else tuple(last) or None
@@ -205,7 +184,7 @@ class RouterWatch:
         """Per server, where the router has one for each DP rank: the worst counts."""
         points: Points = {}
         worst = {signals.HEALTHY: (0.0, 1.0), signals.BREAKER: (1.0, 2.0, 0.0)}
-        for (metric, (url,)), value in self._plan.read_gauges(self._page.value or {}).items():
+        for (metric, (url,)), value in self._traffic.gauges(self._page.value or {}).items():
             address = source.listed_address(url, self.router.api.address)
             if address and value in worst[metric]:
                 key = (metric, (names.get(address.key, address.name),))
@@ -222,10 +201,6 @@ class RouterWatch:
                 if healthy is not None
             }
         return points
-
-
-def _grew(before: Points, after: Points, metric: Metric, *labels: str) -> bool:
-    return (number(after, metric, *labels) or 0) > (number(before, metric, *labels) or 0)
 
 
 def _member(worker: Listed, names: dict[str, str], opinions: Points, refusing: bool) -> Member:

@@ -1,7 +1,6 @@
 """Timing and failure handling for every source: one call open, and what last came back."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Container
 from math import inf
 from typing import Generic, TypeVar
@@ -17,11 +16,11 @@ T = TypeVar("T")
 
 
 class Calls:
-    """What all slots share: the connections, the clock, and the calls begun in this round."""
+    """What all sources share: the connections, the clock, and the calls begun in this round."""
 
-    def __init__(self, session: ClientSession, clock: Clock, wall: Clock | None = None) -> None:
+    def __init__(self, session: ClientSession, clock: Clock, wall: Clock) -> None:
         """`clock` cannot be set. `wall` gives Unix time."""
-        self.session, self.clock, self.wall = session, clock, wall or (lambda: time.time())
+        self.session, self.clock, self.wall = session, clock, wall
         self.begun: list[asyncio.Task[None]] = []
 
     def begin_round(self) -> list[asyncio.Task[None]]:
@@ -34,7 +33,7 @@ class PolledSource(Generic[T]):
         self,
         name: str,
         calls: Calls,
-        then: Callable[[], None],
+        then: Callable[[], None] | None,
         unlogged: Container[str] = (),
         long_wait: float = inf,
     ) -> None:
@@ -45,7 +44,7 @@ class PolledSource(Generic[T]):
         self.value: T | None = None  # of the last call, if it succeeded
         self.problem: Problem | None = None
         self.at: float | None = None  # when the last call ended
-        self.took = 0.0
+        self.took, self._number = 0.0, 0
         self._name, self._then, self._unlogged = printable(name), then, unlogged
         self._calls, self._clock = calls, calls.clock
         self._task: asyncio.Task[None] | None = None
@@ -61,7 +60,7 @@ class PolledSource(Generic[T]):
     def answer(self) -> Answer[T]:
         open_since = self._opened_at if self._task else None
         since = open_since if self.cut_off_since is None else self.cut_off_since
-        return Answer(self.value, self.problem, self.at, self.took, since)
+        return Answer(self.value, self.problem, self.at, self.took, since, self._number)
 
     def start(self, call: Callable[[], Awaitable[T]]) -> bool:
         """Does nothing, and says so, while the last call is open."""
@@ -90,11 +89,12 @@ class PolledSource(Generic[T]):
                 self.fail(error.problem)
                 # Its frames hold the refused body, in a cycle that only a collection would free.
                 error.__traceback__ = error.__context__ = None
-            self._task, self.at = None, self._clock()
+            self._task, self.at, self._number = None, self._clock(), self._number + 1
             self.took = self.at - self._opened_at
             cut_off = self.problem and self.took >= self._long_wait
             self.cut_off_since = (self.cut_off_since or self._opened_at) if cut_off else None
-            self._then()
+            if self._then:
+                self._then()
         except Exception as error:  # a fault of ours costs one source, not the exporter
             self._task, self.at = None, self._clock()
             self.fail(Problem(Reason.INTERNAL, f"the exporter failed with {type(error).__name__}"))

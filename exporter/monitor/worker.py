@@ -1,20 +1,20 @@
-"""Polls one worker, and hands each answer to its `Tracker`."""
+"""Calls one worker, and once a poll hands all that came back to its `Tracker`."""
 
+from collections import Counter
 from dataclasses import replace
 from math import inf
 
 from exporter.config.target import Config, Target
+from exporter.counting.copies import Peers
 from exporter.health.starts import Starts
-from exporter.health.startup import GpuUse
 from exporter.health.state import CLOSED
 from exporter.model import Problem, Server
 from exporter.monitor.endpoints import Endpoints
 from exporter.monitor.log import log
 from exporter.monitor.source import Calls
-from exporter.snapshot import LastSeen
 from exporter.tracking.memory import WorkerMemory
-from exporter.tracking.observation import Observation, observe
-from exporter.tracking.recall import recall, remember
+from exporter.tracking.observation import Observation
+from exporter.tracking.poll import ProcessLook, WorkerName, WorkerPoll
 from exporter.tracking.tracker import Tracker
 from exporter.words import printable
 
@@ -27,96 +27,96 @@ class WorkerWatch:
         target: Target,
         config: Config,
         calls: Calls,
-        starts: Starts | None = None,
+        starts: Starts,
     ) -> None:
         self.deployment, self.name, self.target = deployment, name, target
-        self.host, self.config, self._clock = target.address.machine, config, calls.clock
-        self._wall = calls.wall
         self.blocked: Problem | None = None  # why it must not be polled
+        self.peers = Peers()
+        self.look: ProcessLook | None = None  # the last one at its processes
+        self.last: Observation | None = None
+        self.had_process = False
+        self._host, self._clock = target.address.machine, calls.clock
         self._tracker = Tracker(config.timing, starts)
-        self._endpoints = Endpoints(
-            name,
-            calls,
-            config.timeout,
-            self._took_page,
-            lambda: self.tracker.took_loads(self._clock()),
-            lambda: self.tracker.took_info(self._clock()),
-            lambda: self.tracker.took_ready(self._clock()),
-            config.fresh,
-        )
-        self.page, self.loads = self._endpoints.page, self._endpoints.loads
-        self.traffic, self.usage = self._tracker.traffic, self._tracker.usage
+        self._endpoints = Endpoints(name, calls, config, self._took_page)
+        self._errors: Counter[str] = Counter()
+        self._skipped = 0
         self._said_role = False
 
     @property
-    def tracker(self) -> Tracker:
-        """With the latest answers."""
-        self._tracker.answers, self._tracker.given_role = self._endpoints.answers, self.target.role
-        return self._tracker
+    def server(self) -> Server | None:
+        return self.look.server if self.look else None
 
-    def poll(self, keep_pages: bool = False) -> None:
-        self._endpoints.keeps_pages = keep_pages
-        server = self.usage.server
-        live_follower = bool(server and server.follower and server.tree and server.tree.schedulers)
-        if self.blocked:
-            self.page.fail(self.blocked)
-            self._tracker.clocks.seen_closed = True
-        elif self._endpoints.ask_page(self.target, may_be_empty=live_follower):
-            self._ask_aside()
-        else:
-            self._tracker.skipped += 1
-
-    def close(self) -> None:
-        self._endpoints.close()
-
-    def _ask_aside(self) -> None:
-        tracker, now = self.tracker, self._clock()
-        if not tracker.follower:
-            probe = tracker.loop(now).needs_probe
-            self._endpoints.ask_aside(self.target, tracker.wants_ready(now), probe)
-
-    def _took_page(self) -> None:
-        if self.page.answer.failed(*CLOSED):
-            self.loads.reset()
-            self._endpoints.info.cut_off_since = None
-        if self.tracker.took_page(self._clock()):
-            self._endpoints.forget_aside()
-        if self.page.value is not None and self.loads.at is None:
-            self._ask_aside()
-        given, identity = self.target.role, self.traffic.identity
-        if given and identity and identity[1] != given and not self._said_role:
-            log.warning("%s is given as %s, but is %s", printable(self.name), given, identity[1])
-            self._said_role = True
-
-    def saw_process(self, server: Server | None, gpus: GpuUse) -> None:
-        if self.tracker.saw_process(server, gpus, self._clock(), self._wall()):
-            self._endpoints.forget_aside()
+    @property
+    def problem(self) -> Problem | None:
+        return self._endpoints.page.problem
 
     @property
     def is_known(self) -> bool:
         """Nothing is known of a worker before its first poll ends."""
-        return self.page.value is not None or self.page.problem is not None
+        return self._endpoints.page.value is not None or self.problem is not None
 
-    def observe(self, now: float) -> Observation:
-        return observe(
-            self.deployment, self.host, self.name, self.tracker, now, self.target.address.name
+    def poll(self, keep_pages: bool) -> None:
+        self._endpoints.keeps_pages, server = keep_pages, self.server
+        live_follower = bool(server and server.follower and server.tree and server.tree.schedulers)
+        if self.blocked:
+            self._endpoints.page.fail(self.blocked)
+        elif self._endpoints.ask_page(self.target, may_be_empty=live_follower):
+            self._ask_aside(first=False)
+        else:
+            self._skipped += 1
+
+    def saw_process(self, look: ProcessLook) -> None:
+        self.look = look
+        self.had_process |= look.server is not None
+
+    def observe(self) -> Observation:
+        """Ends its poll."""
+        poll = WorkerPoll(
+            name=WorkerName(self.deployment, self._host, self.name, self.target.address.name),
+            now=self._clock(),
+            answers=self._endpoints.answers,
+            look=self.look,
+            given_role=self.target.role,
+            peers=self.peers,
+            blocked=self.blocked is not None,
+            errors=dict(self._errors),
+            skipped=self._skipped,
         )
+        seen = self._tracker.take(poll)
+        self._endpoints.forget_aside(seen.run_began)
+        given, identity = self.target.role, seen.identity
+        if given and identity and identity[1] != given and not self._said_role:
+            log.warning("%s is given as %s, but is %s", printable(self.name), given, identity[1])
+            self._said_role = True
+        self.last = replace(seen, last_seen=replace(seen.last_seen, pages=self._endpoints.pages))
+        return self.last
 
-    def traces(self, now: float) -> LastSeen:
-        tracker = self._tracker
-        unseen_for = inf if tracker.read_at is None else now - tracker.read_at
-        return LastSeen(self.usage.whole, self._endpoints.pages, tracker.backlog.last, unseen_for)
+    def close(self) -> None:
+        self._endpoints.close()
 
     def remember(self, key: str) -> WorkerMemory:
-        memory, address = remember(self.deployment, key, self.tracker), self.target.address
+        memory, address = self._tracker.remember(self.deployment, key), self.target.address
         return replace(memory, found_at=address.place if address.here else None, name=self.name)
 
     def recall(self, memory: WorkerMemory) -> None:
-        recall(self._tracker, memory)
-        if memory.clocks:
-            self.loads.cut_off_since = memory.clocks.unanswered_since[0]
-            self._endpoints.info.cut_off_since = memory.clocks.unanswered_since[1]
+        self._tracker.recall(memory)
+        if clocks := memory.clocks:
+            self.had_process = clocks.processes is not None
+            self._endpoints.loads.cut_off_since = clocks.unanswered_since[0]
+            self._endpoints.info.cut_off_since = clocks.unanswered_since[1]
 
-    # The rest are released
-    role = property(lambda self: self.tracker.role)
-    model = property(lambda self: self.tracker.model)
+    def _ask_aside(self, first: bool) -> None:
+        """The `first` page since its port was closed may be that of a process that warms up."""
+        questions = self._tracker.questions(self._clock())
+        if questions and not (self.server and self.server.follower):
+            self._endpoints.ask_aside(
+                self.target, questions._replace(ready=questions.ready or first)
+            )
+
+    def _took_page(self) -> None:
+        if self.problem:
+            self._errors[self.problem.reason] += 1
+            if self.problem.reason in CLOSED:
+                self._endpoints.forget_aside(inf)
+        elif self._endpoints.loads.at is None:
+            self._ask_aside(first=True)

@@ -27,8 +27,8 @@ class Account:
     covered_seconds: float
     running: Inventory
     figures: Figures
-    incidents: list[FindingSpan]  # each spell of trouble, start and gap
-    stories: Sequence[grouping.Incident] = ()  # those of one fault together, as on the page
+    incidents: list[FindingSpan]  # each fault, start and gap
+    stories: Sequence[grouping.Incident]  # those of one fault together, as on the page
 
 
 def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:

@@ -1,6 +1,7 @@
 """The main signals over time, with the incidents marked."""
 
 import io
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import tzinfo
 from math import nan
@@ -9,32 +10,16 @@ from typing import NamedTuple
 from matplotlib import dates, rc_context, ticker
 from matplotlib.figure import Figure
 
-from exporter.health.spans import KINDS
+from exporter.health.spans import FindingSpan
 from exporter.report.account import Account
 from exporter.report.period import Samples, local, runs
-from exporter.signals import charts as declared
+from exporter.report.units import rate_style
 from exporter.signals import palette
-from exporter.words import latency, size
+from exporter.signals.charts import CHARTS
+from exporter.signals.figures import ChartLine, lines_on
+from exporter.words import latency
 
-_SHADES = {"unavailable": palette.BAD, "gap": palette.MUTED}
-_STRIPS = {
-    "outage": "#3A0008",
-    "router": palette.DECODE,
-    "hang": palette.BAD,
-    "stall": palette.WARN,
-    "gpu": palette.TRANSFER,
-    "transfer": palette.UNIFIED,
-    "unreadable": palette.UNKNOWN,
-    "pause": palette.PREFILL,
-    "start": palette.WAIT,
-}
-_ON_PAPER = {declared.MEDIAN: palette.UNKNOWN, declared.TAIL: "#14171F"}
-_SHOWN = ("prefill", "decode", "ttft", "tpot", "transfer", "queues")
-_STYLES: dict[str, Callable[[float], str]] = {
-    "count": "{:,.6g}".format,
-    "seconds": latency,
-    "bytes/s": lambda value: f"{size(value)}/s",
-}
+_ON_PAPER = {palette.MUTED: palette.UNKNOWN, palette.TEXT: "#14171F"}
 # In inches. A phone shows the narrow one at about its own size, so that its text can be read.
 WIDE, NARROW = (9, 2.6), (3.9, 3.1)
 
@@ -43,7 +28,7 @@ class DrawnChart(NamedTuple):
     name: str
     title: str
     svg: str
-    narrow: str = ""
+    narrow: str  # for a phone, if it was asked for
 
 
 def drawn(
@@ -54,20 +39,20 @@ def drawn(
     narrow_too: bool,
 ) -> list[DrawnChart]:
     found = []
-    for name in _SHOWN:
-        chart = declared.CHARTS[name]
-        if some := {line: lines[line.series] for line in chart.lines if lines.get(line.series)}:
-            shapes = (WIDE, NARROW)[: 1 + narrow_too]
+    for name, chart in CHARTS.items():
+        some = {line: lines[line.series] for line in lines_on(name) if lines.get(line.series)}
+        if chart.in_report and some:
+            shapes = (WIDE, NARROW) if narrow_too else (WIDE,)
             svgs = [
-                _draw(_STYLES[chart.unit], some, step, shape, account, zone) for shape in shapes
+                _draw(rate_style(chart.unit), some, step, shape, account, zone) for shape in shapes
             ]
-            found.append(DrawnChart(name, chart.title, *svgs))
+            found.append(DrawnChart(name, chart.title, svgs[0], "".join(svgs[1:])))
     return found
 
 
 def _draw(
     style: Callable[[float], str],
-    lines: Mapping[declared.ChartLine, Samples],
+    lines: Mapping[ChartLine, Samples],
     step: float,
     shape: tuple[float, float],
     account: Account,
@@ -93,22 +78,20 @@ def _draw(
             lw=1.4,
             ms=1.5,
         )
-    for kind in _SHADES | _STRIPS:
-        spans = [
-            (day(i.start), day(max(i.end - i.start, period.seconds / 400)))
-            for i in account.incidents
-            if i.kind == kind
-        ]
-        if spans:
-            axes.broken_barh(
-                spans,
-                (0, 1) if kind in _SHADES else (0.95, 0.05),  # or overlaps turn to mud
-                transform=axes.get_xaxis_transform(),
-                label=KINDS[kind],
-                color=(_SHADES | _STRIPS)[kind],
-                alpha=0.22 if kind in _SHADES else 0.9,
-                lw=0,
-            )
+    marked: dict[str, list[FindingSpan]] = defaultdict(list)
+    for span in account.incidents:
+        marked[span.row.noun].append(span)
+    for noun, spans in marked.items():
+        row = spans[0].row
+        axes.broken_barh(
+            [(day(s.start), day(max(s.end - s.start, period.seconds / 400))) for s in spans],
+            (0, 1) if row.band else (0.95, 0.05),  # or overlaps turn to mud
+            transform=axes.get_xaxis_transform(),
+            label=noun,
+            color=row.colour,
+            alpha=0.22 if row.band else 0.9,
+            lw=0,
+        )
     locator = dates.AutoDateLocator(shown_zone, minticks=2, maxticks=round(1.2 * shape[0]))
     axes.xaxis.set(
         major_locator=locator,

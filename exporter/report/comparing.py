@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from exporter.report.account import Account
-from exporter.report.figures import FEW_REQUESTS, Figures
+from exporter.report.figures import Figures
 from exporter.words import listed
 
 # Beyond these, a difference may come from the load and not from the change under test.
@@ -16,7 +16,7 @@ def _differ(old: float | None, new: float | None, factor: float = UNLIKE_FACTOR)
 
 
 def _rate(figures: Figures) -> float | None:
-    return figures.requests.mean if figures.requests else None
+    return flow.mean if (flow := figures.flows["requests"]) else None
 
 
 def _same_clients(before: Figures, after: Figures) -> bool:
@@ -26,13 +26,14 @@ def _same_clients(before: Figures, after: Figures) -> bool:
 
 def unlike(before: Figures, after: Figures) -> str | None:
     """A warning, if the two loads differ too much for the rest to be compared."""
-    if any(f.requests is None or f.requests.total < FEW_REQUESTS for f in (before, after)):
+    ended = before.flows["requests"], after.flows["requests"]
+    if any(flow is None or flow.total < after.min_requests for flow in ended):
         return "The two loads are too unlike to judge a change by: one had almost no requests."
     hits = before.cache_hit_ratio, after.cache_hit_ratio
     differences = {
         "request rate": _differ(_rate(before), _rate(after)) and not _same_clients(before, after),
-        "prompt length": _differ(before.prompt_length, after.prompt_length),
-        "output length": _differ(before.output_length, after.output_length),
+        "prompt length": _differ(before.numbers["prompt"], after.numbers["prompt"]),
+        "output length": _differ(before.numbers["output"], after.numbers["output"]),
         "cache hit rate": abs((hits[0] or 0) - (hits[1] or 0)) > UNLIKE_HIT_RATIO,
     }
     parts = [name for name, differs in differences.items() if differs]
@@ -59,8 +60,11 @@ def _outcome(before: Figures, after: Figures) -> str:
             f"{abs(new / old - 1):.0%} {'more' if new > old else 'fewer'} ended each second."
         )
     pairs = {
-        "the median first token": (before.ttft, after.ttft),
-        "the median output token": (before.tpot or before.itl, after.tpot or after.itl),
+        "the median first token": (before.spreads["ttft"], after.spreads["ttft"]),
+        "the median output token": (
+            before.spreads["tpot"] or before.spreads["itl"],
+            after.spreads["tpot"] or after.spreads["itl"],
+        ),
     }
     moves = {
         name: new.p50 < old.p50

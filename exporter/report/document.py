@@ -27,8 +27,8 @@ def written(
     if form == "json":
         data = {
             "summary": summary,
-            **msgspec.to_builtins(account),
-            "before": before,
+            **_as_json(account),
+            "before": before and _as_json(before),
             "warning": before and unlike(before.figures, account.figures),
             "comparison": before and compared(before, account),
         }
@@ -40,3 +40,7 @@ def written(
         return formats.html(span, summary, body), {}
     files = {f"{chart.name}.svg": chart.svg for chart in charts}
     return formats.markdown(span, summary, body, folder), files
+
+
+def _as_json(account: Account) -> dict[str, object]:
+    return {**msgspec.to_builtins(account), "figures": account.figures.as_json()}

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import floor
+from typing import Any
 
-from exporter.config.thresholds import Thresholds, load
+import msgspec
+
+from exporter.config.thresholds import Thresholds
 from exporter.counting.window import quantile
-from exporter.health import spans as spells
-from exporter.health.spans import FindingSpan
-from exporter.signals.figures import CAPACITIES, FLOWS, GPU_SECONDS, SPREADS, STAGES
+from exporter.health.spans import FindingSpan, time_in
+from exporter.signals.figures import CAPACITIES, FIGURES, FLOWS, GPU_SECONDS, Figure, Shape, shaped
 from exporter.storage.answer import RangeTotals
-
-FEW_REQUESTS = load().min_requests
 
 
 @dataclass(frozen=True)
@@ -47,103 +47,70 @@ class Room:
 class Figures:
     """Seconds, bytes, joules and ratios. What is not known is None."""
 
-    requests: Flow | None
-    computed: Flow | None
-    cached: Flow | None
-    generated: Flow | None
-    kv_bytes: Flow | None
-    ttft: Spread | None
-    tpot: Spread | None
-    itl: Spread | None  # of the workers that have no TPOT
-    kv_duration: Spread | None
-    kv_speed: Spread | None
-    cache_hit_ratio: float | None
-    prompt_length: float | None
-    output_length: float | None
-    server_errors: float | None
-    aborted: float | None
-    retracted: float | None
-    transfer_failures: float | None
-    restarts: float | None
-    energy: float | None
-    tokens_per_joule: float | None
+    # One entry for each figure that has a title, by its name
+    flows: dict[str, Flow | None]
+    spreads: dict[str, Spread | None]
+    numbers: dict[str, float | None]
     stages: dict[str, float]  # mean time in each
     limited_by: dict[str, float]  # share of the time with data
-    unavailable_seconds: float = 0.0
+    cache_hit_ratio: float | None
+    tokens_per_joule: float | None
+    unavailable_seconds: float
     # The 5xx answers, or the requests that usually come in the time without service if those are
     # more: a dead router counts nothing.
-    failed: float = 0.0
-    concurrency: float | None = None  # the mean number of requests in flight
-    min_requests: int = FEW_REQUESTS  # with fewer, nothing is claimed
-    room: Room | None = None
-    met_objectives: float | None = None  # at least: a request may be slow in both ways
-    budget_left: float | None = None  # of the misses that this period allows; below 0 if overspent
-    gpu_hours: float | None = None  # idle or not
-    cost: float | None = None
-    cost_per_million_input: float | None = None  # each is the whole cost over that kind of token
-    cost_per_million_output: float | None = None
+    failed: float
+    concurrency: float | None  # the mean number of requests in flight
+    min_requests: int  # with fewer, nothing is claimed
+    room: Room | None
+    met_objectives: float | None  # at least: a request may be slow in both ways
+    budget_left: float | None  # of the misses that this period allows; below 0 if overspent
+    gpu_hours: float | None  # idle or not
+    cost: float | None
+    cost_per_million_input: float | None  # each is the whole cost over that kind of token
+    cost_per_million_output: float | None
+
+    def as_json(self) -> dict[str, Any]:
+        rest: dict[str, Any] = msgspec.to_builtins(self)
+        rows = rest.pop("flows") | rest.pop("spreads") | rest.pop("numbers")
+        return {FIGURES[name].key or name: value for name, value in rows.items()} | rest
 
 
 def figures_of(
     totals: RangeTotals, covered: float, spans: Sequence[FindingSpan], objectives: Thresholds
 ) -> Figures:
     sums = totals.sums
-
-    def ratio(part: str, whole: str) -> float | None:
-        return sums.get(part, 0.0) / sums[whole] if sums.get(whole) else None
-
-    def larger(*names: str) -> float | None:
-        return max((sums[name] for name in names if name in sums), default=None)
-
-    def counted(name: str, wherever: str = "requests") -> float | None:
-        return sums.get(name, 0.0 if wherever in sums else None)
-
-    flows = {name: _flow(totals, name, covered) for name in FLOWS}
-    errors, served = larger("worker_errors", "router_errors"), sums.get("requests", 0.0)
-    closed = spells.covered(span for span in spans if span.kind == "unavailable")
-    failed = max(errors or 0.0, served * closed / max(covered - closed, 1.0))
-    success = served / (served + failed) if failed else 1.0
-    goals = {
-        "ttft": objectives.ttft_seconds,
-        "tpot": objectives.tpot_seconds,
-        "itl": objectives.tpot_seconds,
+    numbers = {
+        name: _number(figure, sums)
+        for name, figure in shaped(Shape.COUNT, Shape.MEAN).items()
+        if figure.title
     }
+    served = sums.get("requests", 0.0)
+    closed = time_in(span for span in spans if span.kind == "unavailable")
+    failed = max(numbers["errors"] or 0.0, served * closed / max(covered - closed, 1.0))
+    success = served / (served + failed) if failed else 1.0
     spreads = {
-        name: _spread(name, totals.counts.get(name), goals.get(name), success) for name in SPREADS
+        name: _spread(figure, totals.counts.get(name), objectives, success)
+        for name, figure in shaped(Shape.SPREAD).items()
     }
     prompt = sums.get("computed", 0.0) + sums.get("cached", 0.0)
     limits = {name[6:]: value for name, value in sums.items() if name.startswith("limit.")}
-    stages = {stage: ratio(f"{stage}_sum", f"{stage}_count") for stage in STAGES}
+    stages = {name: _number(figure, sums) for name, figure in shaped(Shape.STAGE).items()}
     shares = [each.within for each in (spreads["ttft"], spreads["tpot"] or spreads["itl"]) if each]
     met = max(sum(filter(None, shares)) - success * (len(shares) - 1), 0.0) if shares else None
     budget, hours = 1 - objectives.objective_ratio, sums.get(GPU_SECONDS, 0.0) / 3600
     cost, output = hours * objectives.gpu_hour_price or None, sums.get("generated")
+    energy = numbers["energy"]
     return Figures(
-        requests=flows["requests"],
-        computed=flows["computed"],
-        cached=flows["cached"],
-        generated=flows["generated"],
-        kv_bytes=flows["kv_bytes"],
-        ttft=spreads["ttft"],
-        tpot=spreads["tpot"],
-        itl=spreads["itl"],
-        kv_duration=spreads["kv_duration"],
-        kv_speed=spreads["kv_speed"],
-        cache_hit_ratio=sums.get("cached", 0.0) / prompt if prompt else None,
-        prompt_length=ratio("prompt_sum", "prompt_count"),
-        output_length=ratio("output_sum", "output_count"),
-        server_errors=errors,
-        aborted=counted("aborted"),
-        retracted=counted("retracted"),
-        transfer_failures=larger("prefill_failures", "decode_failures") or counted("", "kv_bytes"),
-        restarts=sums.get("restarts", 0.0),
-        energy=sums.get("energy"),
-        tokens_per_joule=ratio("generated", "energy") if "generated" in sums else None,
+        flows={name: _flow(totals, name, covered) for name in FLOWS},
+        spreads=spreads,
+        numbers=numbers,
         stages={stage: mean for stage, mean in stages.items() if mean is not None},
         limited_by={
             cause: limits[cause] / sum(limits.values())
             for cause in sorted(limits, key=limits.__getitem__, reverse=True)
         },
+        cache_hit_ratio=sums.get("cached", 0.0) / prompt if prompt else None,
+        tokens_per_joule=output / energy if energy and output is not None else None,
         unavailable_seconds=closed,
         failed=failed,
         concurrency=sums["duration_sum"] / covered if "duration_sum" in sums else None,
@@ -156,6 +123,14 @@ def figures_of(
         cost_per_million_input=1e6 * cost / prompt if cost and prompt else None,
         cost_per_million_output=1e6 * cost / output if cost and output else None,
     )
+
+
+def _number(figure: Figure, sums: dict[str, float]) -> float | None:
+    if figure.shape is not Shape.COUNT:
+        count = sums.get(f"{figure.name}_count")
+        return sums.get(f"{figure.name}_sum", 0.0) / count if count else None
+    none = 0.0 if figure.zero_with == "" or figure.zero_with in sums else None
+    return max((sums[n] for n in figure.larger_of or [figure.name] if n in sums), default=none)
 
 
 def _room(sums: dict[str, float]) -> Room | None:
@@ -179,11 +154,12 @@ def _flow(totals: RangeTotals, name: str, covered: float) -> Flow | None:
 
 
 def _spread(
-    name: str, counts: list[float] | None, objective: float | None, success: float
+    figure: Figure, counts: list[float] | None, objectives: Thresholds, success: float
 ) -> Spread | None:
     if not counts or counts[-1] <= 0:
         return None
-    bounds = SPREADS[name].metric.bounds
+    bounds = figure.bounds
+    objective = getattr(objectives, figure.objective) if figure.objective else None
     p50, p90, p99 = (quantile(share, bounds, counts) for share in (0.5, 0.9, 0.99))
     within = None
     if objective in bounds:  # rounded down, so that a miss never reads as the objective itself

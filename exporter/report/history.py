@@ -4,11 +4,11 @@ from exporter.config.thresholds import Thresholds
 from exporter.health.spans import FindingSpan
 from exporter.report.account import Reading, ReportData, account_of
 from exporter.report.period import Period, Samples, runs
+from exporter.signals.findings import About
 from exporter.storage.answer import History
 from exporter.words import plural
 
-ONE_EPISODE = 60
-OF_WORKERS = ("outage", "hang", "stall", "unreadable", "pause", "start")
+ONE_EPISODE = 60  # seconds; failures closer together than this are one fault
 
 
 def from_history(history: History, objectives: Thresholds) -> ReportData | None:
@@ -23,30 +23,29 @@ def from_history(history: History, objectives: Thresholds) -> ReportData | None:
         ]
         for name, values in history.series.items()
     }
-    failures = failed_transfers(lines.get("transfer_failures", []), history.step)
+    failing = [(at, rate * history.step) for at, rate in lines.get("transfer_failures", [])]
+    failures = failed_transfers(failing, history.step)
     workers = {(spell.host, spell.worker) for spell in history.summary.spells}
     # A fault of another model's worker is not this report's.
     spans = [
         span
         for span in history.spans
-        if span.kind not in OF_WORKERS or (span.host, span.subject) in workers
+        if span.row.about is not About.WORKER or (span.host, span.subject) in workers
     ]
     reading = Reading(history.summary, sorted([*spans, *failures], key=lambda span: span.start))
     return ReportData(account_of(reading, period, objectives), lines, history.step)
 
 
-def failed_transfers(rates: Samples, step: float) -> list[FindingSpan]:
-    """From the history's line of them."""
-    failing = [(at, rate * step) for at, rate in rates if rate]
-    return [
-        FindingSpan(
-            run[0][0] - step,
-            run[-1][0],
-            "transfer",
-            "",
-            "",
-            plural(sum(n for _, n in run), "failed request"),
+def failed_transfers(
+    failures: Samples, step: float, place: tuple[str, str, str] = ("", "", "")
+) -> list[FindingSpan]:
+    """`failures` has the number that failed in the step up to each time."""
+    deployment, host, worker = place
+    spans = []
+    for run in filter(None, runs([each for each in failures if each[1]], max(ONE_EPISODE, step))):
+        count = plural(round(sum(n for _, n in run)), "failed request")
+        times = run[0][0] - step, run[-1][0]
+        spans.append(
+            FindingSpan(*times, "transfer", host, worker, count, False, deployment, "transfer")
         )
-        for run in runs(failing, max(ONE_EPISODE, step))
-        if run
-    ]
+    return spans

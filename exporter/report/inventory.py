@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from exporter.storage.answer import WorkerPeriod
 
@@ -18,7 +18,7 @@ class Worker:
     model: str
     version: str
     parallelism: str
-    settings: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,26 @@
 """A report's content as plain text in sections and tables, whatever the format."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
+from typing import TypeVar
 
-from exporter.health.spans import KINDS, FindingSpan
+from exporter.health.spans import FindingSpan
 from exporter.report.account import Account
 from exporter.report.charts import DrawnChart
 from exporter.report.comparing import compared
-from exporter.report.figures import Figures, Flow, Spread
+from exporter.report.figures import Figures, Flow
 from exporter.report.period import lasted, stamp
-from exporter.signals.figures import STAGES
-from exporter.signals.limit import NOT_KNOWN, WORDS, Bottleneck
+from exporter.report.units import STYLES, Style, rate_style
+from exporter.signals.charts import Unit
+from exporter.signals.figures import FIGURES
+from exporter.signals.findings import FINDINGS
+from exporter.signals.limit import NOT_KNOWN, Bottleneck
 from exporter.tables import UNKNOWN
-from exporter.words import latency, size
+from exporter.words import latency
 
 MOST_INCIDENTS = 100
-Style = Callable[[float], str]
+T = TypeVar("T")
 Rows = Sequence[Sequence[str]]
 
 
@@ -28,16 +32,7 @@ class Section:
     charts: Sequence[DrawnChart] = ()
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 or value == round(value) else f"{value:.3g}"
-
-
-_whole: Style = "{:,.0f}".format
-_percent: Style = "{:.1%}".format
-
-
-def _speed(value: float) -> str:
-    return f"{size(value)}/s"
+_whole, _number, _percent = (STYLES[unit] for unit in (Unit.COUNT, Unit.NUMBER, Unit.RATIO))
 
 
 def _show(value: float | None, style: Style) -> str:
@@ -45,30 +40,17 @@ def _show(value: float | None, style: Style) -> str:
 
 
 def _flows(f: Figures) -> dict[str, tuple[Flow | None, Style, Style]]:
-    return {
-        "Requests ended": (f.requests, _whole, _number),
-        "Prompt tokens computed": (f.computed, _whole, _number),
-        "Prompt tokens from cache": (f.cached, _whole, _number),
-        "Output tokens": (f.generated, _whole, _number),
-        "KV transferred": (f.kv_bytes, size, size),
-    }
+    rows = ((FIGURES[name], flow) for name, flow in f.flows.items())
+    return {row.title: (flow, STYLES[row.unit], rate_style(row.unit)) for row, flow in rows}
 
 
-def _spreads(f: Figures) -> dict[str, tuple[Spread | None, Style]]:
-    return {
-        "Time to first token": (f.ttft, latency),
-        "Time per output token": (f.tpot, latency),
-        "Inter-token latency, where TPOT is missing": (f.itl, latency),
-        "KV transfer time": (f.kv_duration, latency),
-        "KV transfer speed, one rank": (f.kv_speed, _speed),
-    }
+def _titled(values: Mapping[str, T]) -> dict[str, tuple[T, Style]]:
+    return {FIGURES[name].title: (v, STYLES[FIGURES[name].unit]) for name, v in values.items()}
 
 
 def _singles(f: Figures) -> dict[str, tuple[float | None, Style]]:
     return {
         "Cache hit rate": (f.cache_hit_ratio, _percent),
-        "Mean prompt length, tokens": (f.prompt_length, _whole),
-        "Mean output length, tokens": (f.output_length, _whole),
         "Mean requests in flight": (f.concurrency, _number),
         "Seconds without service": (f.unavailable_seconds, _whole),
         "Requests that met both objectives, at least": (f.met_objectives, _percent),
@@ -76,12 +58,7 @@ def _singles(f: Figures) -> dict[str, tuple[float | None, Style]]:
         "GPU hours": (f.gpu_hours, _number),
         "Whole cost over a million input tokens": (f.cost_per_million_input, _number),
         "Whole cost over a million output tokens": (f.cost_per_million_output, _number),
-        "5xx answers": (f.server_errors, _whole),
-        "Aborted requests": (f.aborted, _whole),
-        "Retractions": (f.retracted, _whole),
-        "Failed KV transfers": (f.transfer_failures, _whole),
-        "Worker restarts": (f.restarts, _whole),
-        "GPU energy, kWh": (f.energy and f.energy / 3.6e6, _number),
+        **_titled(f.numbers),
         "Output tokens per joule": (f.tokens_per_joule, _number),
     }
 
@@ -161,30 +138,32 @@ def _latency(f: Figures) -> Section:
             if spread.within is None
             else f"{spread.within:.1%} within {_show(spread.objective, style)}",
         )
-        for name, (spread, style) in _spreads(f).items()
+        for name, (spread, style) in _titled(f.spreads).items()
         if spread
     ]
+    text = (
+        "Timed at the workers, without the router and the network. Percentiles are estimates. "
+        "For speed, the high ones are the fastest transfers."
+    )
+    if f.failed >= 0.5:
+        text += (
+            " Requests that failed or could not be served count against the objectives, but are "
+            "not among the samples."
+        )
     return Section(
-        "How fast",
-        [
-            "Timed at the workers, without the router and the network. Percentiles are estimates. "
-            "For speed, the high ones are the fastest transfers."
-            + " Requests that failed or could not be served count against the objectives, but are "
-            "not among the samples." * (f.failed >= 0.5)
-        ],
-        _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows),
+        "How fast", [text], _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows)
     )
 
 
 def _waiting(f: Figures) -> Section:
     whole = sum(f.stages.values())
     stages = [
-        (STAGES[name], latency(mean), f"{mean / whole:.0%}")
+        (FIGURES[name].title, latency(mean), f"{mean / whole:.0%}")
         for name, mean in f.stages.items()
         if whole
     ]
     limits = [
-        ("Not known" if name == NOT_KNOWN else WORDS[Bottleneck[name.upper()]], f"{share:.0%}")
+        ("Not known" if name == NOT_KNOWN else Bottleneck.of(name).row.title, f"{share:.0%}")
         for name, share in f.limited_by.items()
     ]
     return Section(
@@ -200,8 +179,8 @@ def _incidents(account: Account, zone: tzinfo | None) -> Section:
     rows = [
         (
             stamp(each.start, zone),
-            lasted(each.end - each.start) + ", not over" * each.ongoing,
-            each.title + f" on {each.cause.host}" * bool(each.cause.host),
+            lasted(each.end - each.start) + (", not over" if each.ongoing else ""),
+            each.title + (f" on {each.cause.host}" if each.cause.host else ""),
             each.followed or "nothing",
             each.effect_in(lasted),
         )
@@ -215,14 +194,14 @@ def _incidents(account: Account, zone: tzinfo | None) -> Section:
 def _timeline(incidents: Sequence[FindingSpan], zone: tzinfo | None) -> Section:
     several = len({each.deployment for each in incidents} - {""}) > 1
     longest = sorted(
-        incidents, key=lambda each: (list(KINDS).index(each.kind), each.start - each.end)
+        incidents, key=lambda each: (list(FINDINGS).index(each.finding), each.start - each.end)
     )[:MOST_INCIDENTS]
     rows = [
         (
             stamp(each.start, zone),
             (lasted(each.end - each.start) if each.end > each.start else UNKNOWN)
             + (", not over" if each.ongoing else ""),
-            KINDS[each.kind] + (f": {each.detail}" if each.detail else ""),
+            each.row.noun + (f": {each.detail}" if each.detail else ""),
             (" on ".join(filter(None, (each.subject, each.host))) or "everywhere")
             + (f" ({each.deployment})" if several and each.deployment else ""),
         )
@@ -238,7 +217,7 @@ def _comparable(f: Figures) -> dict[str, tuple[float | None, Style]]:
     figures: dict[str, tuple[float | None, Style]] = {}
     for name, (flow, _, rate) in _flows(f).items():
         figures[f"{name}, a second"] = (flow.mean if flow else None, rate)
-    for name, (spread, style) in _spreads(f).items():
+    for name, (spread, style) in _titled(f.spreads).items():
         figures[f"{name}, p50"] = (spread.p50 if spread else None, style)
         figures[f"{name}, p99"] = (spread.p99 if spread else None, style)
         figures[f"{name}, within the objective"] = (spread.within if spread else None, _percent)

@@ -1,11 +1,14 @@
 """The opening sentences. Each comes from a rule, and rests on a figure in the tables."""
 
-from exporter.health.spans import HARMLESS, KINDS, covered
+from exporter.health.spans import time_in
 from exporter.report.account import Account
 from exporter.report.figures import Figures, Spread
 from exporter.report.period import lasted
-from exporter.signals.figures import STAGES
-from exporter.speed.headroom import at_share, first_full
+from exporter.signals.capacity import first_full
+from exporter.signals.figures import FIGURES
+from exporter.signals.findings import FINDINGS, Origin
+from exporter.signals.limit import JAMS, Bottleneck
+from exporter.speed.headroom import rate_in_words
 from exporter.words import latency, listed, per_second, plural
 
 # Less of the time than this is not worth a change of deployment.
@@ -13,26 +16,6 @@ NOTABLE_SHARE = 0.05
 FEW_SAMPLES = 100
 # A hang, a stall and a backlog each take a minute to tell, so fewer seconds prove nothing.
 LONG_ENOUGH = 120
-# Where requests wait when each cause holds them up. A unified worker has only the one queue.
-_STAGES_OF = {
-    "prefill": ("queue", "prefill_forward"),
-    "kv_transfer": ("prefill_transfer_kv_cache",),
-    "decode": ("prefill_bootstrap", "decode_waiting"),
-    "kv_memory": ("prefill_bootstrap", "decode_waiting"),
-}
-
-_REMEDIES = {
-    "prefill": ("prefill", "another {} worker, or more prefix cache"),
-    "kv_transfer": (
-        "KV transfer",
-        "a faster link between the roles, after checking the present one",
-    ),
-    "decode": ("decode", "another {} worker, or a higher --max-running-requests"),
-    "kv_memory": (
-        "KV memory",
-        "more KV room: a higher --mem-fraction-static, or a smaller KV type",
-    ),
-}
 
 
 def summary(account: Account, objective_ratio: float) -> list[str]:
@@ -49,14 +32,16 @@ def summary(account: Account, objective_ratio: float) -> list[str]:
 
 def _served(account: Account) -> str:
     f, span = account.figures, lasted(account.covered_seconds)
-    if f.requests is None or f.generated is None:
+    requests, generated = f.flows["requests"], f.flows["generated"]
+    if requests is None or generated is None:
         return f"No decode or unified worker was read in {span} of data, so output is not known."
-    if f.generated.total < 0.5:
+    if generated.total < 0.5:
         return f"Nothing was generated in {span} of data."
-    sentence = f"In {span} of data, {plural(round(f.requests.total), 'request')} ended and "
-    sentence += f"{plural(round(f.generated.total), 'token')} were generated"
-    if f.computed and f.cached and f.cache_hit_ratio is not None:
-        prompt = f.computed.total + f.cached.total
+    sentence = f"In {span} of data, {plural(round(requests.total), 'request')} ended and "
+    sentence += f"{plural(round(generated.total), 'token')} were generated"
+    computed, cached = f.flows["computed"], f.flows["cached"]
+    if computed and cached and f.cache_hit_ratio is not None:
+        prompt = computed.total + cached.total
         sentence += f", from {prompt:,.0f} prompt tokens, {f.cache_hit_ratio:.0%} of them cached"
     for label in ("deployment", "model"):
         if len(names := {getattr(each, label) for each in account.running.workers} - {""}) > 1:
@@ -74,37 +59,34 @@ def _speed(f: Figures, objective_ratio: float) -> str:
         verdict = "meeting" if spread.within >= objective_ratio else "missing"
         return f"; {within}, {verdict} the objective of {100 * objective_ratio:g}%"
 
+    ttft, tpot, itl = (f.spreads[name] for name in ("ttft", "tpot", "itl"))
     sentences = []
-    if f.ttft:
-        sentences.append(f"The median first token took {latency(f.ttft.p50)}{met(f.ttft)}.")
-    if f.tpot:
-        sentences.append(
-            f"The median request then took {latency(f.tpot.p50)} a token{met(f.tpot)}."
-        )
-    elif f.itl:
-        sentences.append(f"The median gap between tokens was {latency(f.itl.p50)}{met(f.itl)}.")
+    if ttft:
+        sentences.append(f"The median first token took {latency(ttft.p50)}{met(ttft)}.")
+    if tpot:
+        sentences.append(f"The median request then took {latency(tpot.p50)} a token{met(tpot)}.")
+    elif itl:
+        sentences.append(f"The median gap between tokens was {latency(itl.p50)}{met(itl)}.")
     if sentences and f.failed >= 0.5:
         failed = plural(round(f.failed), "request")
         sentences.append(
             f"The misses include about {failed} that would usually have come during the time "
             "without service."
-            if f.failed > (f.server_errors or 0)
+            if f.failed > (f.numbers["errors"] or 0)
             else f"The misses include {failed} that failed."
         )
-    if f.ttft and f.ttft.samples < FEW_SAMPLES:
+    if ttft and ttft.samples < FEW_SAMPLES:
         sentences.append(
-            f"With only {plural(round(f.ttft.samples), 'sample')}, the tails say little."
+            f"With only {plural(round(ttft.samples), 'sample')}, the tails say little."
         )
     return " ".join(sentences)
 
 
 def _budget(f: Figures) -> str:
-    if (
-        f.met_objectives is None
-        or f.budget_left is None
-        or not f.ttft
-        or f.ttft.samples < f.min_requests
-    ):
+    ttft = f.spreads["ttft"]
+    if f.met_objectives is None or f.budget_left is None:
+        return ""
+    if not ttft or ttft.samples < f.min_requests:
         return ""
     met = f"At least {f.met_objectives:.1%} of requests met both objectives"
     if f.budget_left >= -1e-9:
@@ -113,17 +95,14 @@ def _budget(f: Figures) -> str:
 
 
 def _room(f: Figures) -> str:
-    if not (room := f.room) or not f.requests:
+    if not (room := f.room) or not (requests := f.flows["requests"]):
         return ""
-    used = (f.requests.peak or f.requests.mean) / room.capacity
-    if (
-        used * room.capacity < 0.9 * room.low
-        and sum(f.limited_by.get(c, 0) for c in _REMEDIES) >= NOTABLE_SHARE
-    ):
+    busiest = requests.peak or requests.mean
+    jammed = sum(f.limited_by.get(jam.cause, 0) for jam in JAMS)
+    if busiest < 0.9 * room.low and jammed >= NOTABLE_SHARE:
         return "Capacity changed with the kind of request, so no one figure holds for the period."
-    share = at_share(used, room.capacity, room.low, room.high).replace(
-        "At", "The busiest minute was at", 1
-    )
+    about = rate_in_words(room.capacity, room.low, room.high)
+    share = f"The busiest minute was at {busiest / room.capacity:.0%} of capacity: {about}."
     meets = f"The objectives should hold up to about {per_second(room.objective_rate)} requests/s."
     return f"{share} {first_full(room.role, room.ceiling)} {meets}"
 
@@ -144,31 +123,33 @@ def _service(account: Account) -> str:
     # An outage that was seen on both sides of a gap includes that gap.
     gaps = [each for each in account.incidents if each.kind == "gap" and not each.host]
     closed = [each for each in account.incidents if each.kind == "unavailable"]
-    unseen = seconds + covered(gaps) - covered([*gaps, *closed])
+    unseen = seconds + time_in(gaps) - time_in([*gaps, *closed])
     share = min(seconds / max(account.covered_seconds + unseen, 1), 1)
     return f"Clients could not be served for {lasted(seconds)}, which is {share:.1%} of the time."
 
 
 def _trouble(account: Account) -> str:
-    faults = [each for each in account.incidents if each.kind not in (*HARMLESS, "unavailable")]
+    faults = [s for s in account.incidents if s.row.is_fault and s.kind != "unavailable"]
     parts = []
-    for kind, noun in KINDS.items():
-        if lengths := [each.end - each.start for each in faults if each.kind == kind]:
-            # The other kinds are events more than spells.
-            longest = f" ({'the longest ' * (len(lengths) > 1)}{lasted(max(lengths))})"
+    for noun in dict.fromkeys(row.noun for row in FINDINGS.values()):
+        if some := [each for each in faults if each.row.noun == noun]:
+            row, longest = some[0].row, max(each.end - each.start for each in some)
+            timed = row.origin is Origin.STATE  # the others are moments more than spans
+            length = f"the longest {lasted(longest)}" if len(some) > 1 else lasted(longest)
             parts.append(
-                plural(len(lengths), noun) + longest * (kind in ("outage", "hang", "router"))
+                f"{plural(len(some), noun)} ({length})" if timed else plural(len(some), noun)
             )
-    calm = "No outage, hang or stall was seen" + ", nor a GPU fault" * bool(account.running.gpus)
+    calm = "No outage, hang or stall was seen"
+    calm += ", nor a GPU fault" if account.running.gpus else ""
     if account.covered_seconds < LONG_ENOUGH:
         calm = "No worker died, but the range is too short to rule out a hang or a stall"
     sentences = [f"What went wrong: {listed(parts)}."] if parts else []
     sentences += [] if parts or account.figures.unavailable_seconds else [f"{calm}."]
-    if unresolved := [KINDS[each.kind] for each in faults if each.ongoing]:
-        sentences.append(f"Not over when the data ends: {listed(sorted(set(unresolved)))}.")
+    if unresolved := {each.row.noun for each in faults if each.ongoing}:
+        sentences.append(f"Not over when the data ends: {listed(sorted(unresolved))}.")
     starts = [each for each in account.incidents if each.kind == "start"]
     if done := [each.end - each.start for each in starts if not each.ongoing]:
-        took = f"{'the longest ' * (len(done) > 1)}taking {lasted(max(done))}"
+        took = f"{'the longest taking' if len(done) > 1 else 'taking'} {lasted(max(done))}"
         sentences.append(f"The period saw {plural(len(done), 'worker start')}, {took}.")
     if len(starts) > len(done):
         sentences.append(f"{plural(len(starts) - len(done), 'start')} had not finished.")
@@ -177,9 +158,9 @@ def _trouble(account: Account) -> str:
 
 def _failures(f: Figures) -> str:
     counts = {
-        "HTTP 5xx answer": f.server_errors,
-        "aborted request": f.aborted,
-        "retraction": f.retracted,
+        "HTTP 5xx answer": f.numbers["errors"],
+        "aborted request": f.numbers["aborted"],
+        "retraction": f.numbers["retracted"],
     }
     parts = [plural(round(count), noun) for noun, count in counts.items() if count and count >= 0.5]
     return f"Also counted: {listed(parts)}." if parts else ""
@@ -194,16 +175,17 @@ def _blind(account: Account) -> str:
 
 
 def _limit(account: Account) -> str:
-    shares, requests = account.figures.limited_by, account.figures.requests
+    shares, requests = account.figures.limited_by, account.figures.flows["requests"]
     if requests is None or requests.total < account.figures.min_requests:
         return "There were too few requests to say what limits the deployment."
     if account.covered_seconds < LONG_ENOUGH:
         return "The range is too short to say what limits the deployment."
-    causes = [cause for cause in shares if cause in _REMEDIES and shares[cause] >= NOTABLE_SHARE]
-    if causes:
-        held = listed([f"{_REMEDIES[c][0]} {shares[c]:.0%} of the time" for c in causes])
+    jams = [jam for jam in JAMS if shares.get(jam.cause, 0) >= NOTABLE_SHARE]
+    jams.sort(key=lambda jam: -shares[jam.cause])
+    if jams:
+        held = listed([f"{jam.row.noun} {shares[jam.cause]:.0%} of the time" for jam in jams])
         split = any(worker.role == "prefill" for worker in account.running.workers)
-        return f"The bottleneck was {held}. {_advice(causes, account.figures.stages, split)}"
+        return f"The bottleneck was {held}. {_advice(jams, account.figures.stages, split)}"
     if shares.get("unclear", 0) >= NOTABLE_SHARE:
         return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
     if (clear := shares.get("nothing", 0)) >= 0.5:
@@ -214,16 +196,15 @@ def _limit(account: Account) -> str:
     )
 
 
-def _advice(causes: list[str], stages: dict[str, float], split: bool) -> str:
-    """Only for a cause whose own stage is where requests spent the most time."""
+def _advice(jams: list[Bottleneck], stages: dict[str, float], split: bool) -> str:
+    """Only for a jam whose own stage is where requests spent the most time. A unified worker has
+    only the one queue."""
     longest = max(stages, key=stages.__getitem__, default=None)
-    for cause in causes:
-        if longest is None or longest in (
-            _STAGES_OF[cause] if split else ("queue", *_STAGES_OF[cause])
-        ):
-            remedy = _REMEDIES[cause][1].format(cause if split else "unified")
-            advice = f"For more capacity, try {remedy}"
-            if cause != causes[0]:
-                advice += f', because the longest stage was "{STAGES[longest or ""]}"'
-            return f"{advice}."
-    return f'But the longest stage was "{STAGES[longest or ""]}", so no one remedy stands out.'
+    stage = f'the longest stage was "{FIGURES[longest].title}"' if longest else ""
+    for jam in jams:
+        if longest is None or longest in jam.row.stages or (longest == "queue" and not split):
+            advice = (
+                f"For more capacity, try {jam.row.remedy.format(jam.cause if split else 'unified')}"
+            )
+            return f"{advice}." if jam is jams[0] else f"{advice}, because {stage}."
+    return f"But {stage}, so no one remedy stands out."

@@ -1,8 +1,11 @@
 """Whether clients can be served."""
 
 from enum import StrEnum
+from typing import NamedTuple
 
+from exporter.signals import palette
 from exporter.signals.declare import Kind, Metric
+from exporter.signals.findings import Severity
 
 ADDRESS = ("deployment", "host", "address", "kind")
 
@@ -12,6 +15,44 @@ class Level(StrEnum):
     DEGRADED = "degraded"
     UNAVAILABLE = "unavailable"
     UNKNOWN = "unknown"
+
+    @property
+    def row(self) -> "LevelRow":
+        return LEVELS[self]
+
+
+class LevelRow(NamedTuple):
+    serves: bool | None
+    sentence: str
+    severity: Severity
+    colour: str
+    terminal: str  # its style there
+
+
+LEVELS = {
+    Level.AVAILABLE: LevelRow(
+        True, "Clients can be served", Severity.ROUTINE, palette.GOOD, "bold green"
+    ),
+    Level.DEGRADED: LevelRow(
+        True,
+        "Clients can be served, with less capacity",
+        Severity.WARNING,
+        palette.WARN,
+        "bold yellow",
+    ),
+    Level.UNAVAILABLE: LevelRow(
+        False, "Clients cannot be served", Severity.CRITICAL, palette.BAD, "bold red"
+    ),
+    Level.UNKNOWN: LevelRow(
+        None,
+        "Whether clients can be served is not known here",
+        Severity.ROUTINE,
+        palette.UNKNOWN,
+        "",
+    ),
+}
+# The values of `reason` which say that somebody has paused the service.
+PAUSED_REASONS = ("paused", "worker paused")
 
 
 AVAILABLE = Metric(

@@ -120,6 +120,16 @@ class Headroom:
         )
 
 
+def first_full(role: str, ceiling: str, slots: float | None = None) -> str:
+    whose = "A worker's" if role == Role.UNIFIED else f"{role.capitalize()}'s"
+    count = f"{slots:.0f} " if slots else ""
+    return {
+        Ceiling.SLOTS: f"{whose} {count}slots fill first.",
+        Ceiling.KV_POOL: f"{whose} KV pool fills first.",
+        Ceiling.PREFILL_TIME: "Prefill time runs out first.",
+    }[Ceiling(ceiling)]
+
+
 def _rate(name: str, help: str, *labels: str, note: str = "") -> Metric:
     return Metric(
         f"sglx_worker_{name}_requests_per_second", Kind.GAUGE, help, TRAFFIC, labels, note=note

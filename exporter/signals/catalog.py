@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from exporter.signals import (
     availability,
     capacity,
+    findings,
     gpu,
     health,
     kv,
@@ -34,6 +35,7 @@ SECTIONS: dict[str, list[Metric]] = {
     )
     for title, module in {
         "Availability": availability,
+        "Findings": findings,
         "Traffic": traffic,
         "Queues": queues,
         "KV cache": kv,

@@ -1,96 +1,59 @@
-"""The charts of the page and of the report. Each line is a series of /api/history."""
+"""The charts of the page and of the report. A figure's row says on which chart it is drawn."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from enum import StrEnum
 
-from exporter.signals import palette as c
-
-MEDIAN, TAIL = c.MUTED, "text"  # the tail has the colour of the text around it
-
-
-class ChartLine(NamedTuple):
-    series: str
-    label: str
-    colour: str
+from exporter.model import Role
+from exporter.signals.declare import DECODE, EVERY_ROLE, ONLY_PREFILL, PREFILL
 
 
-class Chart(NamedTuple):
+class Unit(StrEnum):
+    COUNT = "count"
+    NUMBER = "number"  # unlike a count, it has fractions
+    SECONDS = "seconds"
+    BYTES = "bytes"
+    SPEED = "bytes/s"
+    RATIO = "ratio"
+    WATTS = "watts"
+    CELSIUS = "celsius"
+    JOULES = "joules"
+
+
+@dataclass(frozen=True)
+class Chart:
     title: str
-    unit: str  # count, seconds, bytes, bytes/s, ratio, watts or celsius
-    lines: tuple[ChartLine, ...]
+    unit: Unit
     empty: str = "No data"
+    on_wall: bool = True
+    roles: frozenset[Role] = EVERY_ROLE  # the workers whose own view has it
+    gpu_title: str = ""  # if a GPU's own view has it
+    in_report: bool = True
 
 
-def _percentiles(name: str, label: str = "") -> tuple[ChartLine, ...]:
-    return ChartLine(f"{name}_p50", f"{label}p50", MEDIAN), ChartLine(
-        f"{name}_p99", f"{label}p99", TAIL
-    )
+def _of_a_gpu(title: str, unit: Unit) -> Chart:
+    return Chart(title, unit, on_wall=False, roles=frozenset(), gpu_title=title, in_report=False)
 
 
 CHARTS = {
-    "prefill": Chart(
-        "Prefill tokens/s",
-        "count",
-        (
-            ChartLine("computed", "computed", c.PREFILL),
-            ChartLine("cached", "cached", c.PALE_PREFILL),
-        ),
-    ),
-    "ttft": Chart("Time to first token", "seconds", _percentiles("ttft"), "No samples"),
-    "tpot": Chart(
-        "Time per output token",
-        "seconds",
-        (
-            *_percentiles("tpot"),
-            ChartLine("itl_p50", "ITL p50", c.PALE_DECODE),
-            ChartLine("itl_p99", "ITL p99", c.DECODE),
-        ),
-        "No samples",
-    ),
-    "decode": Chart("Decode tokens/s", "count", (ChartLine("generated", "generated", c.DECODE),)),
+    "prefill": Chart("Prefill tokens/s", Unit.COUNT, roles=PREFILL),
+    "ttft": Chart("Time to first token", Unit.SECONDS, "No samples", roles=DECODE),
+    "tpot": Chart("Time per output token", Unit.SECONDS, "No samples", roles=DECODE),
+    "decode": Chart("Decode tokens/s", Unit.COUNT, roles=DECODE),
     "transfer": Chart(
-        "KV transfer",
-        "bytes/s",
-        (ChartLine("kv_bytes", "sent", c.TRANSFER),),
-        "Not disaggregated, or not read",
+        "KV transfer", Unit.SPEED, "Not disaggregated, or not read", roles=ONLY_PREFILL
     ),
-    "requests": Chart(
-        "Requests/s",
-        "count",
-        (ChartLine("requests", "ended", c.UNIFIED), ChartLine("errors", "5xx", c.BAD)),
-    ),
-    "queues": Chart(
-        "Requests waiting",
-        "count",
-        (
-            ChartLine("waiting_prefill", "for prefill", c.PREFILL),
-            ChartLine("waiting_transfer", "for transfer", c.TRANSFER),
-            ChartLine("waiting_decode", "for decode", c.DECODE),
-            ChartLine("waiting_unified", "for a batch", c.UNIFIED),
-            ChartLine("running", "running", MEDIAN),
-        ),
-    ),
-    "kv": Chart(
-        "KV cache in use, fullest worker",
-        "ratio",
-        (
-            ChartLine("kv_prefill", "prefill", c.PREFILL),
-            ChartLine("kv_decode", "decode", c.DECODE),
-            ChartLine("kv_unified", "unified", c.UNIFIED),
-        ),
-    ),
+    "requests": Chart("Requests/s", Unit.COUNT, roles=DECODE, in_report=False),
+    "queues": Chart("Requests waiting", Unit.COUNT),
+    "kv": Chart("KV cache in use, fullest worker", Unit.RATIO, in_report=False),
     "gpus": Chart(
         "GPUs",
-        "ratio",
-        (
-            ChartLine("gpu_busy", "busy", MEDIAN),
-            ChartLine("gpu_power", "power, of the limit", c.UNIFIED),
-        ),
+        Unit.RATIO,
         "No GPU is being read",
+        roles=frozenset(),
+        gpu_title="Work",
+        in_report=False,
     ),
-}
-GPU_CHARTS = {
-    "gpus": CHARTS["gpus"]._replace(title="Work"),
-    "watts": Chart("Power", "watts", (ChartLine("gpu_watts", "drawn", c.UNIFIED),)),
-    "heat": Chart("Temperature", "celsius", (ChartLine("gpu_celsius", "core", TAIL),)),
-    "memory": Chart("Memory", "bytes", (ChartLine("gpu_bytes", "in use", c.PREFILL),)),
+    "watts": _of_a_gpu("Power", Unit.WATTS),
+    "heat": _of_a_gpu("Temperature", Unit.CELSIUS),
+    "memory": _of_a_gpu("Memory", Unit.BYTES),
 }

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum, auto
 from functools import lru_cache
+from statistics import fmean
 
 from exporter.model import Labels, Role, Value
 
@@ -131,11 +132,16 @@ class Metric:
 
 
 class Merge(Enum):
-    """How the DP groups of a worker become one figure."""
+    """How several values, such as those of a worker's DP groups, become one figure."""
 
     SUM = auto()
     MAX = auto()
     MEAN = auto()
+
+    def of(self, values: list[float]) -> float:
+        if self is Merge.MAX:
+            return max(values)
+        return sum(values) if self is Merge.SUM else fmean(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,6 +167,10 @@ class Group:
 
     labels: Labels
     points: Points
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.labels)
 
 
 def number(points: Points, metric: Metric, *labels: str) -> float | None:

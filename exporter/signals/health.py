@@ -1,7 +1,7 @@
 """What the exporter itself finds out: each worker's state and evidence, and the host's memory."""
 
-from exporter.model import State
 from exporter.signals.declare import HOST, MODEL, WORKER, Kind, Metric
+from exporter.signals.states import State
 
 
 def _gauge(name: str, help: str, *labels: str, note: str = "") -> Metric:
@@ -17,12 +17,11 @@ INFO = _gauge(
     "info", "Always 1, with what is known of the worker.", "role", "model", "version", "parallelism"
 )
 STATE = _gauge("state", "1 for the worker's state and 0 for each of the others.", "state")
-STATE_CODES = {state: code for code, state in enumerate(State, start=1)}
 STATE_CODE = _gauge(
     "state_code",
     "The state as one number, for boards. Follower nodes have it too.",
     *("role", "model", "address", "follower"),
-    note=", ".join(f"{code} is `{state}`" for state, code in STATE_CODES.items()) + ".",
+    note=", ".join(f"{state.code} is `{state}`" for state in State) + ".",
 )
 PROBLEM = _gauge("problem", "1, with the reason, while the worker cannot be read.", "reason")
 SETTING = _gauge(
@@ -156,6 +155,22 @@ BUILD = Metric(
 OWN_CPU = Metric("sglx_exporter_cpu_seconds_total", Kind.COUNTER, "CPU time of the exporter.", HOST)
 OWN_MEMORY = Metric(
     "sglx_exporter_resident_memory_bytes", Kind.GAUGE, "Resident memory of the exporter.", HOST
+)
+SUBSCRIBER_SUCCESS = Metric(
+    "sglx_exporter_subscriber_success",
+    Kind.GAUGE,
+    "1 if this part of the exporter took the poll before, and its last write succeeded.",
+    HOST,
+    ("subscriber",),
+    note="The parts are `log`, `events`, `restart`, `starts`, `history`, `incidents` and "
+    "`metrics`.",
+)
+SUBSCRIBER_DURATION = Metric(
+    "sglx_exporter_subscriber_duration_seconds",
+    Kind.GAUGE,
+    "For how long this part held up the exporter at the poll before.",
+    HOST,
+    ("subscriber",),
 )
 
 

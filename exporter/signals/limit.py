@@ -1,7 +1,9 @@
 """What limits a deployment."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
+from exporter.signals import palette
 from exporter.signals.declare import WORKER, Kind, Metric
 
 
@@ -22,19 +24,60 @@ class Bottleneck(IntEnum):
     def cause(self) -> str:
         return self.name.lower()
 
+    @property
+    def row(self) -> "BottleneckRow":
+        return BOTTLENECKS[self]
 
-WORDS = {
-    Bottleneck.NOTHING: "Nothing",
-    Bottleneck.PREFILL: "Prefill",
-    Bottleneck.KV_TRANSFER: "KV transfer",
-    Bottleneck.DECODE: "Decode",
-    Bottleneck.KV_MEMORY: "KV memory",
-    Bottleneck.UNCLEAR: "Unclear",
-    Bottleneck.STARTING: "Start-up",
-    Bottleneck.ROLE_MISSING: "Missing role",
-    Bottleneck.STALLED: "Stalled worker",
-    Bottleneck.HUNG: "Hung worker",
-    Bottleneck.DOWN: "Worker down",
+    @classmethod
+    def of(cls, cause: str) -> "Bottleneck":
+        return cls[cause.upper()]
+
+
+class BottleneckRow(NamedTuple):
+    title: str
+    colour: str
+    noun: str = ""  # this and the rest are of a jam
+    remedy: str = ""  # {} is the role
+    stages: tuple[str, ...] = ()  # in which requests wait for it
+
+
+_FOR_ROOM = ("prefill_bootstrap", "decode_waiting")
+BOTTLENECKS = {
+    Bottleneck.NOTHING: BottleneckRow("Nothing", palette.GOOD),
+    Bottleneck.PREFILL: BottleneckRow(
+        "Prefill",
+        palette.PREFILL,
+        "prefill",
+        "another {} worker, or more prefix cache",
+        ("queue", "prefill_forward"),
+    ),
+    Bottleneck.KV_TRANSFER: BottleneckRow(
+        "KV transfer",
+        palette.TRANSFER,
+        "KV transfer",
+        "a faster link between the roles, after checking the present one",
+        ("prefill_transfer_kv_cache",),
+    ),
+    Bottleneck.DECODE: BottleneckRow(
+        "Decode",
+        palette.DECODE,
+        "decode",
+        "another {} worker, or a higher --max-running-requests",
+        _FOR_ROOM,
+    ),
+    Bottleneck.KV_MEMORY: BottleneckRow(
+        "KV memory",
+        palette.WARN,
+        "KV memory",
+        "more KV room: a higher --mem-fraction-static, or a smaller KV type",
+        _FOR_ROOM,
+    ),
+    Bottleneck.UNCLEAR: BottleneckRow("Unclear", palette.WAIT),
+    Bottleneck.STARTING: BottleneckRow("Start-up", palette.WAIT),
+    Bottleneck.ROLE_MISSING: BottleneckRow("Missing role", palette.WARN),
+    Bottleneck.STALLED: BottleneckRow("Stalled worker", palette.BAD),
+    Bottleneck.HUNG: BottleneckRow("Hung worker", palette.BAD),
+    Bottleneck.DOWN: BottleneckRow("Worker down", palette.BAD),
 }
 # A fault comes first, then the jam with the most requests, and then the rest in this order.
 FAULTS = (Bottleneck.DOWN, Bottleneck.HUNG, Bottleneck.STALLED)

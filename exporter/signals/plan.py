@@ -5,9 +5,8 @@ a new one appears. A poll then just follows it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from statistics import fmean
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from exporter.model import Page, Role, Series
@@ -38,7 +37,7 @@ class Gauge(NamedTuple):
 class Plan:
     counted: dict[Key, Wires]  # no wires: nothing has happened yet, so the count is 0
     gauges: tuple[Gauge, ...]
-    counts: dict[str, Wires] = field(default_factory=dict)  # those of COUNTS that the page has
+    counts: dict[str, Wires]  # those of COUNTS that the page has
 
     def read_gauges(self, page: Page) -> Points:
         points: Points = {}
@@ -47,7 +46,7 @@ class Plan:
                 continue
             for wires in choices:
                 if values := _values(wires, page):
-                    points[key] = _MERGE[merge](values)
+                    points[key] = merge.of(values)
                     break
         return points
 
@@ -60,13 +59,6 @@ class Plan:
             return self
         wires = tuple(wire._replace(scale=wire.scale * factor) for wire in self.counted[key])
         return replace(self, counted=self.counted | {key: wires})
-
-
-_MERGE: dict[Merge, Callable[[list[float]], float]] = {
-    Merge.SUM: sum,
-    Merge.MAX: max,
-    Merge.MEAN: fmean,
-}
 
 
 def _values(wires: Wires, page: Page) -> list[float]:

@@ -46,6 +46,14 @@ RESPONSES = Metric(
     "include health checks and this exporter's polls: divide errors by requests, not by "
     "responses. sglang-router has it from 0.2.4.",
 )
+REFUSALS = Metric(
+    "sglx_router_refusals_total",
+    Kind.COUNTER,
+    "The router's 503s that answered clients, without those that answered readiness probes.",
+    ROUTER,
+    note="Most routers do not say which path was asked. A request is refused at once, so a poll "
+    "counts no more refusals than requests that have just arrived.",
+)
 RETRIES = Metric("sglx_router_retries_total", Kind.COUNTER, "Requests sent again.", ROUTER)
 EXHAUSTED = Metric(
     "sglx_router_retries_exhausted_total",

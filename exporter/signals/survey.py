@@ -63,9 +63,8 @@ class PageFacts:
         return _BATCH_GAUGES if unticked and not live else frozenset()
 
 
-def survey(page: Collection[Series], setup: Setup | None = None) -> PageFacts:
+def survey(page: Collection[Series], setup: Setup) -> PageFacts:
     """`page` includes the figures of /v1/loads, which lists the DP groups of every node."""
-    setup = setup or Setup()
     listed = {group_of(series) for series in page if series.name.startswith("loads.")}
     page = [series for series in page if not series.name.startswith("loads.")]
     families = frozenset(series.name for series in page)

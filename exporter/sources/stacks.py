@@ -8,17 +8,11 @@ from pathlib import Path
 
 import msgspec
 
-from exporter.model import ReadError
+from exporter.model import Frame, ReadError
 from exporter.sources.procfs import Procfs
 
 # Reading a running process can catch it between two frames.
 ATTEMPTS = 5
-
-
-class Frame(msgspec.Struct, frozen=True):
-    name: str
-    filename: str
-    line: int
 
 
 class _Thread(msgspec.Struct):

@@ -5,21 +5,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf
 
-from exporter.model import Role, State
+from exporter.model import Role
 from exporter.signals.capacity import (
     UNKNOWN,
     CapacityEstimate,
-    Ceiling,
     Headroom,
     Objectives,
     SpeedModel,
     WorkerCapacity,
+    first_full,
 )
 from exporter.snapshot import WorkerStatus
 from exporter.speed import capacity
 from exporter.words import latency, listed, per_second, plural
 
-ABLE = (State.SERVING, State.IDLE)
 WORTH_IT = 1.1  # a change is advised only if it gains this much
 
 
@@ -79,7 +78,7 @@ def sides_of(workers: Iterable[WorkerStatus]) -> dict[tuple[str, str], list[Side
     for worker in workers:
         if worker.capacity and worker.model and worker.role:
             able = found[worker.deployment, worker.model][worker.role]
-            able += [worker.capacity] if worker.state in ABLE else []
+            able += [worker.capacity] if worker.state.is_well else []
     return {
         key: [Side(role, roles[role]) for role in Role if role in roles]
         for key, roles in found.items()
@@ -137,19 +136,8 @@ def headroom(
     )
 
 
-def at_share(used: float | None, rate: float, low: float, high: float) -> str:
-    about = f"about {per_second(rate)} requests/s ({per_second(low)} to {per_second(high)})"
-    return f"Capacity is {about}." if used is None else f"At {used:.0%} of capacity: {about}."
-
-
-def first_full(role: str, ceiling: str, slots: float | None = None) -> str:
-    whose = "A worker's" if role == Role.UNIFIED else f"{role.capitalize()}'s"
-    count = f"{slots:.0f} " if slots else ""
-    return {
-        Ceiling.SLOTS: f"{whose} {count}slots fill first.",
-        Ceiling.KV_POOL: f"{whose} KV pool fills first.",
-        Ceiling.PREFILL_TIME: "Prefill time runs out first.",
-    }[Ceiling(ceiling)]
+def rate_in_words(rate: float, low: float, high: float) -> str:
+    return f"about {per_second(rate)} requests/s ({per_second(low)} to {per_second(high)})"
 
 
 def _sentences(
@@ -163,7 +151,8 @@ def _sentences(
     model, demand = binding.model, result.demand
     assert model
     ceiling = first_full(binding.role, whole.ceiling, model.slots * model.groups)
-    yield f"{at_share(result.used, whole.rate, whole.low, whole.high)} {ceiling}"
+    lead = "Capacity is" if result.used is None else f"At {result.used:.0%} of capacity:"
+    yield f"{lead} {rate_in_words(whole.rate, whole.low, whole.high)}. {ceiling}"
     if len(sides) == 1 and binding.role is not Role.UNIFIED:
         yield f"This covers only the {binding.role} workers, as no others are watched here."
     goals = f"TTFT {latency(goal.ttft_seconds)} and TPOT {latency(goal.tpot_seconds)}"
@@ -192,7 +181,7 @@ def _plan(sides: Sequence[Side], rate: float, why: str) -> str:
         )
         return f"{start} {''.join(known)}how many {unknown[0]} workers are needed is not known."
     names = listed([f"{count} {role}" for role, count in counts.items()])
-    return f"{start} run {names} worker{'s' * (list(counts.values())[-1] != 1)}."
+    return f"{start} run {names} {'worker' if list(counts.values())[-1] == 1 else 'workers'}."
 
 
 def _more(

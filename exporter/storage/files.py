@@ -59,7 +59,7 @@ class JsonFile:
         self._path = path
         self._waiting: bytes | None = None
         self._task: asyncio.Task[None] | None = None
-        self._failing = False
+        self.failing = False
 
     def load(self, shape: type[T]) -> T | None:
         return read(self._path, shape) if self._path else None
@@ -81,6 +81,6 @@ class JsonFile:
                 await in_thread(partial(write, path, data))
             except OSError as error:
                 failed = True
-                if not self._failing:
+                if not self.failing:
                     log.warning("%s cannot be saved: %s", printable(str(path)), error.strerror)
-            self._failing = failed
+            self.failing = failed

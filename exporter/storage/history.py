@@ -15,7 +15,8 @@ import msgspec
 from exporter.config.target import Config
 from exporter.health.spans import AFRESH
 from exporter.signals.declare import Group
-from exporter.snapshot import Event, Severity, Snapshot
+from exporter.signals.findings import Severity
+from exporter.snapshot import Event, Snapshot
 from exporter.storage import reader, writer
 from exporter.storage.answer import History, Question
 from exporter.storage.database import NAME, Database, NewerFormat
@@ -60,8 +61,9 @@ class HistoryStore:
         self._offset: float | None = None  # of Unix time from our own clock, when we started
         self._leapt_from: float | None = None
         self._said: set[str] = set()
+        self._failing = False
 
-    def take(self, snapshot: Snapshot) -> None:
+    def take(self, snapshot: Snapshot) -> bool:
         now = self._clock()
         self._polls.append(self._sampler.take(snapshot, now))
         self._events += filter(_is_kept, snapshot.events)
@@ -70,6 +72,7 @@ class HistoryStore:
         due = now - self._written_at >= WRITE_EVERY or 2 * len(self._polls) >= MOST_POLLS_WAITING
         if due and (self._task is None or self._task.done()):
             self._written_at, self._task = now, asyncio.create_task(self.write())
+        return not self._failing
 
     async def write(self) -> None:
         with suppress(HistoryError):
@@ -100,11 +103,12 @@ class HistoryStore:
             self._db = db = self._db or Database(self._path)
             self._write(db)
             self._said.discard("write")
+            self._failing = False
             return read(db)
         except (sqlite3.Error, NewerFormat, msgspec.DecodeError, KeyError) as error:
             if self._db:  # it has noted ids that were not committed
                 self._db.sql.close()
-            self._db = None
+            self._db, self._failing = None, True
             if isinstance(error, sqlite3.OperationalError | NewerFormat):
                 self._say("write", f"The history cannot be kept just now: {error}")
             elif self._path:
@@ -122,7 +126,7 @@ class HistoryStore:
             last = db.wholes().get(POLL, (0, 0))[1] / 1000
             if self._afresh:
                 when = (polls[0].time, last, AFRESH, "", "", "", None, "started", "")
-                events.insert(0, Event(0, *when, Severity.ROUTINE))
+                events.insert(0, Event(0, *when, Severity.ROUTINE, findings=()))
             writer.add(db, self._in_order(db, polls, last, steady), events)
             if self._clock() - self._expired_at >= min(EXPIRE_EVERY, self.config.retention / 10):
                 writer.expire(db, min(steady, polls[-1].time), self.config.retention)

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import msgspec
 
-from exporter.health.spans import AFRESH, FindingSpan, from_events, tidy
-from exporter.signals.availability import Level
-from exporter.signals.figures import FLOWS, SPREADS
-from exporter.snapshot import Event, Severity
+from exporter.health.spans import AFRESH, SERVING, FindingSpan, from_events, tidy
+from exporter.signals.figures import FIGURES, FLOWS
+from exporter.signals.findings import Severity, gpu_name
+from exporter.snapshot import Event
 from exporter.storage.answer import History, Question, RangeTotals, Summary, WorkerPeriod
 from exporter.storage.database import Database
 from exporter.storage.retention import POLL, STEPS
@@ -64,8 +64,8 @@ def _subjects(db: Database, asked: Question) -> dict[int, Subject]:
         if asked.gpu or asked.worker:
             kind, name = ("gpu", asked.gpu) if asked.gpu else ("worker", asked.worker)
             return (subject.kind, subject.name) == (kind, name) and asked.host in ("", subject.host)
-        if subject.kind in ("gpu", "worker"):
-            return subject.kind == "gpu" and not (asked.deployment or asked.model)
+        if subject.kind in ("gpu", "host", "worker"):
+            return subject.kind != "worker" and not (asked.deployment or asked.model)
         if subject.kind == "deployment":
             of_model = not asked.model or subject.deployment in models
         else:
@@ -117,8 +117,9 @@ def _events(db: Database, asked: Question) -> list[Event]:
 
 
 def _served(db: Database, before: float) -> set[str]:
-    query = "SELECT DISTINCT topic FROM events WHERE after IN (?, ?) AND time < ?"
-    rows = db.sql.execute(query, (Level.AVAILABLE, Level.DEGRADED, 1000 * before))
+    levels = ", ".join("?" * len(SERVING))
+    query = f"SELECT DISTINCT topic FROM events WHERE after IN ({levels}) AND time < ?"
+    rows = db.sql.execute(query, (*SERVING, 1000 * before))
     return {json.loads(topic)[1] for (topic,) in rows}
 
 
@@ -126,7 +127,7 @@ def _concerns(event: Event, asked: Question) -> bool:
     if event.kind == AFRESH:
         return True
     if asked.gpu or asked.worker:
-        return event.subject == (asked.worker or f"GPU {asked.gpu}") and asked.host in (
+        return event.subject == (asked.worker or gpu_name(asked.gpu)) and asked.host in (
             "",
             event.host,
         )
@@ -160,7 +161,7 @@ def _summary(
         late=whole.late,
         peaks=_peaks(rows, whole, start, end, len(kinds) * (end - start) / 1000 / interval),
         counts={
-            name: cumulative(counts, len(SPREADS[name].metric.bounds) + 1)
+            name: cumulative(counts, len(FIGURES[name].bounds) + 1)
             for name, counts in whole.counts.items()
         },
     )

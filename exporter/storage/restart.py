@@ -69,13 +69,14 @@ class RestartSaver:
         self._polls = 0
         self._failing = self._closed = False
 
-    def take(self, snapshot: Snapshot) -> None:
+    def take(self, snapshot: Snapshot) -> bool:
         each_poll = len(snapshot.status.workers) <= MOST_WORKERS_SAVED_EACH_POLL
         due = each_poll or self._polls % POLLS_BETWEEN_SAVES == 0
         self._polls += 1
         if due and not self._closed and (self._writing is None or self._writing.done()):
             data = self._encode(complete=each_poll, closed=False)
             self._writing = asyncio.create_task(in_thread(partial(self._write, data)))
+        return not self._failing
 
     async def close(self) -> None:
         """Call it before the monitor is closed, which forgets the calls that are open."""

@@ -13,7 +13,7 @@ Counts = tuple[int, list[int]]  # the first bucket that is not empty, and the co
 
 
 class Subject(NamedTuple):
-    kind: str  # deployment, model, worker or gpu
+    kind: str  # deployment, model, worker, gpu or host
     deployment: str = ""
     model: str = ""
     host: str = ""

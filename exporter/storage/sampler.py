@@ -2,25 +2,17 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from exporter.model import Distribution, Labels, State
-from exporter.signals import availability, gpu, router, traffic
+from exporter.model import Distribution, Labels
+from exporter.signals import traffic
 from exporter.signals.capacity import Headroom
-from exporter.signals.declare import Group, Key, Points, number
-from exporter.signals.figures import (
-    CAPACITIES,
-    FLOWS,
-    GPU_LEVELS,
-    GPU_SECONDS,
-    LEVELS,
-    SPREADS,
-    SUMS,
-    Figure,
-)
+from exporter.signals.declare import Group, Key, Merge, Metric, Points, number
+from exporter.signals.figures import CAPACITIES, FIGURES, GPU_SECONDS, Figure, Selector, Shape
 from exporter.signals.limit import NOT_KNOWN
+from exporter.signals.states import State
 from exporter.snapshot import Snapshot, WorkerStatus
 from exporter.speed.limit import limited_by
 from exporter.storage.sample import Sample, Subject, added, counts_between
@@ -38,15 +30,33 @@ class SampledPoll(NamedTuple):
     facts: list[str]  # each is JSON, and stays the same text while it holds
 
 
+class _Feed(NamedTuple):
+    """One metric's way into the history."""
+
+    name: str  # under which it is stored
+    series: Selector
+    figure: Figure
+    keeps_zero: bool  # so that a chart tells "none" from "not known"
+
+
+def _feeds() -> dict[Metric, list[_Feed]]:
+    drawn = {name for f in FIGURES.values() if f.drawn for name in (f.name, *f.larger_of)}
+    feeds = defaultdict(list)
+    for figure in FIGURES.values():
+        keeps_zero = figure.shape is Shape.FLOW or figure.name in drawn
+        for name, series in figure.stored():
+            feeds[series.metric].append(_Feed(name, series, figure, keeps_zero))
+    return dict(feeds)
+
+
+_FEEDS = _feeds()
+
+
 @cache
-def _figures(key: Key, role: str) -> tuple[tuple[str, Figure], ...]:
+def _feeds_of(key: Key, role: str) -> tuple[_Feed, ...]:
     metric, values = key
     labels = dict(zip(metric.labels, values, strict=True), role=role)
-    every = (SUMS | SPREADS | LEVELS).items()
-    return tuple((name, f) for name, f in every if f.metric is metric and f.matches(labels))
-
-
-_WANTED = {figure.metric for figure in (SUMS | SPREADS | LEVELS).values()}
+    return tuple(feed for feed in _FEEDS[metric] if feed.series.matches(labels))
 
 
 class Sampler:
@@ -59,7 +69,6 @@ class Sampler:
         self._left_at: dict[Labels, float] = {}
         self._most_groups = 0
         self._at: float | None = None
-        self._arrived: dict[Labels, float] = {}
 
     def take(self, snapshot: Snapshot, now: float) -> SampledPoll:
         """`now` is on a clock that cannot be set."""
@@ -67,34 +76,21 @@ class Sampler:
         seconds = round(elapsed if 0 < elapsed <= self._fresh else self._interval, 3)
         self._at = now
         samples: dict[Subject, Sample] = defaultdict(lambda: Sample(seconds))
-        workers = {(w.deployment, w.host, w.worker): w for w in status.workers}
+        workers = {worker.key: worker for worker in status.workers}
         for group in snapshot.groups:
-            names, values = zip(*group.labels, strict=True)
-            if "worker" in names:
-                worker = workers[values[:3]]
-                mine = samples[Subject("worker", worker.deployment, "", *values[1:3])]
-                model = samples[Subject("model", worker.deployment, worker.model or "")]
-                role = values[4] if "role" in names else ""
-                self._count(group, role, not (role and worker.problem), (mine, model), now)
-            elif "router" in names:
-                self._count_router(group, samples[Subject("deployment", values[0])], now)
-            elif "gpu" in names:
-                users = [w for w in status.workers if int(values[1]) in w.gpus]
-                self._count_gpu(
-                    group, Subject("gpu", host=values[0], name=values[1]), users, samples, now
-                )
+            if not _FEEDS.keys().isdisjoint(metric for metric, _ in group.points):
+                self._take_group(group, workers, samples, now)
         for each in status.availability:
-            closed = each.level is availability.Level.UNAVAILABLE
-            if each.level is not availability.Level.UNKNOWN:
-                samples[Subject("deployment", each.deployment)].sums["unavailable"] = (
-                    seconds * closed
-                )
+            if (serves := each.level.row.serves) is not None:
+                closed = 0.0 if serves else seconds
+                samples[Subject("deployment", each.deployment)].sums["unavailable"] = closed
         _add_limits(status.workers, samples, seconds)
         for room in status.capacity:
             _add_headroom(room, samples[Subject("model", room.deployment, room.model)])
         for worker in (each for each in status.workers if each.gpu_count):
             model = samples[Subject("model", worker.deployment, worker.model or "")]
-            _add_sum([model], GPU_SECONDS, round(seconds * (worker.gpu_count or 0), 2), False)
+            used = round(seconds * (worker.gpu_count or 0), 2)
+            model.sums[GPU_SECONDS] = model.sums.get(GPU_SECONDS, 0) + used
         self._forget({group.labels for group in snapshot.groups}, now)
         facts = [POLLING, *map(_facts, status.workers)]
         facts += [json.dumps({"gpu": card.index, "name": card.name}) for card in status.gpus]
@@ -109,94 +105,79 @@ class Sampler:
             if now - self._left_at[key] >= REMEMBERED or place >= 2 * self._most_groups + SPARE:
                 del self._before[key]
 
-    def _since(self, group: Group, now: float) -> tuple[Points, bool]:
-        """Its points as they last were, and whether that was before a gap."""
-        at, before = self._before.get(group.labels, (now, {}))
-        self._before[group.labels] = now, group.points
-        return before, at is None or now - at > self._fresh
-
-    def _count(
-        self, group: Group, role: str, read: bool, samples: Iterable[Sample], now: float
-    ) -> None:
-        if not read:
-            return
-        before, late = self._since(group, now)
-        spare = {own for own, real in traffic.STANDS_IN_FOR.items() if (real, ()) in group.points}
-        for key, value in group.points.items():
-            if key[0] not in _WANTED or key[0] in spare:
-                continue
-            old = before.get(key)
-            for name, figure in _figures(key, role):
-                if name in LEVELS:
-                    _add_level(samples, name, value, figure.highest)
-                elif value is old and isinstance(value, Distribution):
-                    break
-                elif name in SPREADS:
-                    _add_counts(samples, name, old, value)
-                else:
-                    _add_sum(samples, name, _part(value, figure) - _part(old, figure), late)
-
-    def _count_router(self, group: Group, sample: Sample, now: float) -> None:
-        before, late = self._since(group, now)
-        grown = {
-            key: value - (number(before, key[0], *key[1]) or 0.0)
-            for key, value in group.points.items()
-            if key[0] in (router.RESPONSES, router.REQUESTS) and isinstance(value, float)
-        }
-        arrived = grown.pop((router.REQUESTS, ()), 0.0)
-        # Most routers count the 503s of readiness probes too. A request is refused at once, so
-        # there are no more refusals than requests that have just arrived.
-        refused = grown.pop((router.RESPONSES, ("503",)), 0.0)
-        refused = min(refused, arrived + self._arrived.get(group.labels, 0.0))
-        self._arrived[group.labels] = max(arrived - refused, 0.0)
-        failed = sum(count for (_, (code,)), count in grown.items() if code[0] == "5")
-        _add_sum([sample], "router_errors", failed + refused, late)
-
-    def _count_gpu(
+    def _take_group(
         self,
         group: Group,
-        subject: Subject,
-        users: list[WorkerStatus],
-        samples: dict[Subject, Sample],
+        workers: Mapping[tuple[str, str, str], WorkerStatus],
+        samples: Mapping[Subject, Sample],
         now: float,
     ) -> None:
-        before, late = self._since(group, now)
-        for name, metric in GPU_LEVELS.items():
-            _add_level([samples[subject]], name, group.points.get((metric, ())), True)
-        watts, limit = (number(group.points, metric) for metric in (gpu.POWER, gpu.POWER_LIMIT))
-        _add_level([samples[subject]], "gpu_power", watts and limit and watts / limit, True)
-        old, new = number(before, gpu.ENERGY), number(group.points, gpu.ENERGY)
-        for user in users if old is not None and new is not None else ():
-            model = samples[Subject("model", user.deployment, user.model or "")]
-            _add_sum([model], "energy", ((new or 0) - (old or 0)) / len(users), late)
+        labels = dict(group.labels)
+        deployment, host, role = (labels.get(name, "") for name in ("deployment", "host", "role"))
+        if "worker" in labels:
+            worker = workers[deployment, host, labels["worker"]]
+            if role and worker.problem:  # its totals stand still, which is not a rate of 0
+                return
+            own = Subject("worker", deployment, "", host, worker.worker)
+            gauged = counted = [
+                samples[own],
+                samples[Subject("model", deployment, worker.model or "")],
+            ]
+        elif "gpu" in labels:  # what a GPU counts is shared among the models that run on it
+            users = [w for w in workers.values() if int(labels["gpu"]) in w.gpus]
+            gauged = [samples[Subject("gpu", host=host, name=labels["gpu"])]]
+            counted = [samples[Subject("model", w.deployment, w.model or "")] for w in users]
+        elif "model" in labels:
+            gauged = counted = [samples[Subject("model", deployment, labels["model"])]]
+        else:
+            subject = (
+                Subject("deployment", deployment) if deployment else Subject("host", host=host)
+            )
+            gauged = counted = [samples[subject]]
+        at, before = self._before.get(group.labels, (now, {}))
+        self._before[group.labels] = now, group.points
+        late = at is None or now - at > self._fresh  # it was last seen before a gap
+        spare = {own for own, real in traffic.STANDS_IN_FOR.items() if (real, ()) in group.points}
+        for key, value in group.points.items():
+            if key[0] not in _FEEDS or key[0] in spare:
+                continue
+            old = before.get(key)
+            for feed in _feeds_of(key, role):
+                if feed.figure.is_gauge:
+                    _add_level(gauged, feed.figure, value, group.points)
+                elif feed.figure.shape is Shape.SPREAD:
+                    _add_counts(counted, feed.name, old, value)
+                elif deployment:  # its counters are ours, and start at 0
+                    _add_sum(counted, feed, _part(value, feed) - _part(old, feed), late)
+                elif old is not None and counted:
+                    grown = _part(value, feed) - _part(old, feed)
+                    _add_sum(counted, feed, grown / len(counted), late)
 
 
-def _part(value: object, figure: Figure) -> float:
+def _part(value: object, feed: _Feed) -> float:
     if isinstance(value, Distribution):
-        return value.total if figure.part == "_sum" else value.cumulative[-1]
+        return value.total if feed.series.part == "_sum" else value.cumulative[-1]
     return value if isinstance(value, float) else 0.0
 
 
-def _add_sum(samples: Iterable[Sample], name: str, grown: float, late: bool) -> None:
-    """A 0 is kept only where it differs from "not known"."""
-    if grown > 0 or (name in _KNOWN_AT_ZERO and not late):
+def _add_sum(samples: Iterable[Sample], feed: _Feed, grown: float, late: bool) -> None:
+    if grown > 0 or (feed.keeps_zero and not late):
         for sample in samples:
             sums = sample.late if late else sample.sums
-            sums[name] = sums.get(name, 0) + max(grown, 0)
+            sums[feed.name] = sums.get(feed.name, 0) + max(grown, 0)
 
 
-_KNOWN_AT_ZERO = {*FLOWS, "worker_errors", "router_errors"}
-
-
-def _add_level(samples: Iterable[Sample], name: str, value: object, highest: bool) -> None:
-    if isinstance(value, float):
+def _add_level(samples: Iterable[Sample], figure: Figure, value: object, points: Points) -> None:
+    whole = number(points, figure.per) if figure.per else 1.0
+    if isinstance(value, float) and whole:
         for sample in samples:
-            old = sample.levels.get(name, 0)
-            sample.levels[name] = max(old, value) if highest else old + value
+            levels = sample.levels.get(figure.name, 0), value / whole
+            sample.levels[figure.name] = sum(levels) if figure.across is Merge.SUM else max(levels)
 
 
 def _add_counts(samples: Iterable[Sample], name: str, old: object, new: object) -> None:
-    assert isinstance(new, Distribution)
+    if new is old or not isinstance(new, Distribution):
+        return
     before = old.cumulative if isinstance(old, Distribution) else (0.0,) * len(new.cumulative)
     if counts := counts_between(before, new.cumulative):
         for sample in samples:
@@ -226,7 +207,7 @@ def _facts(worker: WorkerStatus) -> str:
     # While it starts, its sizes come from its command line, and SGLang may yet change them.
     settled = worker.state is not State.STARTING and not worker.problem
     place = worker.deployment, worker.host, worker.worker
-    known = (worker.role, worker.model, worker.version, worker.parallelism * settled)
+    known = (worker.role, worker.model, worker.version, worker.parallelism if settled else "")
     names = ("deployment", "host", "worker", "role", "model", "version", "parallelism")
     facts = {name: value or "" for name, value in zip(names, place + known, strict=True)}
     return json.dumps({**facts, "settings": dict(worker.settings if settled else ())})

@@ -8,7 +8,8 @@ from itertools import pairwise
 import msgspec
 
 from exporter.signals.figures import FLOWS
-from exporter.snapshot import Event, Severity
+from exporter.signals.findings import Severity
+from exporter.snapshot import Event
 from exporter.storage.database import Database
 from exporter.storage.retention import AROUND_A_FAULT, BLOCK, KEPT, POLL, STEPS
 from exporter.storage.sample import Sample
@@ -23,7 +24,9 @@ def add(db: Database, polls: Sequence[SampledPoll], events: Iterable[Event]) -> 
         topic = json.dumps([event.kind, event.deployment, event.host, event.subject])
         row = (round(1000 * event.time), topic, event.after, msgspec.json.encode(event))
         db.sql.execute("INSERT INTO events VALUES (?, ?, ?, ?)", row)
-        if event.severity is Severity.CRITICAL:
+        if event.severity is Severity.CRITICAL or any(
+            finding.row.evidence for finding in event.findings or ()
+        ):
             times = (event.began - AROUND_A_FAULT, event.began, event.time + AROUND_A_FAULT)
             blocks = [(int(time // BLOCK) * _BLOCK,) for time in times]
             db.sql.executemany("INSERT OR IGNORE INTO kept VALUES (?)", blocks)

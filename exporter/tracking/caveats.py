@@ -5,7 +5,7 @@ from exporter.health.state import CLOSED
 from exporter.model import Reason
 from exporter.signals import health, kv, queues, traffic
 from exporter.signals.declare import Points
-from exporter.tracking.tracker import Tracker
+from exporter.tracking.knowledge import Knowledge
 
 _GIVE_KEY = "give its API key (--api-key-file; with a router, also --share-api-key true)"
 _UNKNOWN_ROLE, _UNKNOWN_MODEL = ("traffic", "role_unknown"), ("traffic", "model_unknown")
@@ -32,7 +32,7 @@ _NEVER_ANSWERED = (
 _OTHER_NODES = "it spans several nodes: watch each one, for the queues and KV figures of its ranks"
 
 
-def caveats_of(worker: Tracker, loop: Liveness, given: Points) -> tuple[Points, tuple[str, ...]]:
+def caveats_of(worker: Knowledge, loop: Liveness, given: Points) -> tuple[Points, tuple[str, ...]]:
     """`given` are the worker's traffic series."""
     if worker.answers.page.value is None:
         never = worker.clocks.opened_at is None and worker.usage.last is None
@@ -55,7 +55,7 @@ def caveats_of(worker: Tracker, loop: Liveness, given: Points) -> tuple[Points, 
     return points, tuple(hints)
 
 
-def _missing(worker: Tracker, loop: Liveness, given: Points) -> list[tuple[str, str]]:
+def _missing(worker: Knowledge, loop: Liveness, given: Points) -> list[tuple[str, str]]:
     if worker.follower:
         return []
     if worker.traffic.survey.repeated:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from exporter.counting.saved import SavedCounts
 from exporter.health.clocks import RunClocks
-from exporter.health.startup import Mark
+from exporter.health.startup import Activity, Mark
 from exporter.model import Role, Server, Setup
+from exporter.snapshot import Finding
 from exporter.speed.costs import LearnedCosts
 
 FORMAT = 1
@@ -21,11 +22,12 @@ class Processes:
     server: Server
     seen_at: float
     progress_at: float
-    activity: str
+    activity: str  # in words
     mark: Mark | None
     peak: float
     most: dict[str, int]
     lost_at: float | None = None
+    doing: Activity = Activity.NONE
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Memory:
     unavailable_at: dict[str, float] = field(default_factory=dict)  # while it lasts
     told: dict[str, str] = field(default_factory=dict)  # what the last event said of each subject
     told_at: float = 0.0
+    holding: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
 
     def from_zero(self) -> "Memory":
         """For when later values may have been scraped. Prometheus would take a slightly lower one

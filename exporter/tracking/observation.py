@@ -4,41 +4,45 @@ from dataclasses import dataclass
 from math import inf
 
 from exporter.counting.traffic import Identity
+from exporter.counting.window import WindowEnds
 from exporter.health.liveness import Liveness
+from exporter.health.neighbours import Awaited
+from exporter.health.peers import Unjudged
 from exporter.health.state import Evidence
-from exporter.model import Role, State
+from exporter.model import Role, Setup
 from exporter.signals import health, kv, queues
 from exporter.signals.capacity import GPUS, SpeedModel
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import NOT_KNOWN
-from exporter.snapshot import Progress, WorkerStatus
+from exporter.signals.states import State
+from exporter.snapshot import LastSeen, Progress, WorkerStatus
 from exporter.speed.learner import gpus_of
 from exporter.speed.limit import Charge
 from exporter.tracking.caveats import caveats_of
-from exporter.tracking.tracker import Tracker
+from exporter.tracking.knowledge import Knowledge
+from exporter.tracking.poll import WorkerPoll
 
 
 @dataclass(frozen=True)
 class Observation:
-    status: WorkerStatus  # its state and reason are yet to be decided
-    evidence: Evidence  # what other workers add to it is yet to come
+    worker: Unjudged
     health: Points
     traffic: Points
     identity: Identity | None
-    restarts: int
-    computed_ago: float  # since it last moved tokens that did not get stuck
+    window: WindowEnds | None
     charge: Charge
-    model: SpeedModel | str = "not_serving"  # or why there is none
-    demand: float | None = None
-    rendezvous: int | None = None  # equal for the nodes of one worker
+    model: SpeedModel | str  # or why there is none
+    demand: float | None
+    setup: Setup
+    last_seen: LastSeen
+    run_began: float  # what was asked before this was asked of an earlier process
 
 
-def observe(
-    deployment: str, host: str, name: str, worker: Tracker, now: float, address: str = ""
-) -> Observation:
+def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observation:
+    now, (deployment, host, name, address) = poll.now, poll.name
     loop, page, usage = worker.loop(now), worker.answers.page, worker.usage
-    gauges = worker.gauges(loop)
-    evidence = _evidence(worker, loop, gauges, now)
+    gauges, awaited = worker.gauges(loop), poll.look.awaited if poll.look else Awaited()
+    evidence = _evidence(worker, loop, gauges, awaited, now)
     traffic = worker.traffic.totals | gauges
     caveats, hints = caveats_of(worker, loop, traffic)
     status = WorkerStatus(
@@ -62,27 +66,30 @@ def observe(
         parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
         settings=worker.setup.settings,
         start=evidence.progress,
-        address=address or name,
+        address=address,
         leader=usage.last.first_node if usage.last else None,
         gpu_count=None if worker.follower else gpus_of(worker.setup),
     )
     charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
+    computed_ago = max(0.0, worker.clocks.read_at - worker.clocks.computed_at)
+    rendezvous = usage.last.rendezvous if usage.last else None
+    unseen_for = inf if worker.read_at is None else now - worker.read_at
     return Observation(
-        status=status,
-        evidence=evidence,
-        health=_health(worker, loop, now) | caveats | _start(evidence.progress),
+        worker=Unjudged(status, evidence, worker.restarts, computed_ago, rendezvous),
+        health=_health(worker, loop, poll, awaited) | caveats | _start(evidence.progress),
         traffic=traffic,
         identity=worker.traffic.identity,
-        restarts=worker.restarts,
-        computed_ago=max(0.0, worker.clocks.read_at - worker.clocks.computed_at),
+        window=worker.traffic.window.ends(),
         charge=charge,
         model=_model(worker, charge),
-        rendezvous=usage.last.rendezvous if usage.last else None,
         demand=worker.learner.demand(charge) if gauges else None,
+        setup=worker.setup,
+        last_seen=LastSeen(usage.whole, {}, worker.backlog.last, unseen_for),
+        run_began=run_began,
     )
 
 
-def _model(worker: Tracker, charge: Charge) -> SpeedModel | str:
+def _model(worker: Knowledge, charge: Charge) -> SpeedModel | str:
     traffic, survey = worker.traffic, worker.traffic.survey
     if traffic.identity is None:
         return "not_serving"
@@ -91,8 +98,10 @@ def _model(worker: Tracker, charge: Charge) -> SpeedModel | str:
     return worker.learner.model(traffic.identity[1], worker.setup, survey.release, charge)
 
 
-def _evidence(worker: Tracker, loop: Liveness, gauges: Points, now: float) -> Evidence:
-    clocks, usage, awaited = worker.clocks, worker.usage, worker.awaited
+def _evidence(
+    worker: Knowledge, loop: Liveness, gauges: Points, awaited: Awaited, now: float
+) -> Evidence:
+    clocks, usage = worker.clocks, worker.usage
     waiting = {
         labels[0]: value
         for (metric, labels), value in gauges.items()
@@ -114,7 +123,7 @@ def _evidence(worker: Tracker, loop: Liveness, gauges: Points, now: float) -> Ev
         gone_for=now - usage.seen_at if usage.last and not usage.server else None,
         age=worker.age(now),
         quiet_for=quiet_for,
-        activity=usage.startup.activity,
+        activity=usage.startup.words,
         cpu_shares=usage.cpu_shares,
         gpus=usage.gpus,
         silence=loop.silence,
@@ -144,12 +153,12 @@ def _start(progress: Progress | None) -> Points:
     return points
 
 
-def _is_stopped(worker: Tracker) -> bool:
+def _is_stopped(worker: Knowledge) -> bool:
     tree = worker.usage.server and worker.usage.server.tree
     return bool(tree and any(scheduler.stopped for scheduler in tree.schedulers))
 
 
-def _lost(worker: Tracker, now: float) -> str:
+def _lost(worker: Knowledge, now: float) -> str:
     """A process must be missing at two looks, and no token may have moved since the first."""
     usage, clocks, interval = worker.usage, worker.clocks, worker.timing.interval
     since = usage.lost_at
@@ -164,22 +173,22 @@ def _lost(worker: Tracker, now: float) -> str:
     return ""
 
 
-def _health(worker: Tracker, loop: Liveness, now: float) -> Points:
+def _health(worker: Knowledge, loop: Liveness, poll: WorkerPoll, awaited: Awaited) -> Points:
     clocks, usage, page = worker.clocks, worker.usage, worker.answers.page
-    up = page.value is not None
-    points: Points = {(health.POLL_ERRORS, (why,)): float(n) for why, n in worker.errors.items()}
+    now, up = poll.now, page.value is not None
+    points: Points = {(health.POLL_ERRORS, (why,)): float(n) for why, n in poll.errors.items()}
     if page.problem:
         points[health.PROBLEM, (page.problem.reason,)] = 1.0
     progress_age = clocks.still_for(now) if up and clocks.ready else None
     in_view = now - usage.seen_at < worker.timing.fresh
     if not clocks.ready and usage.server and in_view:
-        progress_age = now - max(usage.startup.progress_at, worker.awaited.progress_at)
+        progress_age = now - max(usage.startup.progress_at, awaited.progress_at)
     values = {
-        health.POLLS: worker.polls,
+        health.POLLS: page.number,
         GPUS: None if worker.follower else gpus_of(worker.setup),
-        health.POLLS_SKIPPED: worker.skipped,
+        health.POLLS_SKIPPED: poll.skipped,
         health.RESTARTS: worker.restarts,
-        health.POLL_DURATION: page.took if worker.polls else None,
+        health.POLL_DURATION: page.took if page.number else None,
         health.DATA_AGE: None if worker.read_at is None else now - worker.read_at,
         health.START_TIME: worker.started,
         health.STARTUP_DURATION: worker.startup_took,

@@ -3,16 +3,25 @@
 from collections import Counter
 from copy import copy
 
+from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.memory import Clocks, Processes, WorkerMemory
-from exporter.tracking.tracker import Tracker
 
 
-def remember(deployment: str, key: str, worker: Tracker) -> WorkerMemory:
+def remember(deployment: str, key: str, worker: Knowledge) -> WorkerMemory:
     usage, start = worker.usage, worker.usage.startup
     processes = None
     if usage.last:
-        progress = start.progress_at, start.activity, start.mark, start.peak
-        processes = Processes(usage.last, usage.seen_at, *progress, dict(usage.most), usage.lost_at)
+        processes = Processes(
+            server=usage.last,
+            seen_at=usage.seen_at,
+            progress_at=start.progress_at,
+            activity=start.words,
+            doing=start.activity,
+            mark=start.mark,
+            peak=start.peak,
+            most=dict(usage.most),
+            lost_at=usage.lost_at,
+        )
     waits = worker.answers.loads.unanswered_since, worker.answers.info.unanswered_since
     clocks = Clocks(copy(worker.clocks), waits, processes, worker.startup_took)
     counts = worker.traffic.remember()
@@ -20,7 +29,7 @@ def remember(deployment: str, key: str, worker: Tracker) -> WorkerMemory:
     return WorkerMemory(deployment, key, counts, worker.setup, worker.restarts, clocks, costs=costs)
 
 
-def recall(worker: Tracker, memory: WorkerMemory) -> None:
+def recall(worker: Knowledge, memory: WorkerMemory) -> None:
     usage, start = worker.usage, worker.usage.startup
     worker.traffic.recall(memory.counts)
     worker.setup = memory.setup
@@ -31,5 +40,5 @@ def recall(worker: Tracker, memory: WorkerMemory) -> None:
     if clocks and (seen := clocks.processes):
         usage.last, usage.seen_at = seen.server, seen.seen_at
         usage.most, usage.lost_at = Counter(seen.most), seen.lost_at
-        start.progress_at, start.activity = seen.progress_at, seen.activity
+        start.progress_at, start.words, start.activity = seen.progress_at, seen.activity, seen.doing
         start.mark, start.peak = seen.mark, seen.peak

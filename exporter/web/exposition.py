@@ -22,17 +22,31 @@ _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 def render(groups: Iterable[Group]) -> bytes:
-    lines: dict[Metric, list[str]] = defaultdict(list)
-    for group in groups:
-        common = _label_text(group.labels)
-        for (metric, values), value in group.points.items():
-            labels = common + _further(metric, values) if values else common
-            if isinstance(value, Distribution):
-                lines[metric].append(_distribution(metric, labels, value))
-            else:
-                lines[metric].append(f"{metric.name}{{{labels}}} {value:.15g}\n")
-    in_order = sorted(lines, key=lambda metric: metric.name)
-    return b"".join((_header(metric) + "".join(lines[metric])).encode() for metric in in_order)
+    text = Exposition()
+    text.add(groups)
+    return text.finish()
+
+
+class Exposition:
+    """A page that is written in several goes."""
+
+    def __init__(self) -> None:
+        self._lines: dict[Metric, list[str]] = defaultdict(list)
+
+    def add(self, groups: Iterable[Group]) -> None:
+        lines = self._lines
+        for group in groups:
+            common = _label_text(group.labels)
+            for (metric, values), value in group.points.items():
+                labels = common + _further(metric, values) if values else common
+                if isinstance(value, Distribution):
+                    lines[metric].append(_distribution(metric, labels, value))
+                else:
+                    lines[metric].append(f"{metric.name}{{{labels}}} {value:.15g}\n")
+
+    def finish(self) -> bytes:
+        in_order = sorted(self._lines, key=lambda metric: metric.name)
+        return b"".join((_header(m) + "".join(self._lines[m])).encode() for m in in_order)
 
 
 def _distribution(metric: Metric, labels: str, value: Distribution) -> str:

@@ -36,27 +36,20 @@ def _answer(probe: probes.Probe) -> web.Response:
     return web.Response(status=200 if probe.passes else 503, text="\n".join(lines) + "\n")
 
 
-def routes(
-    snapshot: Callable[[], Snapshot], incidents: IncidentManager | None
-) -> list[web.RouteDef]:
+def routes(snapshot: Callable[[], Snapshot], incidents: IncidentManager) -> list[web.RouteDef]:
     async def alive(request: web.Request) -> web.Response:
-        held = incidents.holds if incidents else lambda _: False
-        return _answer(probes.alive(snapshot(), _chooser(request), held))
+        return _answer(probes.alive(snapshot(), _chooser(request), incidents.holds))
 
     async def ready(request: web.Request) -> web.Response:
         return _answer(probes.ready(snapshot(), _chooser(request)))
 
     async def listing(_: web.Request) -> web.Response:
-        body = msgspec.json.encode({"incidents": incidents.records if incidents else []})
+        body = msgspec.json.encode({"incidents": incidents.records})
         return web.Response(body=body, content_type="application/json")
 
     async def download(request: web.Request) -> web.Response:
-        record = (
-            next((r for r in incidents.records if r.id == request.match_info["id"]), None)
-            if incidents
-            else None
-        )
-        if not (record and incidents and incidents.store):
+        record = next((r for r in incidents.records if r.id == request.match_info["id"]), None)
+        if not (record and incidents.store):
             raise web.HTTPNotFound(
                 text="No files of that incident are kept. /api/incidents lists them.\n"
             )

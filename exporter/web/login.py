@@ -1,13 +1,12 @@
 """Basic authentication against bcrypt hashes."""
 
 import asyncio
-from base64 import b64decode
 from collections.abc import Mapping
 from functools import partial
 from hashlib import sha256
 
 import bcrypt
-from aiohttp import web
+from aiohttp import BasicAuth, web
 from aiohttp.typedefs import Handler, Middleware
 
 from exporter.threads import in_thread
@@ -47,9 +46,9 @@ def require_login(users: Mapping[str, str]) -> Middleware:
 
 
 def _login(header: str) -> tuple[bytes, bytes] | None:
-    scheme, _, encoded = header.partition(" ")
+    """Latin-1 gives the very bytes that were sent, whatever their encoding."""
     try:
-        name, colon, password = b64decode(encoded.strip(), validate=True).partition(b":")
+        login = BasicAuth.decode(header, "latin1")
     except ValueError:
         return None
-    return (name, password[:BCRYPT_BYTES]) if colon and scheme.lower() == "basic" else None
+    return login.login.encode("latin1"), login.password.encode("latin1")[:BCRYPT_BYTES]

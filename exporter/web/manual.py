@@ -1,6 +1,5 @@
 """Serves the manual, so that an alert's link to the runbook opens without the internet."""
 
-import re
 from pathlib import Path
 
 from aiohttp import web
@@ -17,16 +16,12 @@ def routes() -> list[web.AbstractRouteDef]:
 
     async def page(request: web.Request) -> web.Response:
         from markdown_it import MarkdownIt
+        from mdit_py_plugins.anchors import anchors_plugin
 
         if not (path := folder / f"{request.match_info['name']}.md").is_file():
             raise web.HTTPNotFound(text="The manual has no such page. Try /docs/runbook.md.\n")
-        text = MarkdownIt().enable("table").render(path.read_text("utf-8"))
-        text = re.sub(r"<h(\d)>([^<]*)", lambda h: f'<h{h[1]} id="{anchor(h[2])}">{h[2]}', text)
+        markdown = MarkdownIt().enable("table").use(anchors_plugin, max_level=6)
+        text = markdown.render(path.read_text("utf-8"))
         return web.Response(text=_HEAD + text, content_type="text/html")
 
     return [web.get(r"/docs/{name:[\w-]+}.md", page), web.static("/docs", folder)]
-
-
-def anchor(heading: str) -> str:
-    """As GitHub makes them."""
-    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")

@@ -1,40 +1,27 @@
 """The wall at `/`. The server writes what is so now, and `static/wall.js` draws the charts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from exporter.incidents.record import ADVICE, IncidentRecord
-from exporter.model import Role, State
+from exporter.incidents.record import IncidentRecord
 from exporter.signals import palette
 from exporter.signals.capacity import Headroom
-from exporter.signals.charts import CHARTS, GPU_CHARTS, Chart
-from exporter.signals.limit import FAULTS, JAMS, WORDS, Bottleneck
+from exporter.signals.charts import CHARTS, Chart
+from exporter.signals.figures import lines_on
+from exporter.signals.findings import FINDINGS, About, Origin, Severity
+from exporter.signals.limit import FAULTS, JAMS, Bottleneck
+from exporter.signals.states import STATES, WELL
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
-from exporter.tables import gpu_state
+from exporter.tables import CHIPS, gpu_state
 from exporter.words import duration, printable, sentence
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
 MOST_INCIDENTS = 20
-_WORST_FIRST = (
-    *(State.DOWN, State.HUNG, State.STALLED, State.UNREADABLE, State.SILENT, State.PAUSED),
-    *(State.STARTING, State.SERVING, State.IDLE),
-)
-_WELL = (State.SERVING, State.IDLE)
-_COLOURS = {
-    **{str(state): colour for state, colour in palette.STATES.items()},
-    **{str(level): colour for level, colour in palette.LEVELS.items()},
-    "up": palette.GOOD,
-    "faulty": palette.BAD,
-    "hint": palette.UNKNOWN,
-}
-_MEASURED_ELSEWHERE: dict[str | None, tuple[str, ...]] = {
-    Role.PREFILL: ("ttft", "tpot", "decode", "requests"),
-    Role.DECODE: ("prefill", "transfer"),
-    Role.UNIFIED: ("transfer",),
-}
+_WORST_FIRST = list(STATES)
 _TEMPLATES = Environment(
     loader=PackageLoader("exporter.web", "."),
     autoescape=True,
@@ -67,24 +54,30 @@ def _faults(status: Status) -> list[Fault]:
             _view_of(w),
         )
         for w in status.workers
-        if w.state not in _WELL
+        if w.state not in WELL
     ]
     faults += [
         Fault(router.state, f"router {router.router}", router.reason)
         for router in status.routers
-        if router.state and router.state not in _WELL
+        if router.state and router.state not in WELL
     ]
     faults += [
         Fault(gpu_state(card), f"GPU {card.index}", "; ".join(card.faults), _view_of(card))
         for card in status.gpus
         if card.faults
     ]
-    order = (*_WORST_FIRST[:2], "faulty", *_WORST_FIRST[2:])
+    faults += [
+        Fault(each.row.severity, each.who, f"{each.row.noun}: {each.evidence}")
+        for each in status.findings
+        if each.row.origin is Origin.OWN
+    ]
+    # A faulty GPU, and a grave finding, come after the states that are surely out of service.
+    order = (*_WORST_FIRST[:2], "faulty", Severity.CRITICAL, *_WORST_FIRST[2:], *reversed(Severity))
     faults.sort(key=lambda fault: order.index(fault.state))
     return faults + [
         Fault("hint", f"{w.role or 'worker'} {w.worker}", "; ".join(w.hints), _view_of(w))
         for w in status.workers
-        if w.state in _WELL and w.hints
+        if w.state in WELL and w.hints
     ]
 
 
@@ -99,9 +92,19 @@ def _room_colour(room: Headroom | None, jammed: bool) -> str:
 
 def _charts(view: Mapping[str, str], role: str | None) -> dict[str, Chart]:
     if "gpu" in view:
-        return GPU_CHARTS
-    lacking = ("gpus", *_MEASURED_ELSEWHERE.get(role, ())) if "worker" in view else ()
-    return {name: chart for name, chart in CHARTS.items() if name not in lacking}
+        return {n: replace(c, title=c.gpu_title) for n, c in CHARTS.items() if c.gpu_title}
+    if "worker" in view:
+        return {n: c for n, c in CHARTS.items() if (role in c.roles if role else c.roles)}
+    return {name: chart for name, chart in CHARTS.items() if chart.on_wall}
+
+
+def _marks(view: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """The colours of the charts' bands, and of their lines for events. A worker's own view is
+    shaded for its own grave faults too."""
+    bands = {name: row.colour for name, row in FINDINGS.items() if row.band}
+    own = (row for row in FINDINGS.values() if "worker" in view and row.about is About.WORKER)
+    bands |= {row.name: palette.BAD for row in own if row.severity is Severity.CRITICAL}
+    return {"bands": bands, "events": {severity: severity.colour for severity in Severity}}
 
 
 def around(record: IncidentRecord) -> dict[str, str]:
@@ -112,17 +115,14 @@ def around(record: IncidentRecord) -> dict[str, str]:
     return view | ({"to": f"{incident.end + margin:.0f}"} if record.told == "over" else {})
 
 
-def render(
-    status: Status, query: Mapping[str, str] | None = None, records: Sequence[IncidentRecord] = ()
-) -> str:
+def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentRecord]) -> str:
     """`query` says what is shown: a range of time, and a worker, a GPU or a model."""
-    query = query or {}
     times = {name: query[name] for name in ("range", "from", "to") if name in query}
     view = {n: query[n] for n in ("deployment", "model", "worker", "host", "gpu") if query.get(n)}
     things: list[WorkerStatus | GpuStatus] = [*status.workers, *status.gpus]
     own = {k: v for k, v in view.items() if k in ("worker", "host", "gpu")}
     chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
-    limit = Bottleneck[status.limited_by.upper()] if status.limited_by else None
+    limit = Bottleneck.of(status.limited_by) if status.limited_by else None
     rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
     room = max(rooms, key=lambda each: each.used or -1, default=None)
     return _TEMPLATES.get_template("status.html").render(
@@ -137,21 +137,22 @@ def render(
         records=records[:MOST_INCIDENTS],
         story=next((record for record in records if record.id == query.get("incident")), None),
         around=around,
-        advice=ADVICE,
         duration=duration,
         sentence=sentence,
         workers=sorted(
             status.workers,
             key=lambda w: (
-                _WORST_FIRST.index(w.state) if w.state not in _WELL else 99,
+                _WORST_FIRST.index(w.state) if w.state not in WELL else 99,
                 w.role != "prefill",
             ),
         ),
-        limit=(WORDS[limit], palette.LIMITS[limit]) if limit is not None else None,
+        limit=limit.row if limit is not None else None,
         at_fault=limit in (*FAULTS, Bottleneck.STARTING),
         room=room,
         room_colour=_room_colour(room, limit in JAMS),
-        colours=_COLOURS,
+        chips=CHIPS,
+        marks=_marks(view),
+        lines_on=lines_on,
         gpu_state=gpu_state,
         charts=_charts(view, chosen.role if isinstance(chosen, WorkerStatus) else None),
     )

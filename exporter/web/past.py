@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Mapping
 from math import isfinite
-from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -32,9 +31,7 @@ def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
     return Question(start, end, **names, summary=summary or "summary" in query)
 
 
-def routes(
-    history_store: HistoryStore | None, thresholds: Path | None = None
-) -> list[web.RouteDef]:
+def routes(history_store: HistoryStore | None) -> list[web.RouteDef]:
     one_report = asyncio.Lock()
 
     async def ask(question: Question) -> History:
@@ -55,6 +52,7 @@ def routes(
     async def report(request: web.Request) -> web.Response:
         whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
         answer = await ask(question_of(whole, summary=True))
+        thresholds = history_store.config.thresholds_file if history_store else None
         try:
             async with one_report:
                 page = await html_report(answer, request.query.get("zone", ""), thresholds)

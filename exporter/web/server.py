@@ -13,10 +13,9 @@ from aiohttp.typedefs import Handler
 
 from exporter.config.settings import ConfigError
 from exporter.config.web import WebConfig, read_web_config
-from exporter.incidents.manager import IncidentManager
-from exporter.storage.history import HistoryStore
 from exporter.threads import in_thread
-from exporter.web.app import Publisher, make_app
+from exporter.web.app import make_app
+from exporter.web.site import Site
 from exporter.words import printable
 
 LOOK_EVERY = 5.0
@@ -32,15 +31,8 @@ class ListenError(Exception):
 
 
 class Listener:
-    def __init__(
-        self,
-        publisher: Publisher,
-        config: WebConfig,
-        history: HistoryStore | None = None,
-        incidents: IncidentManager | None = None,
-    ) -> None:
-        self._publisher, self._config, self._history = publisher, config, history
-        self._desk = incidents
+    def __init__(self, site: Site, config: WebConfig) -> None:
+        self._site, self._config = site, config
         self._sockets: list[socket.socket] = []  # bound once, and lent to each runner
         self._lent: list[socket.socket] = []
         self._runner: web.AppRunner | None = None
@@ -77,7 +69,7 @@ class Listener:
             response.force_close()
             return response
 
-        app = make_app(self._publisher, self._config, self._history, self._desk)
+        app = make_app(self._site, self._config)
         app.middlewares.insert(0, retire)
         runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=LAST_REQUESTS)
         await runner.setup()
@@ -86,8 +78,8 @@ class Listener:
             asyncio.get_running_loop().remove_reader(each)
         await asyncio.sleep(0)
         old, self._runner = self._runner, runner
-        for site in old.sites if old else ():
-            await site.stop()
+        for listening in old.sites if old else ():
+            await listening.stop()
         self._lent = [each.dup() for each in self._sockets]
         for each in self._lent:
             await web.SockSite(runner, each, ssl_context=self._config.tls).start()

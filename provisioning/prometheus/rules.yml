@@ -3,9 +3,14 @@ groups:
 - name: sglang-workers
   rules:
   - alert: SGLangUnavailable
-    expr: (max by (deployment) (min by (deployment, host, address) ((sglx_available{kind="router"} or
-      (sglx_available{kind="worker"} unless on (deployment) sglx_available{kind="router"})))) == 0) and
-      on (deployment) max_over_time(sglx_available[1d]) == 1 unless on (deployment) sglx_unavailable_reason_info{reason=~".*paused"}
+    expr: ((max by (deployment) (min by (deployment, host, address) ((sglx_available{kind="router"} or
+      (sglx_available{kind="worker"} unless on (deployment) sglx_available{kind="router"})))) == 0) unless
+      on (deployment) ((sglx_unavailable_reason_info{kind="router", reason=~"paused|worker paused"} or
+      (sglx_unavailable_reason_info{kind="worker", reason=~"paused|worker paused"} unless on (deployment)
+      sglx_available{kind="router"})) unless on (deployment) (sglx_unavailable_reason_info{kind="router",
+      reason!~"paused|worker paused"} or (sglx_unavailable_reason_info{kind="worker", reason!~"paused|worker
+      paused"} unless on (deployment) sglx_available{kind="router"})))) and on (deployment) max_over_time(sglx_available[1d])
+      == 1
     for: 1m
     labels:
       severity: critical
@@ -15,8 +20,35 @@ groups:
       runbook: docs/runbook.md#sglangunavailable
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangunavailable
+  - alert: SGLangWorkerDown
+    expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
+      == 1) and on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) == 0
+      or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
+    for: 2m
+    labels:
+      severity: critical
+    annotations:
+      summary: Worker {{ $labels.worker }} on {{ $labels.host }} is down.
+      description: Read the end of its log and the kernel's, then start it again.
+      runbook: docs/runbook.md#sglangworkerdown
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerdown
+  - alert: SGLangWorkerNotSeen
+    expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
+      == 1) unless on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) ==
+      0 or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
+    for: 30m
+    labels:
+      severity: warning
+    annotations:
+      summary: Worker {{ $labels.worker }} on {{ $labels.host }} is configured, but has not been seen
+        alive.
+      description: Start it, or correct its address, or take it out of the exporter's configuration.
+      runbook: docs/runbook.md#sglangworkernotseen
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkernotseen
   - alert: SGLangRouterDown
-    expr: max by (deployment, host, router) (sglx_router_state{state=~"down|hung"} == 1) and on (deployment,
+    expr: max by (deployment, host, router) (sglx_router_state{state=~"hung|down"} == 1) and on (deployment,
       host, router) min_over_time(sglx_router_state{state="down"}[1d]) == 0
     for: 2m
     labels:
@@ -51,6 +83,18 @@ groups:
       runbook: docs/runbook.md#sglangworkerstalled
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerstalled
+  - alert: SGLangWorkerUnreadable
+    expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
+      == 1)
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Worker {{ $labels.worker }} on {{ $labels.host }} gives no metrics.
+      description: '`sglang-exporter status` gives the reason. Its traffic is missing from every figure.'
+      runbook: docs/runbook.md#sglangworkerunreadable
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerunreadable
   - alert: SGLangWorkerWaiting
     expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"paused|silent|starting"}
       == 1) and on (deployment, host, worker) sglx_worker_progress_age_seconds > 1800
@@ -63,33 +107,6 @@ groups:
       runbook: docs/runbook.md#sglangworkerwaiting
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerwaiting
-  - alert: SGLangWorkerDown
-    expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
-      == 1) and on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) == 0
-      or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
-    for: 2m
-    labels:
-      severity: critical
-    annotations:
-      summary: Worker {{ $labels.worker }} on {{ $labels.host }} is down.
-      description: Read the end of its log and the kernel's, then start it again.
-      runbook: docs/runbook.md#sglangworkerdown
-      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerdown
-  - alert: SGLangWorkerNotSeen
-    expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
-      == 1) unless on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) ==
-      0 or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
-    for: 30m
-    labels:
-      severity: warning
-    annotations:
-      summary: Worker {{ $labels.worker }} on {{ $labels.host }} is configured, but has not been seen
-        alive.
-      description: Start it, or correct its address, or take it out of the exporter's configuration.
-      runbook: docs/runbook.md#sglangworkernotseen
-      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkernotseen
   - alert: SGLangWorkerRestartLoop
     expr: max by (deployment, host, worker) (sglx_worker_restarts_total - min_over_time(sglx_worker_restarts_total[30m]))
       >= 3
@@ -138,23 +155,19 @@ groups:
   - alert: SGLangErrorRate
     expr: clamp_max((max by (deployment) (((sum by (deployment) (increase(sglx_responses_total{code=~"5.."}[5m])))
       and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
-      == 1)) or label_replace(sum by (deployment) (sum by (deployment) (max by (deployment, host, router,
-      code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on (deployment, host,
-      router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"} == 1) or label_replace(sum
-      by (deployment) (max by (deployment, host, router) (sum_over_time((max by (job, instance, deployment,
-      host, router) (clamp_min(sglx_router_responses_total{code="503"} - sglx_router_responses_total{code="503"}
-      offset 5s, 0)) - clamp_min(max by (job, instance, deployment, host, router) (clamp_min(sglx_router_responses_total{code="503"}
-      - sglx_router_responses_total{code="503"} offset 5s, 0)) - max by (job, instance, deployment, host,
-      router) (clamp_min(sglx_router_requests_total - sglx_router_requests_total offset 10s, 0)), 0))[5m:5s]
-      offset 1ms)) and on (deployment, host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"}
-      == 1), "code", "503", "", "")), "side", "router", "", ""))) / ((max by (deployment) ((sum by (deployment)
-      (increase(sglx_responses_total[5m]))) or label_replace(sum by (deployment) (max by (deployment,
-      host, router) (increase(sglx_router_requests_total[5m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
-      exported_endpoint!="workers"} == 1), "side", "router", "", ""))) > 0), 1) > 0.02 and max by (deployment)
-      ((sum by (deployment) (increase(sglx_responses_total[10m]))) or label_replace(sum by (deployment)
-      (max by (deployment, host, router) (increase(sglx_router_requests_total[10m])) and on (deployment,
-      host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"} == 1), "side", "router",
-      "", "")) >= 20
+      == 1)) or label_replace(sum by (deployment) (label_replace(sum by (deployment) (max by (deployment,
+      host, router, code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on
+      (deployment, host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"} ==
+      1), "part", "0", "", "") or label_replace(sum by (deployment) (max by (deployment, host, router)
+      (increase(sglx_router_refusals_total[5m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
+      exported_endpoint!="workers"} == 1), "part", "1", "", "")), "side", "router", "", ""))) / ((max
+      by (deployment) ((sum by (deployment) (increase(sglx_responses_total[5m]))) or label_replace(sum
+      by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[5m])) and
+      on (deployment, host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"}
+      == 1), "side", "router", "", ""))) > 0), 1) > 0.02 and max by (deployment) ((sum by (deployment)
+      (increase(sglx_responses_total[10m]))) or label_replace(sum by (deployment) (max by (deployment,
+      host, router) (increase(sglx_router_requests_total[10m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
+      exported_endpoint!="workers"} == 1), "side", "router", "", "")) >= 20
     for: 5m
     labels:
       severity: critical
@@ -256,7 +269,7 @@ groups:
 - name: sglang-gpus
   rules:
   - alert: SGLangGPULost
-    expr: max by (host, gpu, uuid) (sglx_gpu_up) == 0
+    expr: group by (host, gpu, uuid, code) (sglx_finding_start_time_seconds{finding=~"gpu_lost"})
     for: 1m
     labels:
       severity: critical
@@ -266,42 +279,8 @@ groups:
       runbook: docs/runbook.md#sglanggpulost
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpulost
-  - alert: SGLangGPUDriverUnreadable
-    expr: max by (host, reason) (sglx_nvml_problem{reason!~"no_library"})
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: 'The NVIDIA driver on {{ $labels.host }} cannot be read: {{ $labels.reason }}.'
-      description: Run nvidia-smi there. Until it is mended, no other GPU alert can fire for this host.
-      runbook: docs/runbook.md#sglanggpudriverunreadable
-      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpudriverunreadable
-  - alert: SGLangGPUXid
-    expr: max by (host, gpu, uuid, code) (time() - sglx_gpu_xid_last_seen_time_seconds{code!~"13|31|43|45|68"}
-      < 900)
-    labels:
-      severity: critical
-    annotations:
-      summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
-      description: 'Look the code up in the runbook: most need a GPU reset.'
-      runbook: docs/runbook.md#sglanggpuxid
-      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuxid
-  - alert: SGLangGPUApplicationXid
-    expr: max by (host, gpu, uuid, code) (time() - sglx_gpu_xid_last_seen_time_seconds{code=~"13|31|43|45|68"}
-      < 900)
-    labels:
-      severity: warning
-    annotations:
-      summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
-      description: A kernel faulted. Read the worker's log.
-      runbook: docs/runbook.md#sglanggpuapplicationxid
-      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuapplicationxid
   - alert: SGLangGPUMemoryErrors
-    expr: max by (host, gpu, uuid) (increase(sglx_gpu_ecc_errors_total{type="uncorrected"}[15m]) > 0 or
-      sglx_gpu_row_remap_failed == 1)
+    expr: group by (host, gpu, uuid, code) (sglx_finding_start_time_seconds{finding=~"gpu_memory_error|gpu_remap_failed"})
     labels:
       severity: critical
     annotations:
@@ -311,19 +290,26 @@ groups:
       runbook: docs/runbook.md#sglanggpumemoryerrors
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpumemoryerrors
-  - alert: SGLangGPUHot
-    expr: max by (host, gpu, uuid) (sglx_gpu_temperature_margin_celsius <= 3 or (sglx_gpu_temperature_celsius
-      >= 87 unless on (host, gpu) sglx_gpu_temperature_margin_celsius))
-    for: 10m
+  - alert: SGLangGPUXid
+    expr: group by (host, gpu, uuid, code) (sglx_finding_start_time_seconds{finding=~"gpu_xid"})
+    labels:
+      severity: critical
+    annotations:
+      summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
+      description: 'Look the code up in the runbook: most need a GPU reset.'
+      runbook: docs/runbook.md#sglanggpuxid
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuxid
+  - alert: SGLangGPUApplicationXid
+    expr: group by (host, gpu, uuid, code) (sglx_finding_start_time_seconds{finding=~"gpu_application_xid"})
     labels:
       severity: warning
     annotations:
-      summary: GPU {{ $labels.gpu }} on {{ $labels.host }} is close to the temperature at which it slows
-        down.
-      description: Check airflow and fans before it slows every GPU of its worker.
-      runbook: docs/runbook.md#sglanggpuhot
+      summary: GPU {{ $labels.gpu }} on {{ $labels.host }} reported Xid {{ $labels.code }}.
+      description: A kernel faulted. Read the worker's log.
+      runbook: docs/runbook.md#sglanggpuapplicationxid
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuhot
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuapplicationxid
   - alert: SGLangGPUThrottled
     expr: max by (host, gpu, uuid) (avg_over_time(sglx_gpu_throttled{reason=~"hardware_slowdown|software_thermal|hardware_thermal|power_brake"}[10m]))
       > 0.5
@@ -337,6 +323,30 @@ groups:
       runbook: docs/runbook.md#sglanggputhrottled
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggputhrottled
+  - alert: SGLangGPUDriverUnreadable
+    expr: max by (host, reason) (sglx_nvml_problem) and on (host) sglx_finding_start_time_seconds{finding=~"gpu_driver"}
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The NVIDIA driver on {{ $labels.host }} cannot be read: {{ $labels.reason }}.'
+      description: Run nvidia-smi there. Until it is mended, no other GPU alert can fire for this host.
+      runbook: docs/runbook.md#sglanggpudriverunreadable
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpudriverunreadable
+  - alert: SGLangGPUHot
+    expr: max by (host, gpu, uuid) (sglx_gpu_temperature_margin_celsius <= 3 or (sglx_gpu_temperature_celsius
+      >= 87 unless on (host, gpu) sglx_gpu_temperature_margin_celsius))
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: GPU {{ $labels.gpu }} on {{ $labels.host }} is close to the temperature at which it slows
+        down.
+      description: Check airflow and fans before it slows every GPU of its worker.
+      runbook: docs/runbook.md#sglanggpuhot
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanggpuhot
 - name: sglang-watching
   rules:
   - alert: SGLangExporterGone
@@ -363,18 +373,6 @@ groups:
       runbook: docs/runbook.md#sglangnoexporter
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangnoexporter
-  - alert: SGLangWorkerUnreadable
-    expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
-      == 1)
-    for: 5m
-    labels:
-      severity: warning
-    annotations:
-      summary: Worker {{ $labels.worker }} on {{ $labels.host }} gives no metrics.
-      description: '`sglang-exporter status` gives the reason. Its traffic is missing from every figure.'
-      runbook: docs/runbook.md#sglangworkerunreadable
-      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
-        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerunreadable
   - alert: SGLangWorkerWatchedTwice
     expr: count by (host, worker) ({__name__=~"sglx_worker_up|sglx_follower_up"}) > 1 or group by (host,
       worker) (count_values by (host, worker, port) ("started", label_replace(sglx_worker_start_time_seconds,
@@ -428,47 +426,51 @@ groups:
       / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1h]))) > 0), "part", "0", "", "") or label_replace(1
       - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1h]))) / ((sum by (deployment)
       (rate(sglx_tpot_seconds_count[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1h])))
-      / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace(((sum
-      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h]))) / ((sum by (deployment)
-      (rate(sglx_router_requests_total[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h])))
-      / ((sum by (deployment) (rate(sglx_responses_total[1h]))) > 0)), "part", "2", "", "") or label_replace((min
-      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[1h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1h])
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h])
+      or rate(sglx_router_refusals_total[1h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[1h])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[1h]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[1h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1h])
       unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-      offset 1h > 0) > 0, "part", "3", "", "")), 0, 1) > 0.144 and clamp(sum by (deployment) (label_replace(1
-      - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m])))
-      > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m])))
-      / ((sum by (deployment) (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by (deployment)
-      (rate(sglx_itl_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m])))
-      > 0))), "part", "1", "", "") or label_replace(((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])))
-      / ((sum by (deployment) (rate(sglx_router_requests_total[5m]))) > 0)) or on (deployment) ((sum by
-      (deployment) (rate(sglx_responses_total{code=~"5.."}[5m]))) / ((sum by (deployment) (rate(sglx_responses_total[5m])))
-      > 0)), "part", "2", "", "") or label_replace((min by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[5m])
-      or (rate(sglx_unavailable_seconds_total{kind="worker"}[5m]) unless on (deployment) sglx_available{kind="router"})))
-      and on (deployment) sglx_requests_finished_total offset 5m > 0) > 0, "part", "3", "", "")), 0, 1)
-      > 0.144 and sum by (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) or (clamp(sum
-      by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
-      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
-      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
-      (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
-      / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(((sum
-      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]))) / ((sum by (deployment)
-      (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
-      / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0)), "part", "2", "", "") or label_replace((min
-      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
+      offset 1h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.144 and clamp(sum
+      by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])
+      or rate(sglx_router_refusals_total[5m]))) / ((sum by (deployment) (rate(sglx_router_requests_total[5m])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[5m]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[5m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[5m])
       unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-      offset 6h > 0) > 0, "part", "3", "", "")), 0, 1) > 0.06 and clamp(sum by (deployment) (label_replace(1
-      - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m]))) / ((sum by (deployment)
-      (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1 - (((sum by
-      (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment) (rate(sglx_tpot_seconds_count[30m])))
-      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m]))) /
-      ((sum by (deployment) (rate(sglx_itl_seconds_count[30m]))) > 0))), "part", "1", "", "") or label_replace(((sum
-      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m]))) / ((sum by (deployment)
-      (rate(sglx_router_requests_total[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[30m])))
-      / ((sum by (deployment) (rate(sglx_responses_total[30m]))) > 0)), "part", "2", "", "") or label_replace((min
-      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[30m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[30m])
+      offset 5m > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.144 and sum by
+      (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) or (clamp(sum by (deployment) (label_replace(1
+      - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h])))
+      > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h])))
+      / ((sum by (deployment) (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment)
+      (rate(sglx_itl_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h])))
+      > 0))), "part", "1", "", "") or label_replace(max by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])
+      or rate(sglx_router_refusals_total[6h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[6h])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
       unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-      offset 30m > 0) > 0, "part", "3", "", "")), 0, 1) > 0.06 and sum by (deployment) (increase(sglx_requests_finished_total[6h]))
-      >= 50)
+      offset 6h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.06 and clamp(sum
+      by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m])
+      or rate(sglx_router_refusals_total[30m]))) / ((sum by (deployment) (rate(sglx_router_requests_total[30m])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[30m]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[30m]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[30m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[30m])
+      unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+      offset 30m > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.06 and sum by
+      (deployment) (increase(sglx_requests_finished_total[6h])) >= 50)
     for: 5m
     labels:
       severity: critical
@@ -484,46 +486,52 @@ groups:
       / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1d]))) > 0), "part", "0", "", "") or label_replace(1
       - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1d]))) / ((sum by (deployment)
       (rate(sglx_tpot_seconds_count[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1d])))
-      / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace(((sum
-      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d]))) / ((sum by (deployment)
-      (rate(sglx_router_requests_total[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d])))
-      / ((sum by (deployment) (rate(sglx_responses_total[1d]))) > 0)), "part", "2", "", "") or label_replace((min
-      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[1d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1d])
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d])
+      or rate(sglx_router_refusals_total[1d]))) / ((sum by (deployment) (rate(sglx_router_requests_total[1d])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[1d]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[1d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1d])
       unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-      offset 1d > 0) > 0, "part", "3", "", "")), 0, 1) > 0.03 and clamp(sum by (deployment) (label_replace(1
-      - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h])))
-      > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h])))
-      / ((sum by (deployment) (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by (deployment)
-      (rate(sglx_itl_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h])))
-      > 0))), "part", "1", "", "") or label_replace(((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h])))
-      / ((sum by (deployment) (rate(sglx_router_requests_total[2h]))) > 0)) or on (deployment) ((sum by
-      (deployment) (rate(sglx_responses_total{code=~"5.."}[2h]))) / ((sum by (deployment) (rate(sglx_responses_total[2h])))
-      > 0)), "part", "2", "", "") or label_replace((min by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[2h])
-      or (rate(sglx_unavailable_seconds_total{kind="worker"}[2h]) unless on (deployment) sglx_available{kind="router"})))
-      and on (deployment) sglx_requests_finished_total offset 2h > 0) > 0, "part", "3", "", "")), 0, 1)
-      > 0.03 and sum by (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) or (clamp(sum
-      by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d])))
-      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[3d]))) > 0), "part", "0", "", "") or label_replace(1
+      offset 1d > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.03 and clamp(sum
+      by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h])
+      or rate(sglx_router_refusals_total[2h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[2h])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[2h]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[2h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[2h])
+      unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+      offset 2h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.03 and sum by
+      (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) or (clamp(sum by (deployment)
+      (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d]))) / ((sum
+      by (deployment) (rate(sglx_ttft_seconds_count[3d]))) > 0), "part", "0", "", "") or label_replace(1
       - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[3d]))) / ((sum by (deployment)
       (rate(sglx_tpot_seconds_count[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[3d])))
-      / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace(((sum
-      by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d]))) / ((sum by (deployment)
-      (rate(sglx_router_requests_total[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d])))
-      / ((sum by (deployment) (rate(sglx_responses_total[3d]))) > 0)), "part", "2", "", "") or label_replace((min
-      by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[3d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[3d])
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d])
+      or rate(sglx_router_refusals_total[3d]))) / ((sum by (deployment) (rate(sglx_router_requests_total[3d])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[3d]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[3d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[3d])
       unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-      offset 3d > 0) > 0, "part", "3", "", "")), 0, 1) > 0.01 and clamp(sum by (deployment) (label_replace(1
-      - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h])))
-      > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h])))
-      / ((sum by (deployment) (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment)
-      (rate(sglx_itl_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h])))
-      > 0))), "part", "1", "", "") or label_replace(((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])))
-      / ((sum by (deployment) (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum by
-      (deployment) (rate(sglx_responses_total{code=~"5.."}[6h]))) / ((sum by (deployment) (rate(sglx_responses_total[6h])))
-      > 0)), "part", "2", "", "") or label_replace((min by (deployment) ((rate(sglx_unavailable_seconds_total{kind="router"}[6h])
-      or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h]) unless on (deployment) sglx_available{kind="router"})))
-      and on (deployment) sglx_requests_finished_total offset 6h > 0) > 0, "part", "3", "", "")), 0, 1)
-      > 0.01 and sum by (deployment) (increase(sglx_requests_finished_total[3d])) >= 300)
+      offset 3d > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.01 and clamp(sum
+      by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
+      / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
+      - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
+      (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
+      / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(max
+      by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])
+      or rate(sglx_router_refusals_total[6h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[6h])))
+      > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h]))) /
+      ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0))) or label_replace(((min by (deployment)
+      ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
+      unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
+      offset 6h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.01 and sum by
+      (deployment) (increase(sglx_requests_finished_total[3d])) >= 300)
     for: 60m
     labels:
       severity: warning

@@ -4,7 +4,7 @@ from itertools import pairwise
 from math import isfinite
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from exporter.counting.traffic import Traffic
@@ -140,19 +140,20 @@ async def test_ready_made_gauges_cover_the_window_and_no_more(watch):
 values = st.sampled_from(["0", "1", "2", "7", "1000", "-1", "NaN", "1e18", "1e308", "5e-324", None])
 
 
+@example([["0"] * 8, ["0", "5e-324", "1", "1", "0", "0", "0", "0"]])
 @given(st.lists(st.lists(values, min_size=8, max_size=8), max_size=12))
 def test_no_sequence_of_pages_lowers_a_counter_or_breaks_a_histogram(pages):
     ttft = "time_to_first_token_seconds"
     series = [f'{ttft}_bucket{{le="{le}"}}' for le in ("0.1", "0.35", "+Inf")]
     series += [f"{ttft}_sum", f"{ttft}_count", "num_requests_total"]
     series += ["prompt_tokens_total", "cached_tokens_total"]
-    traffic, parser, history = Traffic(60, 15), PageParser(WORKER_PAGE), []
+    traffic, parser, history = Traffic(60, 15, True), PageParser(WORKER_PAGE), []
     for now, page in enumerate(pages):
         text = "".join(f"{s} {v}\n" for s, v in zip(series, page, strict=True) if v)
         traffic.take_page(parser.parse(text.encode()))
         traffic.count(("m", Role.UNIFIED), None, now)
         history.append(traffic.totals)
-        figures = ready_made([traffic.window]).values()
+        figures = ready_made(filter(None, [traffic.window.ends()])).values()
         assert all(isfinite(value) and value >= 0 for value in figures)
     for before, after in pairwise(history):
         for key, old in before.items():

@@ -34,6 +34,7 @@ def routed(requests, failed):
         series("router_up", 1, endpoint="metrics")
         | series("router_requests_total", rising(requests))
         | series("router_responses_total", rising(failed), code="503")
+        | series("router_refusals_total", rising(min(failed, requests)))
     )
 
 
@@ -50,11 +51,11 @@ def ended(count):
 
 
 def loaded(demand, capacity=1, at_least=None, **labels):
-    found = series("worker_demand_requests_per_second", demand, **labels)
+    given = series("worker_demand_requests_per_second", demand, **labels)
     if capacity:
-        return found | series("worker_capacity_requests_per_second", capacity, **labels)
-    found |= series("worker_capacity_bound_requests_per_second", at_least, bound="lower", **labels)
-    return found | series("worker_capacity_unknown", 1, reason="far", **labels)
+        return given | series("worker_capacity_requests_per_second", capacity, **labels)
+    given |= series("worker_capacity_bound_requests_per_second", at_least, bound="lower", **labels)
+    return given | series("worker_capacity_unknown", 1, reason="far", **labels)
 
 
 def ram(free):
@@ -66,8 +67,10 @@ def cgroup(used):
     return limit | series("worker_cgroup_memory_used_bytes", used)
 
 
-def xid(code, at=600):
-    return series("gpu_xid_last_seen_time_seconds", f"_x20 {at}+0x99", code=code)
+def found(name, during="600+0x120", **labels):
+    """The exporter's verdict on GPU 0."""
+    labels = {"deployment": "", "worker": "", "router": "", "finding": name} | labels
+    return series("finding_start_time_seconds", during, **labels)
 
 
 def from_afar(started):
@@ -93,6 +96,13 @@ FAULTS = [
     ("Unavailable", series("available", LOST)),
     ("Unavailable", series("available", LOST, kind="worker")),
     ("Unavailable", series("available", LOST) | series("available", 1, kind="worker", address="w")),
+    (
+        "Unavailable",  # one worker is paused, but the other has died
+        series("available", LOST, kind="worker")
+        | series("available", LOST, kind="worker", address="w")
+        | series("unavailable_reason_info", 1, kind="worker", reason="worker paused")
+        | series("unavailable_reason_info", 1, kind="worker", address="w", reason="worker down"),
+    ),
     ("RouterDown", series("router_state", "0+0x9 1+0x110", state="down")),
     ("WorkerWaiting", worker("paused") | series("worker_progress_age_seconds", rising(30))),
     ("WorkerWaiting", worker("starting") | series("worker_progress_age_seconds", rising(30))),
@@ -120,12 +130,15 @@ FAULTS = [
     ("KVCachePressure", series("kv_pool_usage_ratio", 0.95, pool="mamba")),
     ("HostMemoryPressure", ram(2)),
     ("WorkerMemoryPressure", cgroup(98)),
-    ("GPULost", series("gpu_up", "1+0x9 0+0x99")),
-    ("GPUDriverUnreadable", series("nvml_problem", 1, reason="version_mismatch")),
-    ("GPUXid", xid("79")),
-    ("GPUApplicationXid", xid("31")),
-    ("GPUMemoryErrors", series("gpu_ecc_errors_total", "0+0x9 1+0x99", type="uncorrected")),
-    ("GPUMemoryErrors", series("gpu_row_remap_failed", 1)),
+    ("GPULost", found("gpu_lost")),
+    (
+        "GPUDriverUnreadable",
+        series("nvml_problem", 1, reason="version_mismatch") | found("gpu_driver"),
+    ),
+    ("GPUXid", found("gpu_xid", code="79")),
+    ("GPUApplicationXid", found("gpu_application_xid", code="31")),
+    ("GPUMemoryErrors", found("gpu_memory_error")),
+    ("GPUMemoryErrors", found("gpu_remap_failed")),
     ("GPUHot", series("gpu_temperature_celsius", 70) | series("gpu_temperature_margin_celsius", 2)),
     ("GPUHot", series("gpu_temperature_celsius", 88)),
     ("GPUThrottled", series("gpu_throttled", 1, reason="hardware_thermal")),
@@ -173,10 +186,10 @@ LOOKALIKES = [
     ("KVCachePressure", series("kv_cache_usage_ratio", "0.5+0x9 1+0x12 0.5+0x99")),
     ("HostMemoryPressure", ram(10)),
     ("WorkerMemoryPressure", cgroup(90)),
-    ("GPULost", series("gpu_up", "1+0x9 0 1+0x99")),
+    ("GPULost", found("gpu_lost", "_x10 300 stale")),
     ("GPUDriverUnreadable", series("nvml_problem", 1, reason="no_library")),
-    ("GPUXid", xid("79", at=-9000)),
-    ("GPUApplicationXid", xid("31", at=-9000)),
+    ("GPUXid", series("gpu_xid_events_total", 1, code="79")),
+    ("GPUApplicationXid", series("gpu_xid_events_total", 1, code="31")),
     ("GPUMemoryErrors", series("gpu_ecc_errors_total", rising(1), type="corrected")),
     ("GPUThrottled", series("gpu_throttled", 1, reason="power_cap")),
     ("ExporterGone", dict.fromkeys(exporter(host="b"), "1+0x9 stale")),  # taken out of service
@@ -250,7 +263,7 @@ def test_time_without_service_burns_the_budget(tmp_path, closed, served, fires):
 def test_every_alert_has_both_cases_and_a_runbook_entry():
     assert {names.split()[0] for names, _ in FAULTS} | {"ErrorBudgetSlowBurn"} == RULES.keys()
     assert {name for name, _ in LOOKALIKES} == RULES.keys()
-    assert re.findall(r"^### SGLang(\w+)$", RUNBOOK.read_text(), re.M) == list(RULES)
+    assert sorted(re.findall(r"^### SGLang(\w+)$", RUNBOOK.read_text(), re.M)) == sorted(RULES)
 
 
 def test_a_summary_names_the_thing_and_the_figure(tmp_path):

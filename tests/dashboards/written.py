@@ -4,8 +4,8 @@ import json
 import subprocess
 
 from dashboards.queries import labels_of
-from exporter.model import State
 from exporter.signals.catalog import METRICS
+from exporter.signals.states import State
 from tests.support.programs import need
 
 USUAL = {

@@ -103,7 +103,7 @@ def test_a_report_refuses_data_whose_labels_were_replaced(life, tmp_path, capsys
 @pytest.mark.parametrize("large", [False, True])
 def test_a_worker_that_was_scaled_in_is_no_outage_in_a_report(life, tmp_path, monkeypatch, large):
     """The capture's decode worker dies at second 281. Here one copy then leaves, and one stays."""
-    monkeypatch.setattr("dashboards.report.timeline.MOST_SCRAPES", 0 if large else 10**9)
+    monkeypatch.setattr("dashboards.report.coverage.MOST_SCRAPES", 0 if large else 10**9)
     scene = Scene(
         life.start, [each for each in life.scrapes if each[0] >= life.at(200)]
     ).multiplied(2, 1)
@@ -123,7 +123,7 @@ def test_a_fleets_coarser_report_agrees_with_the_fine_one(both, life, tmp_path, 
     words = ["--prometheus", both[0].url, "--from", str(life.at(85)), "--to", str(life.at(205))]
     reports = []
     for most in (10**9, 0):
-        monkeypatch.setattr("dashboards.report.timeline.MOST_SCRAPES", most)
+        monkeypatch.setattr("dashboards.report.coverage.MOST_SCRAPES", most)
         assert report([*words, "--out", str(tmp_path / f"{most}.json")]) == 0
         reports.append(json.loads((tmp_path / f"{most}.json").read_text())["figures"])
     fine, coarse = reports

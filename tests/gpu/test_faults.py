@@ -41,7 +41,8 @@ async def test_lost_card_stays_listed_as_down_until_it_is_back(nvml, poll, fault
         output = await poll()
         assert ups(output) == ALL_UP | {(3, "GPU-3"): 0}
         assert {s.name for s in output.samples(gpu="3")} == {
-            f"sglx_gpu_{name}" for name in ("up", "info", "role_info", "fault_info")
+            "sglx_finding_start_time_seconds",
+            *(f"sglx_gpu_{name}" for name in ("up", "info", "role_info", "fault_info")),
         }
         assert watts(output) == {n: n for n in WITHOUT_3}
         assert output.sum("nvml_up") == 1

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from exporter.health.starts import FinishedStart, StartPhases, Starts, timing
-from exporter.health.startup import DOWNLOADING, GpuUse
+from exporter.health.startup import Activity, GpuUse
 from exporter.model import Host, Io, Scheduler, Server, Setup, Tree, Weights
 from exporter.signals import gpu
 from exporter.signals.gpu import Gpu
@@ -168,7 +168,7 @@ def course_of(*steps):
     """Each step is an age, an activity and the GB that each of two GPUs holds."""
     course, phases = StartPhases(), []
     for age, activity, held in steps:
-        reading = activity == "reading weights"
+        reading = activity is Activity.WEIGHTS
         weights = Weights(100 * GB, {f"file-{age}": 10 * GB}) if reading else None
         schedulers = (Scheduler(1, "TP0", 0, False),) * (age > 0)
         tree = Tree(frozenset(), schedulers, GB, 0, None, 0, weights=weights)
@@ -179,8 +179,14 @@ def course_of(*steps):
 
 
 def test_gpu_memory_names_a_phase_only_once_weights_have_been_read():
-    filling = "filling GPU memory"
-    steps = [("", 0), (filling, 40), ("reading weights", 40), (filling, 70), ("compiling", 70)]
+    filling = Activity.GPU_MEMORY
+    steps = [
+        ("", 0),
+        (filling, 40),
+        (Activity.WEIGHTS, 40),
+        (filling, 70),
+        (Activity.COMPILING, 70),
+    ]
     steps += [(filling, 70.2), ("open", 71)]
     _, phases = course_of(*((10 * n, *step) for n, step in enumerate(steps)))
     assert phases == [
@@ -189,17 +195,17 @@ def test_gpu_memory_names_a_phase_only_once_weights_have_been_read():
 
 
 def test_an_estimate_leaves_a_download_out_and_follows_the_milestones():
-    starts, filling = Starts(), "filling GPU memory"
+    starts, filling = Starts(), Activity.GPU_MEMORY
     first, _ = course_of(
         (0, "", 0),
         (30, "", 0),
-        (1830, DOWNLOADING, 0),
-        (2300, "reading weights", 40),
+        (1830, Activity.DOWNLOAD, 0),
+        (2300, Activity.WEIGHTS, 40),
         (2400, filling, 70),
     )
     assert starts.progress("r", first, 2400).expected_seconds is None
     starts.add("r", [FinishedStart(0, 2640 - first.downloaded, first.marks)])
-    early = [(0, "", 0), (30, "", 0), (200, "reading weights", 40)]
+    early = [(0, "", 0), (30, "", 0), (200, Activity.WEIGHTS, 40)]
     assert timing(starts.progress("r", course_of(*early)[0], 540)) == "9 min of about 14 min"
     # With the weights in the page cache, the KV cache comes five minutes sooner.
     assert (

@@ -6,7 +6,7 @@ import pytest
 
 from exporter.model import Holder, Host, Io, Scheduler, Setup
 from tests.support.captures import Replay, play
-from tests.support.workers import TREE, Worker, first, server, states
+from tests.support.workers import TREE, Worker, call, first, server, states
 
 MIB = 2**20
 
@@ -113,11 +113,6 @@ async def test_a_real_pause_is_paused_and_never_stalled(rig):
     assert during == {("paused", "unavailable")}
     assert {state for state, _ in seen.values()} == {"idle", "serving", "paused"}
     assert seen[phases["end"]][1] == "available"
-
-
-def call(worker, path, answered=True):
-    worker.page.add("http_requests_total", endpoint=path)
-    worker.page.add("http_responses_total", answered * 1, endpoint=path, status_code=200)
 
 
 @pytest.mark.parametrize("path", ["/pause_generation", "/update_weights_from_distributed"])

@@ -15,14 +15,13 @@ from exporter.incidents import evidence, ranks, store
 from exporter.incidents.manager import IncidentManager
 from exporter.incidents.messages import Message
 from exporter.incidents.outbox import BURST, MOST_WAITING, OLDEST, Outbox
-from exporter.model import Host
+from exporter.model import Frame, Host
 from exporter.sources.memory import oom_victims
-from exporter.sources.stacks import Frame
 from exporter.storage.files import read
 from exporter.storage.starts import StartsSaver
 from tests.support.captures import Replay, play
 from tests.support.rig import configure
-from tests.support.workers import Worker, server
+from tests.support.workers import Worker, call, server
 
 SAMPLE = Path(__file__).with_name("format-1")
 
@@ -343,3 +342,18 @@ async def test_a_pod_that_is_deleted_wakes_nobody_but_a_crash_in_one_does(
         f"worker {served[0].address} went down" for _ in messages
     ]
     assert [message.kind for message in watching.sent] == messages
+
+
+@pytest.mark.parametrize("others", [0, 1], ids=["alone", "beside a paused one"])
+async def test_a_paused_worker_that_is_killed_is_a_time_without_service(deploy, attend, others):
+    watching = attend(await deploy(*(workers := [Worker("unified") for _ in range(1 + others)])))
+    await watching.run(20)
+    for worker in workers:
+        call(worker, "/pause_generation")
+    await watching.run(60)
+    assert (watching.status.availability[0].level, watching.sent) == ("unavailable", [])
+    await workers[0].stub.stop()
+    await watching.run(605)
+    (record,) = watching.incidents.records
+    assert record.incident.effect == "clients could not be served for 10 min"
+    assert record.incident.unavailable_seconds == 600

@@ -4,9 +4,13 @@ import asyncio
 from collections import Counter
 
 import pytest
+from aiohttp.test_utils import TestClient, TestServer
 
+from exporter.config.web import read_web_config
 from exporter.monitor.worker import WorkerWatch
+from exporter.web.app import make_app
 from tests.support import pages
+from tests.support.output import Output
 
 
 @pytest.fixture
@@ -47,3 +51,21 @@ async def test_a_scrape_waits_only_for_a_round_that_can_end_in_time(
     await asyncio.sleep(0)
     assert scrape.done() is not waits
     scrape.cancel()
+
+
+async def test_a_large_fleets_scrape_is_the_last_finished_round(crowd, monkeypatch):
+    monkeypatch.setattr("exporter.web.metrics.LARGE", 39)
+    site = crowd.site
+    crowd.monitor.subscribe(site.metrics.take)
+    async with TestClient(TestServer(make_app(site, read_web_config(None)))) as client:
+        for polls in (40, 80):
+            await crowd.poll()
+            await site.metrics._task
+            monkeypatch.setattr(crowd.monitor, "scrape", None)  # which would wait for a poll
+            for encoding in ("gzip", "identity"):
+                answer = await client.get("/metrics", headers={"Accept-Encoding": encoding})
+                assert Output(await answer.text()).sum("worker_polls_total") == polls
+        monkeypatch.undo()
+        monkeypatch.setattr("exporter.monitor.loop.LONGEST_WAIT", 0.01)
+        crowd.now += 60
+        assert (await client.get("/metrics")).status == 503

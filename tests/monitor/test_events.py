@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from exporter.config.web import read_web_config
@@ -25,7 +26,7 @@ async def test_reading_judges_nothing(watch):
 
 async def test_an_old_snapshot_is_not_served(watch):
     watching = await watch(Worker("decode").page)
-    app = make_app(watching.monitor, read_web_config(None))
+    app = make_app(watching.site, read_web_config(None))
     routes = ("/metrics", "/api/status", "/-/healthy", "/-/ready")
     async with TestClient(TestServer(app)) as client:
         watching.now += 60
@@ -47,7 +48,7 @@ async def test_a_hang_is_one_event_with_its_evidence_and_its_true_start(rig, stu
     assert hung.evidence.startswith("scheduler loop silent for 60 s")
     assert round(hung.time - hung.began) == 60
     assert [event.after for event in (closed, *rest)] == ["unavailable", "idle", "available"]
-    async with TestClient(TestServer(make_app(watching.monitor, read_web_config(None)))) as client:
+    async with TestClient(TestServer(make_app(watching.site, read_web_config(None)))) as client:
         later = json.loads(await (await client.get(f"/api/events?after={hung.id}")).text())
         assert [event["id"] for event in later["events"]] == [e.id for e in (closed, *rest)]
         assert (await client.get("/api/events?after=soon")).status == 400
@@ -81,10 +82,39 @@ async def test_gpu_faults_begin_and_end_once(rig):
     assert sentences == ["GPU 3: Xid 79", "GPU 3: healthy", "GPU 3: lost"]
 
 
+@pytest.mark.parametrize(
+    ("points", "severity"),
+    [
+        ({(gpu.THROTTLED, ("hardware_thermal",)): 1.0}, "warning"),
+        ({(gpu.XIDS, ("31",)): 1.0}, "warning"),
+        ({(gpu.REMAP_FAILED, ()): 1.0, (gpu.THROTTLED, ("hardware_thermal",)): 1.0}, "critical"),
+    ],
+)
+async def test_a_gpus_event_is_as_grave_as_its_alert(rig, points, severity):
+    watching = rig("--worker", "127.0.0.1:1")
+    watching.gpus = (Gpu(3, "GPU-3", "H100", {(gpu.UP, ()): 1.0} | points, {}),)
+    await watching.poll()
+    assert [event.severity for event in told(watching, "gpu")] == [severity]
+
+
+async def test_a_gpu_that_was_taken_out_has_no_finding_any_more(rig):
+    watching = rig("--worker", "127.0.0.1:1")
+    watching.gpus = (Gpu(3, "GPU-3", "H100", {(gpu.UP, ()): 0.0}, {}),)
+    assert (await watching.poll()).samples(finding="gpu_lost")
+    again = rig(*watching.flags, memory=watching.monitor.remember())
+    assert not (await again.poll()).samples(finding="gpu_lost")
+
+
 async def test_a_broken_subscriber_costs_no_poll_and_no_other_subscriber(watch, caplog):
     watching, taken = await watch(Worker("decode").page), []
-    watching.monitor.subscribe(lambda snapshot: 1 / 0)
-    watching.monitor.subscribe(taken.append)
+    watching.monitor.subscribe(lambda snapshot: 1 / 0, "broken")
+    watching.monitor.subscribe(lambda snapshot: False, "failing")
+    watching.monitor.subscribe(lambda _: setattr(watching, "now", watching.now + 0.25), "slow")
+    watching.monitor.subscribe(taken.append, "well")
     for _ in range(3):
-        await watching.poll()
+        out = await watching.poll()
+    names = ("broken", "failing", "slow", "well")
+    assert [out.sum("exporter_subscriber_success", subscriber=n) for n in names] == [0, 0, 1, 1]
+    took = [out.sum("exporter_subscriber_duration_seconds", subscriber=n) for n in names]
+    assert took == [0, 0, 0.25, 0]
     assert (len(taken), caplog.text.count("ZeroDivisionError")) == (3, 1)

@@ -3,6 +3,9 @@ import json
 import pytest
 
 from exporter.config.address import parse_address
+from exporter.counting.router import RouterTraffic
+from exporter.model import Series
+from exporter.signals.router import REFUSALS
 from exporter.sources.router import listed_address
 from tests.support.pages import Server
 from tests.support.programs import free_port
@@ -151,3 +154,15 @@ async def test_a_worker_that_moves_to_another_router_changes_deployment(rig, stu
     for _ in range(4):
         out = await watching.poll()
     assert out.by("deployment", "worker_up") == {"code": 1}
+
+
+def test_a_routers_refusals_are_its_503s_that_answered_clients():
+    traffic = RouterTraffic()
+    asked = Series.of("smg_router_requests_total", {})
+    answered = Series.of("smg_http_responses_total", {"status_code": "503"})
+    counted = []
+    # Probes alone; then 10 requests, of which 4 are refused at once and 3 just after the poll.
+    for now, (requests, refusals) in enumerate([(0, 0), (0, 5), (10, 9), (10, 12), (10, 17)]):
+        traffic.take_page({asked: float(requests), answered: float(refusals)}, now)
+        counted.append(traffic.totals[REFUSALS, ()])
+    assert counted == [0, 0, 4, 7, 7]

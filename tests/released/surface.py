@@ -17,9 +17,11 @@ from exporter.cli import COMMANDS
 from exporter.config import settings, thresholds
 from exporter.config.web import read_web_config
 from exporter.health.waiting import Outcome
-from exporter.model import Reason, State
+from exporter.model import Reason
 from exporter.signals.catalog import METRICS
+from exporter.signals.states import State
 from exporter.web.app import make_app
+from exporter.web.site import Site
 
 ROOT = Path(exporter.__file__).parent.parent
 PROGRAMS = ["exporter", *(f"exporter {name}" for name in COMMANDS)]
@@ -65,7 +67,7 @@ def python_names():
 def interfaces():
     boards = sorted(ROOT.glob("provisioning/grafana/dashboards/*.json"))
     rules = (rule for group in alerts.rules(thresholds.load())["groups"] for rule in group["rules"])
-    routes = make_app(None, read_web_config(None)).router.routes()
+    routes = make_app(Site(None, None, None, None), read_web_config(None)).router.routes()
     records = [getattr(snapshot, name) for name in f"Snapshot Group Event Status {RECORDS}".split()]
     return {
         "flags": [f"{program} {flag}" for program in PROGRAMS for flag in flags(program)],

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace as replace_in
 
 from dashboards.report.cli import main
 from exporter.config import thresholds
@@ -143,12 +144,14 @@ def test_energy_and_restarts_are_the_models(report, model, joules, restarts):
     )
 
 
-def account(requests, latency, settings=None, **sums):
+def account(requests, latency, settings=None, least=20, **sums):
     ttft = [requests * (bound >= latency / 10) for bound in (*bounds.TTFT, 999)]
     sums |= {"requests": requests, "generated": 100 * requests, "duration_sum": requests * latency}
     spell = WorkerPeriod("d", "a", "w", "prefill", settings=settings or {}, end=600)
     summary = Summary(RangeTotals(sums, counts={"ttft": ttft}), [spell], {})
-    return account_of(Reading(summary, []), Period(0, 600), thresholds.load())
+    return account_of(
+        Reading(summary, []), Period(0, 600), replace_in(thresholds.load(), min_requests=least)
+    )
 
 
 def test_the_same_clients_served_faster_is_better_and_the_changed_setting_is_named():
@@ -160,6 +163,12 @@ def test_the_same_clients_served_faster_is_better_and_the_changed_setting_is_nam
     assert changed == "These launch settings changed: prefill tp_size from 4 to 8."
     assert "The result is worse" in comparing.compared(after, before)[0]
     assert "too unlike" in comparing.compared(before, account(2400, 4))[0]
+
+
+@pytest.mark.parametrize(("requests", "least", "judged"), [(10, 5, True), (100, 500, False)])
+def test_a_comparison_needs_as_many_requests_as_the_thresholds_say(requests, least, judged):
+    outcome, _ = comparing.compared(*(account(requests, each, least=least) for each in (4, 2)))
+    assert ("The result is better" in outcome, "almost no" not in outcome) == (judged, judged)
 
 
 @pytest.mark.parametrize(("longest", "advised"), [("queue", True), ("prefill_bootstrap", False)])

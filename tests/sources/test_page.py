@@ -133,7 +133,7 @@ def test_while_a_page_keeps_its_series_only_its_values_are_read(monkeypatch):
     page = 'sglang:token_usage{{model_name="{}"}} {}\nother {}\n'.format
     for source in sources:
         parser.parse(page(source, 1, 1).encode(), source)
-    monkeypatch.setattr("exporter.sources.page.Layout", None)
+    monkeypatch.setattr("exporter.sources.page.PageLayout", None)
     for source in sources:
         ((series, value),) = parser.parse(page(source, 0.25, 100).encode(), source).items()
         assert (series.labels, value) == ({"model_name": source}, 0.25)

@@ -112,7 +112,7 @@ async def test_the_pages_room_is_green_only_without_a_jam(learn):
     status = (await learn(Engine(), 2)).status
     for cause, colour in (("nothing", palette.GOOD), ("decode", palette.WARN)):
         assert f'id="room" style="background: {colour}"' in render(
-            replace(status, limited_by=cause)
+            replace(status, limited_by=cause), {}, ()
         )
 
 

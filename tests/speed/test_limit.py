@@ -3,7 +3,6 @@
 import pytest
 
 from exporter.model import Role
-from exporter.signals.limit import WORDS
 from exporter.speed.limit import charge, verdict
 from tests.dashboards.grafana import filled, panel, words
 from tests.dashboards.written import exporter, promtool, series, worker
@@ -75,7 +74,8 @@ def wall_says(tmp_path, workers, word):
 @pytest.mark.parametrize("case", CASES)
 def test_the_exporter_and_the_wall_give_one_verdict(tmp_path, case):
     word, workers = CASES[case]
-    assert WORDS.get(verdict(each[1:] for each in workers)) == word
+    found = verdict(each[1:] for each in workers)
+    assert (None if found is None else found.row.title) == word
     wall_says(tmp_path, workers, word)
 
 

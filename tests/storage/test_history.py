@@ -8,7 +8,8 @@ from random import Random
 
 import pytest
 
-from exporter.snapshot import Event, Severity
+from exporter.signals.findings import Severity
+from exporter.snapshot import Event
 from exporter.storage import reader, writer
 from exporter.storage.answer import Question
 from exporter.storage.database import NAME, Database

@@ -5,9 +5,13 @@ from argparse import ArgumentParser
 
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
+from exporter.incidents.manager import IncidentManager
+from exporter.incidents.outbox import Outbox
 from exporter.model import Host
 from exporter.monitor.loop import Monitor
 from exporter.web.exposition import render
+from exporter.web.metrics import MetricsPage
+from exporter.web.site import Site
 from tests.support.output import Output
 
 
@@ -41,8 +45,14 @@ class Rig:
         waiting = asyncio.all_tasks()
         release()
         await asyncio.wait(
-            [task for task in waiting if task.get_coro().__qualname__ == "Slot._run"]
+            [task for task in waiting if task.get_coro().__qualname__ == "PolledSource._run"]
         )
+
+    @property
+    def site(self):
+        """What the routes read, without a history or receivers."""
+        incidents = IncidentManager(None, configure(), None, Outbox(None, (), None), afresh=True)
+        return Site(self.monitor, MetricsPage(dict), None, incidents)
 
     def output(self):
         return Output(render(self.monitor.snapshot().groups).decode())

@@ -50,3 +50,8 @@ async def states(watching, worker, seconds, each_poll=lambda elapsed: None):
 
 def first(seen, state):
     return next((elapsed for elapsed, each in seen.items() if each == state), None)
+
+
+def call(worker, path, answered=True):
+    worker.page.add("http_requests_total", endpoint=path)
+    worker.page.add("http_responses_total", answered * 1, endpoint=path, status_code=200)

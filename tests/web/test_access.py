@@ -46,7 +46,7 @@ async def listen(rig, monkeypatch):
     async def start(path):
         watching = rig()
         await watching.poll()
-        listener = server.Listener(watching.monitor, read_web_config(path))
+        listener = server.Listener(watching.site, read_web_config(path))
         url = await listener.open("127.0.0.1", 0)
         made.append((listener, asyncio.create_task(listener.follow(path))))
         return url
@@ -118,7 +118,7 @@ async def test_a_renewed_certificate_and_a_new_password_need_no_restart(listen, 
 @pytest.mark.parametrize("turns", range(5))
 async def test_a_connection_made_during_a_renewal_is_answered(rig, tmp_path, turns):
     cert, _ = certificate(tmp_path, "server")
-    listener = server.Listener(rig().monitor, read_web_config(write(tmp_path, TLS)))
+    listener = server.Listener(rig().site, read_web_config(write(tmp_path, TLS)))
     url = await listener.open("127.0.0.1", 0)
     made = socket.create_connection(("127.0.0.1", url.rpartition(":")[2]))
     for _ in range(turns):

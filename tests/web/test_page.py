@@ -122,7 +122,7 @@ async def test_faults_stay_in_view_among_forty_workers_and_lists_keep_their_plac
     watching = rig(*(f"--worker={each.address}" for each in served))
     watching.gpus = (Gpu(0, "GPU-0", "H100", {(gpu.UP, ()): 1.0, (gpu.XIDS, ("79",)): 1.0}, {}),)
     await watching.poll()
-    async with TestServer(make_app(watching.monitor, read_web_config(None))) as server:
+    async with TestServer(make_app(watching.site, read_web_config(None))) as server:
         await asyncio.to_thread(visit, browser, str(server.make_url("/")))
         browser.js("document.querySelector('#workers').scrollTop = 300")
         await served[-1].stop()

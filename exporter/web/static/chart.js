@@ -2,10 +2,7 @@
 
 import { UNITS, tick } from "./units.js";
 
-const BANDS = { unavailable: "#e02f4433", gap: "#8881", opening: "#c9a40022", pause: "#5470a033" };
-// A worker's own view is shaded for its own faults.
-const OWN_BANDS = { ...BANDS, outage: BANDS.unavailable, hang: BANDS.unavailable, stall: BANDS.unavailable };
-const MARKS = { critical: "#e02f44", warning: "#f2780c", info: "#9aa3b5" };
+const MARKS = JSON.parse(document.getElementById("charts").dataset.marks);
 const style = (name) => getComputedStyle(document.documentElement).getPropertyValue(name);
 const paint = (colour) => (colour === "text" ? style("--text") : colour);
 
@@ -66,8 +63,7 @@ export class Chart {
     return 4 * (values[Math.floor(0.95 * values.length)] ?? Infinity);
   }
 
-  show(history, ofWorker) {
-    this.bands = ofWorker ? OWN_BANDS : BANDS;
+  show(history) {
     this.history = history;
     const columns = this.lines.map((line) => history.series[line.dataset.series]);
     this.lines.forEach((line, n) => {
@@ -94,12 +90,13 @@ export class Chart {
     const { ctx, bbox } = this.plot;
     const x = (time) => this.plot.valToPos(time, "x", true);
     ctx.save();
-    for (const { kind, start, end } of this.history.spans.filter((span) => span.kind in this.bands)) {
-      ctx.fillStyle = this.bands[kind];
+    ctx.globalAlpha = 0.17;
+    for (const { finding, start, end } of this.history.spans.filter((span) => span.finding in MARKS.bands)) {
+      ctx.fillStyle = MARKS.bands[finding];
       ctx.fillRect(x(start), bbox.top, Math.max(2, x(end) - x(start)), bbox.height);
     }
     for (const { time, severity } of this.history.events.filter((event) => event.kind !== "availability")) {
-      ctx.fillStyle = MARKS[severity];
+      ctx.fillStyle = MARKS.events[severity];
       ctx.globalAlpha = severity === "info" ? 0.35 : 0.8;
       ctx.fillRect(x(time), bbox.top, devicePixelRatio, bbox.height);
     }

@@ -1,4 +1,4 @@
-// Figures as people read them. The units are those of exporter/history/charts.py.
+// Figures as people read them. The units are those of exporter/signals/charts.py.
 
 const three = (value) => String(Number(value.toPrecision(3)));
 
@@ -12,6 +12,8 @@ const bytes = (value) => scaled(value, [" B", " kB", " MB", " GB", " TB"]);
 
 export const UNITS = {
   count: (value) => scaled(value, ["", "k", "M", "G"]),
+  number: three,
+  joules: (value) => scaled(value, [" J", " kJ", " MJ", " GJ"]),
   seconds: (value) => (value < 0.9995 ? `${three(1000 * value)} ms` : `${three(value)} s`),
   bytes,
   "bytes/s": (value) => `${bytes(value)}/s`,

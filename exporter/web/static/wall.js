@@ -7,29 +7,13 @@ const STATUS_EVERY = 2000;
 const byId = (id) => document.getElementById(id);
 // A login in the page's address must not be repeated in a fetch.
 const url = (path) => new URL(path + location.search, location.origin + location.pathname);
-const ofWorker = new URLSearchParams(location.search).has("worker");
 let answeredAt = Date.now();
 let asked = 0;
 let timer;
 let complaint = "";
 
 // Changes only what differs, so that lists keep their scroll position and text stays selected.
-function morph(old, fresh) {
-  if (old.isEqualNode(fresh)) return;
-  if (old.nodeType !== Node.ELEMENT_NODE || !old.cloneNode().isEqualNode(fresh.cloneNode())) {
-    old.replaceWith(fresh);
-    return;
-  }
-  const wanted = [...fresh.childNodes];
-  for (const child of [...old.children]) if (child.id && !wanted.some((each) => each.id === child.id)) child.remove();
-  wanted.forEach((child, n) => {
-    const kept = child.id ? [...old.children].find((each) => each.id === child.id) : old.childNodes[n];
-    while (child.id && kept && old.childNodes[n] !== kept) old.childNodes[n].remove();
-    if (kept && (child.id || !kept.id)) morph(kept, child);
-    else old.insertBefore(child, old.childNodes[n] ?? null);
-  });
-  while (old.childNodes.length > wanted.length) old.lastChild.remove();
-}
+const morph = (old, fresh) => Idiomorph.morph(old, fresh.outerHTML);
 
 async function showStatus() {
   try {
@@ -66,12 +50,12 @@ async function showHistory() {
     if (!answer.ok) throw new Error(await answer.text());
     const history = await answer.json();
     if (turn !== asked) return;
-    for (const chart of charts) chart.show(history, ofWorker);
+    for (const chart of charts) chart.show(history);
     showEvents(history.events);
     [step, complaint] = [history.step, ""];
   } catch (error) {
     // Old figures must not pass for those of the last minute.
-    for (const chart of charts) chart.show({ ...chart.history, latest: {} }, ofWorker);
+    for (const chart of charts) chart.show({ ...chart.history, latest: {} });
     complaint = `The charts are not current. ${error.message}`;
   }
   showMoment();

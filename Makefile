@@ -49,6 +49,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.timing
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.cost $(ARGS)
+	$(BIN)/python -m benchmarks.shortcuts
 	$(BIN)/python -m benchmarks.history
 
 # Twenty minutes of churn and faults. Fails if memory, descriptors or threads grow.

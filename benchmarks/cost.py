@@ -1,4 +1,7 @@
-"""What the exporter costs, beside a real Prometheus that scrapes the same pages in the same run."""
+"""What the exporter costs, beside a real Prometheus that scrapes the same pages in the same run.
+
+It fails if a limit is passed.
+"""
 
 import json
 import subprocess
@@ -23,6 +26,14 @@ WARM_UP = 20
 MOST_DIRECT = 128  # two cores cannot serve a thousand workers to both
 
 
+# By row: the figure, and the most that it may be
+LIMITS = {
+    "2x1": {"cores": 0.005, "resident_mib": 64},
+    "128x1": {"ratio": 1.8},
+    "1000x1": {"slowest_render": 1, "slowest_plain": 1},
+}
+
+
 class Cost(NamedTuple):
     ours_ms: float  # CPU per worker poll, everything included
     theirs_ms: float
@@ -34,7 +45,11 @@ class Cost(NamedTuple):
     most_series: int
     render_seconds: float  # compressed, as Prometheus asks for it
     slowest_render: float
-    plain_seconds: float
+    slowest_plain: float
+
+    @property
+    def ratio(self) -> float:
+        return self.ours_ms / self.theirs_ms
 
 
 def cpu(process: subprocess.Popen[bytes]) -> float:
@@ -92,7 +107,7 @@ def measure(workers: int, copies: int, seconds: int) -> Cost:
             max(last.text.count(f'worker="{address}"') for address in addresses[:2]),
             median(answers),
             max(answers),
-            median(plain),
+            max(plain),
         )
 
 
@@ -120,17 +135,21 @@ def main() -> None:
         "workers  page  ms/poll  Prometheus  ratio  cores  MiB  Prometheus  polls  missed  series"
         "  /metrics  slowest  uncompressed"
     )
+    missed = []
     for row in args.rows:
         workers, copies = map(int, row.split("x"))
         c = measure(workers, copies, args.seconds)
         print(
             f"{workers:7} {copies:4}x {c.ours_ms:8.2f} {c.theirs_ms:11.2f} "
-            f"{c.ours_ms / c.theirs_ms:6.2f} {c.cores:6.3f} {c.resident_mib:4.0f} "
+            f"{c.ratio:6.2f} {c.cores:6.3f} {c.resident_mib:4.0f} "
             f"{c.their_resident_mib:11.0f} {c.polls:6.1f} {c.skipped:7.0f} {c.most_series:7} "
-            f"{c.render_seconds:7.2f} s {c.slowest_render:6.2f} s {c.plain_seconds:11.2f} s",
+            f"{c.render_seconds:7.2f} s {c.slowest_render:6.2f} s {c.slowest_plain:11.2f} s",
             flush=True,
         )
+        limits = LIMITS.get(row, {}).items()
+        missed += [f"{name} at {row}" for name, most in limits if getattr(c, name) > most]
     print(f"process discovery among 2,000 processes: {scan_ms(2000):.1f} ms of CPU a poll")
+    sys.exit(f"over the limit: {', '.join(missed)}" if missed else 0)
 
 
 if __name__ == "__main__":

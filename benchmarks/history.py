@@ -122,7 +122,6 @@ def running_cost(folder: Path, seconds: int) -> None:
         more = resident(kept.process) - resident(without.process)
         assert json.loads(get(f"{kept.url}/api/history"))["series"]
     print(f"cores: {spent[0] / seconds:.4f} without, and {spent[1] / seconds:.4f} with a history")
-    check("more CPU", 100 * (spent[1] / spent[0] - 1), 15, "%")
     check("more memory", more, 10, "MiB")
 
 

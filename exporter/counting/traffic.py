@@ -1,7 +1,6 @@
 """One worker's pages, turned into our series."""
 
 from functools import partial
-from operator import is_
 
 from exporter.counting.audit import Audit
 from exporter.counting.copies import Peers, Share, share_sent
@@ -43,7 +42,6 @@ class Traffic:
         self._setup, self._peers, self._share = Setup(), Peers(), Share()
         # A worker that goes back to an earlier model or role takes up its old totals.
         self._books: dict[Identity, tuple[RunningTotals, Settlement]] = {}
-        self._gauges: tuple[tuple[object, ...], Points] = ((None,), {})
         self._flight = Flight()
         self._plan = Plan({}, (), {})
         self._reader = PulseReader(())
@@ -183,16 +181,8 @@ class Traffic:
     def audits(self) -> dict[str, Audit]:
         return self._books[self.identity][1].audits if self.identity else {}
 
-    def _read_gauges(self, loads: Loads | None) -> Points:
-        """They are asked for several times in a poll."""
-        sources, (known, points) = (self._plan, self._page, loads), self._gauges
-        if not all(map(is_, sources, known)):
-            points = self._plan.read_gauges(self._page | loads.page if loads else self._page)
-            self._gauges = sources, points
-        return points
-
     def gauges(self, loads: Loads | None) -> Points:
-        points = dict(self._read_gauges(loads))
+        points = self._plan.read_gauges(self._page | loads.page if loads else self._page)
         if self.is_staged and isinstance(running := points.get(_RUNNING), float):
             points[_RUNNING] = max(running, self._flight.running)
         return points

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from exporter.health.clocks import RunClocks
 from exporter.model import Answers, Loads, Reason, Timing
-from exporter.signals.declare import Release
+from exporter.signals.declare import Release, stated_release
 
 # /server_info makes the scheduler work, so it is not asked again for an answer that is of no use.
 USELESS = (Reason.NOT_FOUND, Reason.UNAUTHORIZED, Reason.MALFORMED, Reason.TOO_LARGE)
@@ -30,7 +30,7 @@ def liveness(
     loads, waited, fresh = answers.loads.value, answers.loads.waited(now), timing.fresh
     can_probe = not follower and not answers.info.failed(*USELESS)
     # Up to 0.5.12, /v1/loads asks the scheduler. Later it reads what the scheduler left.
-    release = Release.stated(version)
+    release = stated_release(version)
     direct = release < Release.V0_5_13 if release else not (version and can_probe)
     direct = direct and loads is not None and not loads.stamped
     lag = loads.lag if loads and (loads.stamped or direct) else None

@@ -58,17 +58,14 @@ class Release(IntEnum):
     def version(self) -> str:
         return self.name[1:].replace("_", ".")
 
-    @classmethod
-    @lru_cache(maxsize=64)
-    def stated(cls, version: str | None) -> "Release | None":
-        """None where the version says nothing, as for a build from source that is called 0.0.0."""
-        return max(
-            (release for release in cls if _release(release.version) <= _release(version)),
-            default=None,
-        )
+
+@lru_cache(maxsize=64)
+def stated_release(version: str | None) -> Release | None:
+    """None where the version says nothing, as for a build from source that is called 0.0.0."""
+    return max((r for r in Release if _numbers(r.version) <= _numbers(version)), default=None)
 
 
-def _release(version: str | None) -> tuple[int, ...]:
+def _numbers(version: str | None) -> tuple[int, ...]:
     match = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})", version or "")
     return tuple(map(int, match.groups())) if match else ()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from exporter.model import Role, Series, Setup
-from exporter.signals.declare import Release
+from exporter.signals.declare import Release, stated_release
 from exporter.signals.ranks import RankLayout, group_of, layout_of
 
 # Any one of these families shows that the worker is at least that release, and no more than that.
@@ -73,7 +73,7 @@ def survey(page: Collection[Series], setup: Setup) -> PageFacts:
         eras.append(Release.V0_5_9)
     if any(series.labels.get("engine_type", "unified") != "unified" for series in page):
         eras.append(Release.V0_5_7)
-    release = max([*eras, Release.stated(setup.version) or Release.V0_4_10])
+    release = max([*eras, stated_release(setup.version) or Release.V0_4_10])
     layout = replace(layout_of(page), fronted="num_requests_total" in families)
     led = {leader.dp for leader in layout.leaders}
     groups = setup.groups or len(listed) or (inf if layout.grouped else 1)

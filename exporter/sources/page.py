@@ -10,7 +10,6 @@ import time
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from math import inf
-from weakref import WeakValueDictionary
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -37,7 +36,6 @@ _COMMENT, _JUNK = (
     PageLine(b"#"),
     PageLine(b"\n"),
 )  # no line starts like junk, so it is looked at each time
-_SERIES = WeakValueDictionary[str, Series]()
 
 
 class PageParser:
@@ -106,15 +104,12 @@ class PageParser:
         if (line := self._memo.get(key) or self._older.pop(key, None)) is None:
             family, suffix, keep = self._names.get(match[2], ("", "", None))
             if not family:
-                line = _unwanted(text[: match.end(1) + 1])
+                line = PageLine(text[: match.end(1) + 1])
             elif keep is None or keep.search(labels):
                 line = PageLine(start, *_identify(family, suffix, labels))
             else:
                 line = PageLine(start)
         return self._memo.setdefault(key, line)
-
-
-_unwanted = lru_cache(maxsize=1024)(PageLine)
 
 
 def _identify(family: str, suffix: str, text: bytes) -> _Meaning:
@@ -140,11 +135,6 @@ def _parsed(family: str, suffix: str, text: bytes) -> _Meaning:
     if any(len(value) > MAX_LABEL for value in labels.values()):
         raise ReadError(Reason.TOO_LARGE, f"a label is longer than {MAX_LABEL} characters")
     if suffix != "_bucket":
-        return _shared(Series.of(family, labels)), _PARTS.get(suffix)
+        return Series.of(family, labels), _PARTS.get(suffix)
     bound = _bound(labels.pop("le"))
-    return _shared(Series.of(family, labels)), bound
-
-
-def _shared(series: Series) -> Series:
-    """One object for all the lines of a histogram."""
-    return _SERIES.setdefault(str(series), series)
+    return Series.of(family, labels), bound

@@ -20,7 +20,7 @@ def make_app(site: Site, config: WebConfig) -> web.Application:
         headers = {"Content-Type": exposition.CONTENT_TYPE, "Vary": "Accept-Encoding"}
         if compressed := "gzip" in request.headers.get("Accept-Encoding", ""):
             headers["Content-Encoding"] = "gzip"
-        body = await site.metrics.prepared(compressed) if publisher.snapshot().live else None
+        body = site.metrics.prepared(compressed) if publisher.snapshot().live else None
         body = body or await site.metrics.of(live(await publisher.scrape()), compressed)
         return web.Response(body=body, headers=headers)
 

@@ -1,6 +1,6 @@
 """Writes groups of series as Prometheus text.
 
-prometheus-client writes each header, once. Having it write every line would cost more than all the
+prometheus-client writes the headers. Having it write every line would cost more than all the
 polling.
 """
 
@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-from msgspec.json import encode
 from prometheus_client import generate_latest
 from prometheus_client.core import Metric as Family
 from prometheus_client.registry import Collector
@@ -55,7 +54,7 @@ def _distribution(metric: Metric, labels: str, value: Distribution) -> str:
     if metric.kind is Kind.SUMMARY:
         return text
     start = f"{name}_bucket{{{labels}"
-    counts = encode(value.cumulative)[1:-1].decode().split(",")  # faster than repr() of each
+    counts = map(repr, value.cumulative)
     buckets = f"\n{start}".join(map("".join, zip(_bucket_labels(metric), counts, strict=True)))
     return f"{start}{buckets}\n{text}"
 
@@ -68,7 +67,6 @@ class _One(Collector):
         return [self._family]
 
 
-@cache
 def _header(metric: Metric) -> str:
     name = metric.name.removesuffix("_total") if metric.kind is Kind.COUNTER else metric.name
     return generate_latest(_One(Family(name, metric.help, metric.kind))).decode()

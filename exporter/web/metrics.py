@@ -22,7 +22,7 @@ class MetricsPage:
     def __init__(self, own: Callable[[], Points]) -> None:
         """`own` gives the series of this host that no snapshot has."""
         self._own = own
-        self._prepared: bytes | None = None  # compressed
+        self._prepared: tuple[bytes, bytes] | None = None  # plain, and compressed
         self._task: asyncio.Task[None] | None = None
 
     def take(self, snapshot: Snapshot) -> None:
@@ -40,10 +40,8 @@ class MetricsPage:
         if self._task:
             self._task.cancel()
 
-    async def prepared(self, compressed: bool) -> bytes | None:
-        if compressed or self._prepared is None:
-            return self._prepared
-        return await in_thread(partial(gzip.decompress, self._prepared))
+    def prepared(self, compressed: bool) -> bytes | None:
+        return self._prepared[compressed] if self._prepared else None
 
     async def of(self, snapshot: Snapshot, compressed: bool) -> bytes:
         body = render(self._groups(snapshot))
@@ -57,4 +55,5 @@ class MetricsPage:
         for first in range(0, len(groups), GROUPS_AT_ONCE):
             text.add(groups[first : first + GROUPS_AT_ONCE])
             await asyncio.sleep(0)
-        self._prepared = await in_thread(lambda: gzip.compress(text.finish(), 1))
+        body = text.finish()
+        self._prepared = body, await in_thread(partial(gzip.compress, body, 1))

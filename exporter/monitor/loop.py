@@ -29,7 +29,7 @@ from exporter.tracking.memory import Memory
 from exporter.words import duration
 
 LONGEST_WAIT = 1.0
-AT_ONCE = 8  # workers asked or observed in one turn of the event loop
+AT_ONCE = 3  # workers asked or observed in one turn of the event loop
 _SCAN_STUCK = Problem(Reason.TIMEOUT, "reading /proc does not return")
 _SWEEP_STUCK = Problem(Reason.TIMEOUT, "a call to the NVIDIA driver does not return")
 

@@ -15,7 +15,7 @@ from exporter.threads import in_thread
 from exporter.web.exposition import Exposition, render
 
 LARGE = 256  # workers
-GROUPS_AT_ONCE = 32
+GROUPS_AT_ONCE = 16
 
 
 class MetricsPage:

@@ -39,7 +39,9 @@ def main(argv: Sequence[str]) -> int:
         print(json.dumps(msgspec.to_builtins(_Listing([record for record, _ in found]))))
     elif args.id:
         record, place = found[0]
-        print(summary(record) + f"\nIts files: {printable(place)}\n" * record.has_files, end="")
+        print(summary(record), end="")
+        if record.has_files:
+            print(f"\nIts files: {printable(place)}")
     else:
         print("\n".join(printable(_line(record)) for record, _ in found) or "No incident is kept.")
     return 0

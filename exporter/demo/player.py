@@ -1,6 +1,5 @@
 """Serves a recording over HTTP on loopback, so that the whole real pipeline reads it."""
 
-import time
 from bisect import bisect_right
 from dataclasses import replace
 from functools import partial
@@ -15,10 +14,10 @@ LOOPBACK = "127.0.0.1"
 
 
 class Player:
-    def __init__(self, frames: list[Moment], began: float | None = None) -> None:
+    def __init__(self, frames: list[Moment], began: float) -> None:
         """`began` is the Unix time of the first frame."""
         self._frames, self._frame = frames, frames[0]
-        self._began, self._loops, self._seam = began or time.time(), 0, Seam()
+        self._began, self._loops, self._seam = began, 0, Seam()
         # By recorded port: the identity and start of its process, which lasts from loop to loop.
         self._runs = {s.port: (s.identity, self._began + s.started) for s in frames[0].host.servers}
         self._runners: dict[int, web.ServerRunner] = {}

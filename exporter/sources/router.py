@@ -90,7 +90,7 @@ def listed_address(url: str, router: Address) -> Address | None:
 
 
 async def read_metrics(session: ClientSession, target: Target, timeout: float) -> Page:
-    return await read_page(session, target, _PARSER, timeout)
+    return await read_page(session, target, _PARSER, timeout, None)
 
 
 async def read_readiness(session: ClientSession, target: Target, timeout: float) -> bool:

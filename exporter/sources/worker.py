@@ -41,7 +41,7 @@ async def read_page(
     target: Target,
     parser: PageParser,
     timeout: float,
-    keep: Keep | None = None,
+    keep: Keep | None,
 ) -> Page:
     body = await fetch(session, target, "/metrics", timeout)
     parse = partial(parser.parse, body, target.address.url)
@@ -51,9 +51,7 @@ async def read_page(
     return page
 
 
-async def read_metrics(
-    session: ClientSession, target: Target, timeout: float, keep: Keep | None = None
-) -> Page:
+async def read_metrics(session: ClientSession, target: Target, timeout: float, keep: Keep) -> Page:
     try:
         page = await read_page(session, target, _PARSER, timeout, keep)
     except ReadError as error:
@@ -69,9 +67,7 @@ async def read_metrics(
     return page
 
 
-async def read_follower(
-    session: ClientSession, target: Target, timeout: float, keep: Keep | None = None
-) -> Page:
+async def read_follower(session: ClientSession, target: Target, timeout: float, keep: Keep) -> Page:
     """A follower node has no front end, and on older releases nothing to show."""
     try:
         return await read_metrics(session, target, timeout, keep)
@@ -88,15 +84,14 @@ class _Loads(Struct):
     process_start_time: Raw = NULL
 
 
-async def read_loads(session: ClientSession, target: Target, keep: Keep | None = None) -> Loads:
+async def read_loads(session: ClientSession, target: Target, keep: Keep) -> Loads:
     body = await fetch(session, target, "/v1/loads", SCHEDULER_TIMEOUT)
     answer = decode_list(body, _Loads, "/v1/loads")
     if len(answer.loads) > MAX_GROUPS:
         raise ReadError(Reason.TOO_LARGE, f"/v1/loads lists over {MAX_GROUPS} schedulers")
     if not answer.loads:
         raise ReadError(Reason.NO_METRICS, "/v1/loads lists no scheduler")
-    if keep:
-        keep("/v1/loads", body)
+    keep("/v1/loads", body)
     page: Page = {}
     stamps, role = [], None
     for entry in answer.loads:

@@ -15,7 +15,7 @@ def test_the_demo_serves_traffic_and_says_that_it_is_a_recording(tmp_path):
 
 
 async def test_the_recording_shows_every_fault_and_loops_without_a_counter_falling(rig):
-    player = Player(recording.load())
+    player = Player(recording.load(), 1.8e9)
     await player.seek(0)
     router = watching(player, Config()).deployments[0].router
     flags = ("--router", router.api.address.name, "--router-metrics", router.metrics.address.name)

@@ -30,7 +30,7 @@ class CardReading(NamedTuple):
 class Card:
     """Lives as long as the handle is good."""
 
-    def __init__(self, handle: Any, driver: str = "") -> None:
+    def __init__(self, handle: Any, driver: str) -> None:
         self._handle = handle
         self._garbles_processes = bool(_GARBLING_DRIVERS.match(driver))
         self._means = Means(handle, [field.args[0] for field in FIELDS if field.call == GPM])

@@ -1,21 +1,26 @@
-"""How well capacity is predicted. Each recorded ramp is shown only up to about half its load."""
+"""How well capacity is predicted. Each recorded ramp is shown only up to about half its load.
+
+Give the paths of other recorded ramps to measure those instead.
+"""
 
 import asyncio
 import logging
 import re
+import sys
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from exporter.signals.capacity import Headroom
 from exporter.sources.http import open_session
-from exporter.speed.headroom import sides_of
-from exporter.speed.latency import Speed, speed
+from exporter.speed.latency import speed
+from exporter.speed.queueing import Speed
+from exporter.speed.sides import sides_of, what_if
 from tests.support.captures import NAMES, Capture, Replay, play
 from tests.support.rig import Rig
 
 RAMPS = [name for name in NAMES if "ramp" in name]
-SETTLING = 15  # seconds after a phase begins
 
 
 class Result(NamedTuple):
@@ -37,10 +42,20 @@ def arrivals(recorded: Capture, phase: str) -> float:
 
 
 def saturated(recorded: Capture) -> float:
-    """Requests ended a second, while the clients were still sending."""
-    first = recorded.phases["saturate"] + SETTLING
-    last = max(request["start"] for request in sent_in(recorded, "saturate"))
-    return sum(first <= r["start"] + r["e2e"] < last for r in recorded.requests) / (last - first)
+    """The tokens a second that clients got in the last two thirds of the time for which they were
+    sending, over the mean length of an answer."""
+    sent = [request for request in sent_in(recorded, "saturate") if request["ttft"]]
+    last = max(request["start"] for request in sent)
+    first = (2 * recorded.phases["saturate"] + last) / 3
+
+    def share(request: dict) -> float:
+        began, ended = (request["start"] + request[name] for name in ("ttft", "e2e"))
+        if ended - began < 1e-3:
+            return first <= ended < last
+        return max(min(ended, last) - max(began, first), 0) / (ended - began)
+
+    tokens = sum(request["completion_tokens"] * share(request) for request in sent)
+    return tokens / (last - first) / fmean(request["completion_tokens"] for request in sent)
 
 
 def token_gap(recorded: Capture, start: float, end: float) -> float:
@@ -58,15 +73,13 @@ def token_gap(recorded: Capture, start: float, end: float) -> float:
     return grown("sum") / grown("count")
 
 
-def client_gap(sent: list[dict]) -> float:
-    return sum(r["e2e"] - r["ttft"] for r in sent) / sum(r["completion_tokens"] - 1 for r in sent)
-
-
 async def measure(name: str) -> Result:
     async with open_session() as session, Replay(name) as replay:
         recorded = replay.capture
         truth, phases = saturated(recorded), [p for p in recorded.phases if p.startswith("rate_")]
-        low = [phase for phase in phases if float(phase[5:]) <= 0.62 * truth]
+        # Reservations show only where admission stops, which takes more than half the load.
+        most = 0.8 if "open-ended" in str(name) else 0.62
+        low = [phase for phase in phases if float(phase[5:]) <= most * truth]
         polls = play(
             partial(Rig, session), replay, recorded.phases["idle_fresh"], recorded.end_of(low[-1])
         )
@@ -75,25 +88,30 @@ async def measure(name: str) -> Result:
     (said,), (sides,) = watching.status.capacity, sides_of(watching.status.workers).values()
     last = phases[-1]
     sent = sent_in(recorded, last)
+    sizes = (
+        fmean(request[f"{kind}_tokens"] for request in sent) for kind in ("prompt", "completion")
+    )
+    prompt, output = sizes
+    sides = [what_if(side, prompt, output, None, watching.status.objectives) for side in sides]
     predicted = speed(sides, [len(side.workers) for side in sides], arrivals(recorded, last))
-    ttft = fmean(request["ttft"] for request in sent)
+    ttft = fmean(request["ttft"] for request in sent if request["ttft"])
     gap = token_gap(recorded, recorded.phases[last], recorded.end_of(last))
-    seen = Speed((ttft, ttft), client_gap(sent), gap)
+    seen = Speed((ttft, ttft), gap)
     return Result(said, arrivals(recorded, low[-1]), truth, predicted, seen, last not in low)
 
 
 def main() -> None:
     logging.disable()
-    for name in RAMPS:
+    for name in map(Path, sys.argv[1:]) if sys.argv[1:] else RAMPS:
         said, shown, truth, ours, seen, higher = asyncio.run(measure(name))
         print(f"{name}: shown {shown:.2f} requests/s, saturated at {truth:.2f}")
         if found := said.estimate:
             span, error = f"{found.low:.2f} to {found.high:.2f}", found.rate / truth - 1
             print(f"  estimate {found.rate:.2f} ({span}): {error:+.1%}, {found.ceiling}")
-        print(f"  at {'a higher load' if higher else 'the load shown'}:")
-        print(f"  TPOT {ours.tpot / seen.tpot - 1:+.1%} from the client's")
-        print(f"  gap between tokens {ours.gap / seen.gap - 1:+.1%} from SGLang's")
-        print("  TTFT {:.2f} to {:.2f} s for {:.2f}".format(*ours.ttft, seen.ttft[0]))
+        if ours:
+            print(f"  at {'a higher load' if higher else 'the load shown'}:")
+            print(f"  TPOT {ours.tpot / seen.tpot - 1:+.1%} from SGLang's")
+            print("  TTFT {:.2f} to {:.2f} s for {:.2f}".format(*ours.ttft, seen.ttft[0]))
         print(*(f"    {sentence}" for sentence in said.sentences), sep="\n")
 
 

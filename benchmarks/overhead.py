@@ -20,7 +20,7 @@ def tpot_ms() -> float:
 def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        Lab(folder, stack).up("unified")
+        Lab(folder, stack).up("unified", usual=False)
         command("wait", FRONT, timeout=900, check=True)
         tpot_ms()
         means: dict[bool, list[float]] = {False: [], True: []}

@@ -31,8 +31,31 @@ def bound(s: Scope, which: str) -> str:
     return lowest(s, _whole(s).now(capacity.BOUND, bound=which))
 
 
+def _holds(s: Scope) -> str:
+    """The lower of the roles' sums, if every role has one."""
+    each = f"{s.now(capacity.OBJECTIVE)} or {s.now(capacity.OBJECTIVE_FLOOR)}"
+    lacking = f"{s.now(capacity.NOT_KNOWN)} unless on ({_SIDE}) ({each})"
+    sums = total(total(each, _SIDE), MODEL, "min")
+    return f"({sums} unless on ({MODEL}) ({lacking} or {s.now(capacity.MISSED)}))"
+
+
 def objective_rate(s: Scope) -> str:
-    return lowest(s, _whole(s).now(capacity.OBJECTIVE))
+    """Where every worker of the role that binds knows its own."""
+    s = _whole(s)
+    known = s.now(capacity.OBJECTIVE)
+    unsure = f"{s.now(capacity.NOT_KNOWN, reason='!not_serving')} unless ignoring (reason) {known}"
+    sure = total(f"{total(known, _SIDE)} unless on ({_SIDE}) ({unsure})", MODEL, "min")
+    return f"({sure} <= 1.001 * {_holds(s)})"
+
+
+def objective_floor(s: Scope) -> str:
+    """Where that is all that is known."""
+    return f"({_holds(_whole(s))} unless {objective_rate(s)})"
+
+
+def missed(s: Scope) -> str:
+    """The demand of each model that misses its objectives at a load at which they should hold."""
+    return f"({demand(s)} and on ({MODEL}) {_whole(s).now(capacity.MISSED)})"
 
 
 def demand(s: Scope) -> str:
@@ -52,7 +75,7 @@ def ceiling(s: Scope) -> str:
 
 
 def needed(s: Scope, by: str = "role") -> str:
-    """Absent while some exporter of that role cannot tell, because the sum would be too low."""
+    """Absent while a worker of that role has no model at all, because the sum would be too low."""
     s = _whole(s)
-    unknown = s.now(capacity.NOT_KNOWN, reason="!not_serving")
+    unknown = s.now(capacity.NOT_KNOWN, reason="~" + "|".join(capacity.NOT_MODELLED))
     return f"{total(s.now(capacity.NEEDED), by)} unless on ({by}) {unknown}"

@@ -3,7 +3,15 @@
 from dashboards import fleet
 from dashboards.queries import Scope, first, labelled
 from exporter.signals import health
-from exporter.signals.limit import FAULTS, JAMS, LIMITED, NOT_KNOWN, UPSTREAM, Bottleneck
+from exporter.signals.limit import (
+    FAULTS,
+    JAMS,
+    LIMITED,
+    NOT_KNOWN,
+    PREFILL_IS_BUSY,
+    UPSTREAM,
+    Bottleneck,
+)
 
 
 def verdict(s: Scope) -> str:
@@ -19,9 +27,11 @@ def verdict(s: Scope) -> str:
         return f"group({evidence or held(limit.cause)}) * {limit.value}"
 
     jams = {limit: held(limit.cause) for limit in JAMS}
-    jams[Bottleneck.PREFILL] += (
-        f" or ({held(UPSTREAM)} unless on () {jams[Bottleneck.KV_TRANSFER]})"
-    )
+    busy = s.now(PREFILL_IS_BUSY, **model)
+    owed = f"{held(UPSTREAM)} unless on () {jams[Bottleneck.KV_TRANSFER]}"
+    computing = f"({jams[Bottleneck.PREFILL]} or {busy} == 1)"
+    jams[Bottleneck.PREFILL] += f" or ({owed} and on () {computing})"
+    jams[Bottleneck.KV_TRANSFER] += f" or ({owed} unless on () {computing} and on () {busy})"
     # The code rides in the last digit, so that max() picks the cause with the most requests.
     charges = " or ".join(
         labelled(f"round(sum({requests})) * 10 + {limit.value}", "n", str(limit.value))
@@ -29,7 +39,7 @@ def verdict(s: Scope) -> str:
     )
     by_queues = first(
         f"max({charges}) % 10",
-        say(Bottleneck.UNCLEAR),
+        say(Bottleneck.UNCLEAR, f"{held(Bottleneck.UNCLEAR.cause)} or {held(UPSTREAM)}"),
         say(Bottleneck.STARTING),
         say(Bottleneck.ROLE_MISSING, fleet.lone_role(s)),
         say(Bottleneck.NOTHING),

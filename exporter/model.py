@@ -136,6 +136,7 @@ class Setup:
     mixed_chunk: bool | None = None
     mla: bool | None = None  # DeepSeek's attention, with which every rank holds the whole KV cache
     settings: Labels = ()  # those that shape its speed, from an allow-list
+    overlap: bool | None = None  # the scheduler launches each step before the last one has ended
 
 
 class Answers(NamedTuple):

@@ -61,6 +61,7 @@ class WorkerStatus:
     gpu_count: int | None = None  # that its launch settings call for, on all its nodes
     address: str = ""  # differs from `worker` where that is a pod's or a container's name
     leader: str | None = None  # of a follower: that worker, or its host or pod if it is elsewhere
+    prefill_busy: bool | None = None  # of a prefill worker, if it is clearly busy or clearly idle
 
     @property
     def key(self) -> tuple[str, str, str]:

@@ -14,6 +14,7 @@ from dashboards.boards.common import (
     each_worker,
     percentiles,
     tpot_percentiles,
+    whichever,
 )
 from dashboards.panels import graph, heatmap, stat
 from dashboards.queries import WORKER, highest, ratio, total
@@ -165,6 +166,10 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
         ),
         *([cost] if t.gpu_hour_price else []),
     )
+    holds = {
+        "for the objectives": capacity.objective_rate(s),
+        "for the objectives, at least": capacity.objective_floor(s),
+    }
     unknown = "Not known yet: `sglang-exporter capacity` says why"
     return figures, row(
         8,
@@ -174,14 +179,17 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
             "the objectives, requests are still served, but too slowly.",
             {
                 "{{model}} demand": capacity.demand(s),
-                "{{model}} for the objectives": capacity.objective_rate(s),
+                "{{model}} {{name}}": whichever(holds)["{{name}}"],
                 "{{model}} capacity": capacity.rate(s),
+                "{{model}} capacity, from": capacity.bound(s, "lower"),
+                "{{model}} capacity, to": capacity.bound(s, "upper"),
             },
             unit="reqps",
             named={
                 ".* demand": palette.MUTED,
-                ".* objectives": palette.WARN,
+                ".* objectives(, at least)?": palette.WARN,
                 ".* capacity": palette.BAD,
+                ".* capacity, (from|to)": palette.UNKNOWN,
             },
             empty=unknown,
         ),

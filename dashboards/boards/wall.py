@@ -257,8 +257,8 @@ def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
         explained="kv",
     ), stat(
         "KV cache in use, fullest worker",
-        "The share of the pool that requests hold; cached prefixes count as free. When it is "
-        "nearly full, new requests wait and running ones are retracted.",
+        "The share of the fullest pool that requests hold; cached prefixes count as free. When "
+        "it is nearly full, new requests wait and running ones are retracted.",
         whichever({role.value: highest(s.now(kv.USAGE, role=role)) for role in Role}),
         unit="percentunit",
         decimals=0,
@@ -274,7 +274,29 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
     fullest = f"topk(1, {capacity.used(s)})"
     ceiling = f"on ({MODEL}) group_left (role, ceiling) {capacity.ceiling(s)}"
     why = " `sglang-exporter capacity` says more, or why it is not known."
+    holds = f"{capacity.objective_rate(s)} or {capacity.objective_floor(s)}"
+    # Rates of different models do not add up, so the tile is of the model with the least room.
+    tightest = f"topk(1, {capacity.demand(s)} / ({holds}) >= 0 or {capacity.missed(s)} + Inf)"
+    rates = {
+        "now": f"{capacity.demand(s)} and ({holds})",
+        "objectives hold to": capacity.objective_rate(s),
+        "hold to at least": capacity.objective_floor(s),
+        "objectives missed at": capacity.missed(s),
+        "full at": capacity.rate(s),
+    }
     return (
+        stat(
+            "Capacity, requests/s",
+            "For today's kind of request: the demand, the rate up to which the TTFT and TPOT "
+            f"objectives hold, and the highest steady rate. Of the model with the least room.{why}",
+            {"{{name}}": f"({whichever(rates)['{{name}}']}) and on ({MODEL}) {tightest}"},
+            unit="short",
+            decimals=1,
+            named={"now|full at": palette.MUTED, ".*missed.*": palette.WARN},
+            empty="Not known",
+            span=4,
+            explained="serving",
+        ),
         tiles(
             "Capacity in use",
             f"Demand over the estimated capacity, and what runs out first.{why}",
@@ -286,21 +308,6 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             renamed={
                 f"{role} {each}": first_full(role, each)[:-1] for role in Role for each in Ceiling
             },
-            empty="Not known",
-            span=4,
-            explained="serving",
-        ),
-        stat(
-            "Capacity, requests/s",
-            f"The highest steady rate for today's kind of request, and its range.{why}",
-            {
-                "about": total(capacity.rate(s)),
-                "from": total(capacity.bound(s, "lower")),
-                "to": total(capacity.bound(s, "upper")),
-            },
-            unit="short",
-            decimals=1,
-            named={"from|to": palette.MUTED},
             empty="Not known",
             span=4,
             explained="serving",

@@ -121,7 +121,7 @@ class Measuring:
             capacity.rate(s),
             capacity.bound(s, "lower"),
             capacity.bound(s, "upper"),
-            capacity.objective_rate(s),
+            f"{capacity.objective_rate(s)} and {capacity.rate(s)}",
         )
         wanted = {**dict(zip(CAPACITIES, rates, strict=True)), GPU_SECONDS: gpus}
         wanted["ceiling"] = f"{capacity.ceiling(s)} and on ({MODEL}) {rates[0]}"

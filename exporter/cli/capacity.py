@@ -10,12 +10,14 @@ import msgspec
 
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
 from exporter.command import Failure, Parser
+from exporter.model import Role
 from exporter.snapshot import Status
-from exporter.speed.headroom import headroom, sides_of, what_if
+from exporter.speed.headroom import headroom
 from exporter.speed.latency import expectations
+from exporter.speed.sides import Side, sides_of, what_if
 from exporter.words import printable
 
-OTHER_LENGTHS = "These lengths were not measured: the costs are scaled from today's requests."
+OTHER_REQUESTS = "Such requests were not measured: the costs are scaled from today's requests."
 
 
 def _amount(text: str) -> float:
@@ -27,6 +29,26 @@ def _amount(text: str) -> float:
     raise ArgumentTypeError("must be a number from 0.001 to 10000000, such as 10 or 2.5")
 
 
+def _share(text: str) -> float:
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    except ValueError:
+        pass
+    raise ArgumentTypeError("must be a share from 0 to 1, such as 0.4 or 40%")
+
+
+def _kind(sides: Sequence[Side]) -> list[str]:
+    mixes = [side.model.mix for side in sides if side.model]
+    if len(mixes) < len(sides):
+        return []
+    said = f"{mixes[0].prompt:,.0f} prompt tokens ({mixes[0].cached_share:.0%} cached)"
+    if sides[-1].role is not Role.PREFILL:
+        said += f" and {mixes[-1].output:,.0f} output tokens"
+    return [f"For requests of {said}:"]
+
+
 def main(argv: Sequence[str]) -> int:
     parser = Parser("sglang-exporter capacity", __doc__)
     add = parser.add_argument
@@ -34,6 +56,7 @@ def main(argv: Sequence[str]) -> int:
     add("--rate", type=_amount, metavar="R", help="requests a second to plan for")
     add("--prompt", type=_amount, metavar="TOKENS", help="another mean prompt length")
     add("--output", type=_amount, metavar="TOKENS", help="another mean output length")
+    add("--hit-rate", type=_share, metavar="SHARE", help="another cached share of prompt tokens")
     add("--json", action="store_true", help="as `capacity` in /api/status")
     add_exporter_flags(parser)
     args = parser.read(argv)
@@ -46,23 +69,16 @@ def main(argv: Sequence[str]) -> int:
     if not found:
         raise Failure("no worker of a known model is being read: see `sglang-exporter status`")
     for (deployment, model), sides in found.items():
-        sides = [what_if(side, args.prompt, args.output, goal) for side in sides]
+        other = args.prompt, args.output, args.hit_rate
+        sides = [what_if(side, *other, goal) for side in sides]
         answer = headroom(deployment, model, sides, goal, args.rate)
-        speed = expectations(sides, args.rate) if args.rate and answer.estimate else ()
-        unseen = [OTHER_LENGTHS] if answer.estimate and (args.prompt or args.output) else []
+        known = answer.estimate or answer.objective
+        speed = expectations(sides, args.rate) if args.rate and known and not answer.missed else ()
+        unseen = [OTHER_REQUESTS] if known and other != (None, None, None) else []
         answers.append(answer := replace(answer, sentences=(*answer.sentences, *speed, *unseen)))
         if not args.json:
             print(printable(f"{deployment}: {model}"))
-            mixes = [side.model.mix for side in sides if side.model]
-            if len(mixes) == len(sides):
-                prompt = (
-                    f"{mixes[0].prompt:,.0f} prompt tokens ({mixes[0].cached_share:.0%} cached)"
-                )
-                output = f" and {mixes[-1].output:,.0f} output tokens" * (
-                    sides[-1].role != "prefill"
-                )
-                print(f"  For requests of {prompt}{output}:")
-            print(*(f"  {line}" for line in answer.sentences), sep="\n")
+            print(*(f"  {line}" for line in (*_kind(sides), *answer.sentences)), sep="\n")
     if args.json:
         print(json.dumps(msgspec.to_builtins(answers)))
     return 0

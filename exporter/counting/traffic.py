@@ -13,7 +13,7 @@ from exporter.counting.window import Window
 from exporter.model import Distribution, Loads, Page, Reason, Role, Setup, Value
 from exporter.signals import kv, pulse, queues, traffic
 from exporter.signals.catalog import WORKER_SIGNALS
-from exporter.signals.declare import Kind, Metric, Points, Release, Signal
+from exporter.signals.declare import Kind, Metric, Points, Release, Signal, number
 from exporter.signals.plan import Plan, make_plan
 from exporter.signals.pulse import Pulse, PulseReader
 from exporter.signals.survey import survey
@@ -38,6 +38,7 @@ class Traffic:
         self._before: Page = {}
         self._grown: Page = {}
         self._probes = 0.0
+        self._whole_pages = True  # so far, the live count of computed tokens has grown by those
         self.ended: dict[str, float] = {}  # the growth of COUNTS on the last page
         self._setup, self._peers, self._share = Setup(), Peers(), Share()
         # A worker that goes back to an earlier model or role takes up its old totals.
@@ -84,7 +85,7 @@ class Traffic:
         self._page = page
         self._grown, restarted = self._pages.advance(page)
         if restarted:
-            self._flight, self._setup = Flight(), Setup()
+            self._flight, self._setup, self._whole_pages = Flight(), Setup(), True
             for _, settlement in self._books.values():
                 settlement.restarted()
         self._look()
@@ -149,6 +150,10 @@ class Traffic:
         page_size = plan.level("page_size", page) or self._setup.page_size or 1
         # Under DP attention a group's decode step can run inside another group's prefill step.
         apart = role is Role.DECODE or (self._setup.mixed_chunk is False and not layout.grouped)
+        # Old releases round each prompt up to whole pages, and so do some builds that look newer.
+        live = grown.get("effective_computed", grown.get("batch_computed", 0.0))
+        self._whole_pages &= live % page_size == 0
+        rounds = self._whole_pages or self.survey.release < Release.V0_5_20
         poll = TokenGrowth(
             now=now,
             role=role,
@@ -158,7 +163,7 @@ class Traffic:
             held_requests=max(held.requests or 0.0, self._flight.running),
             whole=layout.whole,
             decodes_all=layout.whole and apart,
-            rounding=page_size - 1 if self.survey.release < Release.V0_5_20 else 0,
+            rounding=page_size - 1 if rounds else 0,
             step_tokens=plan.level("step_tokens", page),
         )
         self._books[identity][1].add(poll)
@@ -181,8 +186,16 @@ class Traffic:
     def audits(self) -> dict[str, Audit]:
         return self._books[self.identity][1].audits if self.identity else {}
 
+    @property
+    def reserved_share(self) -> float:
+        return self._plan.level("reserved_share", self._page)
+
     def gauges(self, loads: Loads | None) -> Points:
         points = self._plan.read_gauges(self._page | loads.page if loads else self._page)
+        # /v1/loads leaves a hybrid model's other pools out. The page lags once requests are gone.
+        if usage := number(points, kv.USAGE):
+            others = (number(points, kv.POOL_USAGE, pool) or 0.0 for pool in kv.POOLS)
+            points[kv.USAGE, ()] = max(usage, *others)
         if self.is_staged and isinstance(running := points.get(_RUNNING), float):
             points[_RUNNING] = max(running, self._flight.running)
         return points

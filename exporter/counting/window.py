@@ -2,12 +2,13 @@
 
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import add, sub
 from typing import NamedTuple
 
 from exporter.model import Distribution
 from exporter.signals import health, kv, traffic
+from exporter.signals.capacity import Objectives
 from exporter.signals.declare import Key, Points
 
 PERCENTILES = (50, 90, 95, 99)
@@ -55,22 +56,43 @@ class Window:
         return WindowEnds(end - start, first, last)
 
 
-def ready_made(windows: Iterable[WindowEnds]) -> Points:
+def _samples(windows: Iterable[WindowEnds]) -> dict[Key, list[float]]:
+    """The cumulative counts of each latency in the window."""
+    samples: dict[Key, list[float]] = {}
+    for _, first, last in windows:
+        for key, value in last.items():
+            if (
+                isinstance(value, Distribution)
+                and (traffic.STANDS_IN_FOR.get(key[0]), ()) not in last
+            ):
+                new = list(value.cumulative)
+                if isinstance(before := first.get(key), Distribution):
+                    new = list(map(sub, new, before.cumulative))
+                samples[key] = list(map(add, samples[key], new)) if key in samples else new
+    return samples
+
+
+def are_missed(windows: Iterable[WindowEnds], goal: Objectives) -> bool:
+    """One slow request among many is not yet a miss: a window holds too few to tell."""
+    for key, counts in _samples(windows).items():
+        limit = goal.ttft_seconds if key == _TTFT else goal.tpot_seconds
+        slow = counts[-1] - counts[bisect_left(key[0].bounds, limit)]
+        if slow > max((1 - goal.share) * counts[-1], min(1.5, counts[-1] / 2), 0.5):
+            return True
+    return False
+
+
+def ready_made(windows: Collection[WindowEnds]) -> Points:
     """Adds up the workers of one model."""
     rates: dict[Key, float] = defaultdict(float)
-    samples: dict[Key, list[float]] = {}
     for seconds, first, last in windows:
         for key, value in last.items():
-            before = first.get(key)
             if isinstance(value, float):
+                before = first.get(key)
                 rates[_RATES[key]] += (
                     value - (before if isinstance(before, float) else 0)
                 ) / seconds
-            elif (traffic.STANDS_IN_FOR.get(key[0]), ()) not in last:
-                new = list(value.cumulative)
-                if isinstance(before, Distribution):
-                    new = list(map(sub, new, before.cumulative))
-                samples[key] = list(map(add, samples[key], new)) if key in samples else new
+    samples = _samples(windows)
     points: Points = dict(rates)
     for key, metric, basis in (
         (_TTFT, health.TTFT_PERCENTILE, ()),

@@ -30,8 +30,9 @@ from exporter.signals.declare import Group, Points, number
 from exporter.signals.findings import FINDING, Origin
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import Availability, Finding, ModelStatus, Snapshot, Status
-from exporter.speed.headroom import Side, headroom, sides_of
+from exporter.speed.headroom import headroom
 from exporter.speed.limit import limited_by
+from exporter.speed.sides import Side, sides_of
 from exporter.tracking.judgement import judge_workers, series_of
 from exporter.tracking.memory import Memory
 from exporter.tracking.observation import Observation
@@ -183,7 +184,7 @@ def _models(observations: Iterable[Observation]) -> list[tuple[Group, ModelStatu
     for each in observations:
         if each.identity and not each.worker.status.problem:
             windows[each.worker.status.deployment, each.identity[0]].append(each.window)
-    return [_model(*key, ready_made(filter(None, some))) for key, some in windows.items()]
+    return [_model(*key, ready_made(list(filter(None, some)))) for key, some in windows.items()]
 
 
 def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelStatus]:

@@ -38,7 +38,7 @@ class Room:
     capacity: float
     low: float
     high: float
-    objective_rate: float
+    objective_rate: float | None
     role: str
     ceiling: str
 
@@ -135,9 +135,12 @@ def _number(figure: Figure, sums: dict[str, float]) -> float | None:
 
 def _room(sums: dict[str, float]) -> Room | None:
     ceilings = [name for name in sums if name.startswith("ceiling.")]
-    if not ceilings or not all(sums.get(f"{name}.seconds") for name in CAPACITIES):
+    if not ceilings or not all(sums.get(f"{name}.seconds") for name in CAPACITIES[:3]):
         return None
-    rate, low, high, meets = (sums[name] / sums[f"{name}.seconds"] for name in CAPACITIES)
+    rate, low, high = (sums[name] / sums[f"{name}.seconds"] for name in CAPACITIES[:3])
+    # The rate for the objectives is absent for as long as they were missed below it.
+    held_for = sums.get("objective_rate.seconds", 0.0)
+    meets = sums["objective_rate"] / held_for if held_for > 0.9 * sums["capacity.seconds"] else None
     usual = max(ceilings, key=sums.__getitem__)
     if sums[usual] < 0.75 * sum(map(sums.__getitem__, ceilings)):
         return None  # the kind of request changed too much for a mean to say anything

@@ -103,8 +103,11 @@ def _room(f: Figures) -> str:
         return "Capacity changed with the kind of request, so no one figure holds for the period."
     about = rate_in_words(room.capacity, room.low, room.high)
     share = f"The busiest minute was at {busiest / room.capacity:.0%} of capacity: {about}."
-    meets = f"The objectives should hold up to about {per_second(room.objective_rate)} requests/s."
-    return f"{share} {first_full(room.role, room.ceiling)} {meets}"
+    said = f"{share} {first_full(room.role, room.ceiling)}"
+    if room.objective_rate is None:
+        return said
+    meets = per_second(room.objective_rate)
+    return f"{said} The objectives should hold up to about {meets} requests/s."
 
 
 def _cost(f: Figures) -> str:

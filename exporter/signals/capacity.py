@@ -9,6 +9,7 @@ from exporter.signals.declare import MODEL, TRAFFIC, WORKER, Kind, Metric
 # Sums over decode steps of: 1, batch, microseconds, batch squared, batch x microseconds, tokens.
 MOMENTS = tuple(f"loads.decode_moments.{n}" for n in range(6))
 PREFILL_SUMS = tuple(f"loads.total_prefill_{n}" for n in ("steps", "uncached_tokens", "busy_us"))
+WRITTEN_AT = "loads.timestamp"
 
 
 class Ceiling(StrEnum):
@@ -29,6 +30,8 @@ UNKNOWN = {
     "jammed": "requests queue at a load that should fit, as after a burst or a change of mix",
     "kv_transfer": "KV transfer holds it up, and that is not modelled",
 }
+# With these reasons, nothing says how many workers the worker's demand needs.
+NOT_MODELLED = ("version", "no_limits", "shape")
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,36 @@ class Mix:
     output: float
     held: float  # in the KV pool, by a request that runs
 
+    @property
+    def context(self) -> float:
+        """Of a running request."""
+        return self.prompt + self.output / 2
+
 
 @dataclass(frozen=True)
-class StepTime:
-    """A step takes `fixed + each * size` seconds. Its size is in requests, or in prompt tokens."""
+class DecodeTime:
+    """A step takes `fixed + each * size ** power` seconds. At `context`, its size is its batch."""
 
     fixed: float
     each: float
-    usual: float  # the mean size, where the line is surest
+    power: float = 1.0  # below 1 for a mixture of experts
+    largest: float = 1.0  # the largest size that was seen often
+    doubt: float = 0.0  # at n times that size, the time may be off by n ** doubt
+    fastest: float = 0.0  # no step is taken to be shorter
+    context: float = 0.0  # tokens for each request; 0 if that is not known
+    context_share: float = 0.5  # of a request's size, the part that grows with its context
+    share_doubt: float = 0.5
+
+
+@dataclass(frozen=True)
+class PrefillTime:
+    """A step takes `fixed + each * tokens` seconds, for the prompt tokens that it computes."""
+
+    fixed: float
+    each: float
+    usual: float  # the mean tokens in a step, where the line is surest
     doubt: float  # by how much `each` may be off
-    largest: float = 0.0  # the largest size that was seen often
+    variation: float = 0.0  # the standard deviation of a step's tokens, over their mean
 
 
 @dataclass(frozen=True)
@@ -63,15 +86,19 @@ class SpeedModel:
     mix: Mix
     slots: float
     pool: float
-    decode: StepTime | None = None
+    decode: DecodeTime | None = None
     gain: float = 1.0  # tokens that a step gives a request: more with speculative decoding
     spare_slots: float = 0.0  # for requests whose KV is on its way
-    reserved: float = 0.0  # tokens that a decode worker sets aside for each request
+    reserved: float = 0.0  # output tokens for which admission wants room, for each request
+    most_reserved: float = 0.0  # what that may be, where it has not been seen
     handoff: float = 0.0  # seconds for which a request holds room before its KV has come
-    full_batch: float | None = None  # what it runs while it is jammed
-    prefill: StepTime | None = None
+    prefill: PrefillTime | None = None
     chunk: float | None = None  # the most prompt tokens in a step; None if that is not to be used
-    pairs_first: bool = False  # it sends a request's first token together with the second
+    evicting: bool = False  # prefixes that requests share are being pushed out of the cache
+    # Once it has been seen full: its real batch and its real rate, over the predicted ones
+    seen_full: bool = False
+    batch_factor: float = 1.0
+    rate_factor: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -82,8 +109,16 @@ class CapacityEstimate:
     low: float
     high: float
     ceiling: Ceiling
-    objective_rate: float  # up to which the TTFT and TPOT objectives hold
+    objective_rate: float | None  # up to which the objectives hold; None if they are missed below
     reach: float  # the full batch over the largest seen; 1 where no batch is extrapolated
+
+
+@dataclass(frozen=True)
+class ObjectiveRate:
+    """The requests a second up to which the TTFT and TPOT objectives hold."""
+
+    rate: float
+    at_least: bool = False  # they may hold far beyond it
 
 
 @dataclass(frozen=True)
@@ -93,6 +128,8 @@ class WorkerCapacity:
     unknown: str | None = None  # a key of UNKNOWN
     at_least: float | None = None  # where there is no estimate
     model: SpeedModel | None = None
+    objective: ObjectiveRate | None = None
+    missed: bool = False  # the objectives are being missed, at a load at which they should hold
 
 
 @dataclass(frozen=True)
@@ -112,6 +149,8 @@ class Headroom:
     demand: float | None = None
     estimate: CapacityEstimate | None = None
     role: Role | None = None  # whose ceiling binds
+    objective: ObjectiveRate | None = None
+    missed: bool = False
 
     @property
     def used(self) -> float | None:
@@ -147,7 +186,22 @@ BOUND = _rate(
     "The `lower` and `upper` end of the capacity's range. The first can stand alone.",
     "bound",
 )
-OBJECTIVE = _rate("objective", "The rate up to which the TTFT and TPOT objectives should hold.")
+OBJECTIVE = _rate(
+    "objective",
+    "The rate up to which the TTFT and TPOT objectives should hold.",
+    note="It is absent while they are being missed at a lower rate.",
+)
+OBJECTIVE_FLOOR = _rate(
+    "objective_at_least",
+    "A rate at which the objectives hold, where their limit is too far away to tell.",
+    note="A worker never has both this and the figure above.",
+)
+MISSED = Metric(
+    "sglx_worker_objectives_missed",
+    Kind.GAUGE,
+    "1, while its model misses the objectives at a load at which the step times say they hold.",
+    TRAFFIC,
+)
 DEMAND = _rate(
     "demand", "Arrivals over the window, and any backlog as if it were to be cleared in a minute."
 )
@@ -172,7 +226,8 @@ NEEDED = Metric(
     "The workers that this exporter's share of the demand needs to meet the objectives.",
     MODEL,
     ("role",),
-    note="It is a fraction, so that hosts add up.",
+    note="It is a fraction, so that hosts add up. It errs high where only a floor of the rate for "
+    "the objectives is known. See [Capacity](capacity.md#scaling-with-keda).",
 )
 GPUS = Metric(
     "sglx_worker_gpus",

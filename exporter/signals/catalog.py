@@ -98,6 +98,7 @@ WORKER_PAGE = _wanted(
         pulse.WITH_PID,
         *capacity.MOMENTS,
         *capacity.PREFILL_SUMS,
+        capacity.WRITTEN_AT,
     ),
 )
 ROUTER_PAGE = _wanted(router.SIGNALS, (router.OWN_POLLS,), ())

@@ -48,4 +48,6 @@ COUNTS = {
     # Gauges that bound how rough the schedulers' counts are
     "page_size": Read("page_size"),
     "step_tokens": Read("spec_accept_length", plus=Read("spec_num_draft_tokens")),
+    # The share of the running requests' remaining max_tokens for which admission wants room
+    "reserved_share": Read("new_token_ratio"),
 }

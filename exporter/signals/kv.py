@@ -19,12 +19,13 @@ from exporter.signals.declare import (
 from exporter.signals.traffic import ESTIMATED
 
 MIB, GIB = 2**20, 2**30
+POOLS = ("swa", "mamba")  # that a hybrid model has beside the main one
 
 USAGE = Metric(
     "sglx_kv_cache_usage_ratio",
     Kind.GAUGE,
-    "Share of the KV pool that requests hold, in the fullest DP group. Cached prefixes count as "
-    "free.",
+    "Share of the KV pool that requests hold, in the fullest DP group and the fullest pool of a "
+    "hybrid model. Cached prefixes count as free.",
     TRAFFIC,
 )
 USED = Metric(

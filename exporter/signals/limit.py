@@ -83,7 +83,8 @@ BOTTLENECKS = {
 FAULTS = (Bottleneck.DOWN, Bottleneck.HUNG, Bottleneck.STALLED)
 JAMS = (Bottleneck.PREFILL, Bottleneck.KV_TRANSFER, Bottleneck.DECODE, Bottleneck.KV_MEMORY)
 # Two causes that only a single worker has. UPSTREAM is a decode worker that is full of requests
-# which prefill has yet to deliver: that is prefill's jam, unless the link is jammed.
+# which prefill has yet to deliver: that is prefill's jam if prefill is busy, and the link's if it
+# is idle.
 UPSTREAM, NOT_KNOWN = "upstream", "not_known"
 
 LIMITED = Metric(
@@ -94,4 +95,12 @@ LIMITED = Metric(
     WORKER,
     ("model", "cause"),
     note="See [Limited by](slow.md#limited-by).",
+)
+PREFILL_IS_BUSY = Metric(
+    "sglx_worker_prefill_is_busy",
+    Kind.GAUGE,
+    "1 if this prefill worker computed for most of the last half minute, and 0 if it was mostly "
+    "idle. It is absent in between.",
+    WORKER,
+    ("model",),
 )

@@ -53,6 +53,7 @@ class _Server(Struct):
     nnodes: Raw = NULL
     page_size: Raw = NULL
     enable_mixed_chunk: Raw = NULL
+    disable_overlap_schedule: Raw = NULL
     attention_backend: Raw = NULL
     internal_states: Raw = NULL
 
@@ -65,6 +66,7 @@ def setup_of(body: bytes) -> Setup:
     info = decode(body, _Server, "/server_info")
     mode = "null" if info.disaggregation_mode == NULL else optional(info.disaggregation_mode, str)
     states = optional(info.internal_states, list[_State]) or [_State()]
+    no_overlap = optional(info.disable_overlap_schedule, bool)
     setup = Setup(
         MODES.get(mode or ""),
         without_secrets(label_of(info.served_model_name) or "") or None,
@@ -76,6 +78,7 @@ def setup_of(body: bytes) -> Setup:
         mla=bool(_MLA_BACKENDS.search(label_of(info.attention_backend) or ""))
         or states[0].use_mla_backend,
         settings=_settings(body),
+        overlap=None if no_overlap is None else not no_overlap,
     )
     tp, dp, pp, attn_dp = map(_size, (info.tp_size, info.dp_size, info.pp_size, info.attn_dp_size))
     return with_sizes(setup, tp, dp, pp, attn_dp, bool(optional(info.enable_dp_attention, bool)))

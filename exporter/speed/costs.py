@@ -1,145 +1,213 @@
-"""Learns what a worker's steps and requests cost, from the traffic that it serves anyway."""
+"""What a worker's steps and requests have cost under one set of launch settings, as fading sums."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import exp, log2, sqrt
-from operator import add
+from typing import NamedTuple, TypeVar
 
-from exporter.signals.capacity import Mix, StepTime
+from exporter.signals.capacity import Mix
+from exporter.speed.admission import Reservations
+from exporter.speed.timers import Timers
 
 # A mean forgets over this many samples, but no faster than over MEMORY seconds.
 REQUESTS, PREFILL_STEPS, DECODE_STEPS, MEMORY = 100, 500, 3000, 60.0
-LONGEST_MEMORY = 86400.0  # seconds of work, for the batch sizes that have not been seen since
-FEW_REQUESTS, FEW_STEPS, FEW_POLLS = 20, 50, 4
-OTHER_CONTEXT = 1.3  # steps with this much more or less context for each request are not used
-JITTER = 0.1  # of a step's time, from other causes than its size
-Sums = list[float]
+# While the kind of request stays the same, its means rest on up to this many times as many.
+STEADY = 4
+LONGEST_MEMORY = 86400.0  # seconds of work, for what has not been seen since
+FEW_REQUESTS, FEW_POLLS = 20, 4
+MOST_BINS = 48
+OTHER_SPEED = 1.3
 
 
-def _blend(old: Sums, new: Sequence[float], age: float) -> Sums:
+class Ended(NamedTuple):
+    """Requests, and their tokens."""
+
+    requests: float = 0.0
+    prompt: float = 0.0
+    cached: float = 0.0
+    output: float = 0.0
+
+
+class InPool(NamedTuple):
+    polls: float = 0.0
+    requests: float = 0.0
+    tokens: float = 0.0
+
+
+class Handoffs(NamedTuple):
+    requests: float = 0.0
+    inverse_waits: float = 0.0
+
+
+class DecodeSums(NamedTuple):
+    """As in `Timers`."""
+
+    steps: float = 0.0
+    requests: float = 0.0
+    seconds: float = 0.0
+    squares: float = 0.0
+    products: float = 0.0
+    tokens: float = 0.0
+    contexts: float = 0.0  # steps x context
+
+    @property
+    def bin(self) -> int:
+        """Batches within a factor of 1.4 and contexts within a factor of 2 share one."""
+        batch, context = self.requests / self.steps, max(self.contexts / self.steps, 1)
+        return 100 * round(log2(context)) + round(2 * log2(batch))
+
+
+class PrefillSums(NamedTuple):
+    """For a regression of each poll's seconds (y) on its steps (s) and its tokens (t)."""
+
+    polls: float = 0.0
+    steps: float = 0.0
+    tokens: float = 0.0
+    seconds: float = 0.0
+    ss: float = 0.0
+    st: float = 0.0
+    tt: float = 0.0
+    sy: float = 0.0
+    ty: float = 0.0
+    yy: float = 0.0
+
+
+class Spent(NamedTuple):
+    seconds: float = 0.0
+    running: float = 0.0  # requests x seconds
+
+
+Sums = TypeVar("Sums", Ended, InPool, Handoffs, DecodeSums, PrefillSums, Spent)
+
+
+def _blend(old: Sums, new: Sums, age: float) -> Sums:
     fade = exp(-age)
-    return [fade * a + b for a, b in zip(old, new, strict=True)] if old else list(new)
+    return type(old)(*[fade * a + b for a, b in zip(old, new, strict=True)])
+
+
+def _mix(ended: Ended, held: InPool) -> Mix | None:
+    if ended.requests < FEW_REQUESTS or ended.prompt <= 0:
+        return None
+    prompt, output = ended.prompt / ended.requests, ended.output / ended.requests
+    each = held.tokens / held.requests if held.polls >= FEW_POLLS else prompt + output / 2
+    return Mix(ended.requests, prompt, min(ended.cached / ended.prompt, 1.0), output, each)
+
+
+def _alike(one: Mix | None, other: Mix | None) -> bool:
+    """Within what chance gives, if lengths vary by as much as their mean."""
+    if not (one and other):
+        return False
+    chance = 2.5 / sqrt(2 * min(one.requests, other.requests))
+    pairs = ((m.prompt, m.output, m.prompt * (1 - m.cached_share)) for m in (one, other))
+    return all(abs(a - b) <= chance * max(a, b) for a, b in zip(*pairs, strict=True))
+
+
+@dataclass(frozen=True)
+class WhileFull:
+    """What a worker served while requests were waiting for it."""
+
+    ended: Ended = field(default_factory=Ended)
+    held: InPool = field(default_factory=InPool)
+    spent: Spent = field(default_factory=Spent)
+
+    def plus(self, other: "WhileFull", age: float) -> "WhileFull":
+        return WhileFull(
+            _blend(self.ended, other.ended, age),
+            _blend(self.held, other.held, age),
+            _blend(self.spent, other.spent, age),
+        )
+
+    @property
+    def mix(self) -> Mix | None:
+        """None until the batch has turned over: the first requests to end are the short ones."""
+        spent = self.spent
+        turned = self.ended.requests * spent.seconds >= spent.running
+        enough = turned and self.ended.requests >= 2 * FEW_REQUESTS
+        return _mix(self.ended, self.held) if enough else None
 
 
 @dataclass
 class LearnedCosts:
-    """It is stored. Every list holds sums that fade."""
+    """It is stored."""
 
     launch: str = ""  # the settings that it holds for
-    ended: Sums = field(
-        default_factory=list
-    )  # requests, and their prompt, cached and output tokens
-    held: Sums = field(default_factory=list)  # polls, requests in the KV pool, and their tokens
-    handoff: Sums = field(default_factory=list)  # requests, and the inverse of their wait
-    # By batch size: the six MOMENTS in seconds, and then steps x context
-    decode: dict[int, Sums] = field(default_factory=dict)
-    # Polls, then their steps s, tokens t and seconds y, as s, t, y, ss, st, tt, sy, ty and yy
-    prefill: Sums = field(default_factory=list)
+    ended: Ended = field(default_factory=Ended)
+    held: InPool = field(default_factory=InPool)
+    handoff: Handoffs = field(default_factory=Handoffs)
+    decode: dict[int, DecodeSums] = field(default_factory=dict)  # by bin; the latest is last
+    prefill: PrefillSums = field(default_factory=PrefillSums)
+    reservations: Reservations = field(default_factory=Reservations)
+    full: WhileFull = field(default_factory=WhileFull)
+    steady_ended: Ended = field(default_factory=Ended)
+    steady_held: InPool = field(default_factory=InPool)
+    odd_polls: int = 0  # in a row, whose decode steps were slower (above 0) or faster than usual
 
-    def add_requests(
-        self, ended: Sequence[float], holding: float, tokens: float, seconds: float
-    ) -> None:
-        age = min(ended[0] / REQUESTS, seconds / MEMORY)
-        self.ended = _blend(self.ended, ended, age)
-        self.held = _blend(
-            self.held, (1, holding, tokens) if holding and tokens else (0, 0, 0), age
-        )
+    def add_requests(self, poll: WhileFull, is_full: bool) -> None:
+        seconds, running = poll.spent.seconds, poll.spent.running / poll.spent.seconds
+        age = min(poll.ended.requests / REQUESTS, seconds / MEMORY)
+        self.ended = _blend(self.ended, poll.ended, age)
+        self.held = _blend(self.held, poll.held, age)
+        self.steady_ended = _blend(self.steady_ended, poll.ended, age / STEADY)
+        self.steady_held = _blend(self.steady_held, poll.held, age / STEADY)
+        is_new = self.steady_ended.requests < self.ended.requests
+        if is_new or not _alike(_mix(self.ended, self.held), self.mix):
+            self.steady_ended, self.steady_held = self.ended, self.held
+        if is_full:
+            self.full = self.full.plus(poll, min(age, poll.ended.requests / (2 * running + 1)) / 2)
+        elif self.full.spent.seconds and poll.ended.requests:
+            self.full = self.full.plus(WhileFull(), seconds / LONGEST_MEMORY)
+
+    def served_without_waiting(self, requests: float, seconds: float) -> None:
+        """If that is clearly more than it served when it was full, something held it back then."""
+        then = self.full.mix
+        if then and _alike(then, self.mix) and requests >= FEW_REQUESTS:
+            expected = then.requests * seconds / self.full.spent.seconds
+            if requests > expected + 3 * sqrt(expected):
+                self.full = WhileFull()
 
     def add_handoff(self, requests: float, waited: float, seconds: float) -> None:
         """The mean is harmonic, so that a jam at prefill hardly counts against decode."""
         if requests > 0 and waited > 0:
             age = min(requests / REQUESTS, seconds / MEMORY)
-            self.handoff = _blend(self.handoff, (requests, requests**2 / waited), age)
+            self.handoff = _blend(self.handoff, Handoffs(requests, requests**2 / waited), age)
 
-    def add_decode(self, moments: Sequence[float], seconds: float) -> None:
-        steps, requests, took = moments[:3]
-        if not (steps > 0 and requests >= steps and took > 0 and moments[5] >= requests / 2):
+    def add_decode(self, grown: Timers, held: float | None, seconds: float) -> None:
+        """`held` are the tokens that each running request had in the KV pool meanwhile."""
+        steps = grown.steps
+        if not (0 < steps <= grown.requests <= 2 * grown.tokens and grown.seconds > 0):
             return
-        context, fade = self.context, exp(-seconds / LONGEST_MEMORY)
-        self.decode = {
-            size: [fade * value for value in sums]
-            for size, sums in self.decode.items()
-            if not (context and sums[6])
-            or 1 / OTHER_CONTEXT < sums[6] / sums[0] / context < OTHER_CONTEXT
-        }
-        for sums in self.decode.values():
-            sums[6] = sums[6] or sums[0] * context
-        size, age = round(2 * log2(requests / steps)), min(steps / DECODE_STEPS, seconds / MEMORY)
-        self.decode[size] = _blend(self.decode.get(size, []), (*moments, steps * context), age)
+        context = mix.context if (mix := self.mix) else 0.0
+        age, nothing = seconds / LONGEST_MEMORY, DecodeSums()
+        faded = (_blend(sums, nothing, age) for sums in list(self.decode.values())[-MOST_BINS:])
+        # The first steps come before any request has ended.
+        dated = (s if s.contexts else s._replace(contexts=s.steps * context) for s in faded)
+        self.decode = {sums.bin: sums for sums in dated if sums.steps > 0.01}
+        if mix and held:  # a shared prefix is held once, so that says less where many are cached
+            context *= (held / mix.held) ** (1 - mix.cached_share)
+        new = DecodeSums._make((*grown[:6], steps * context))
+        if old := self.decode.get(new.bin):
+            self._compare(new.seconds / new.steps / (old.seconds / old.steps))
+        age = min(steps / DECODE_STEPS, seconds / MEMORY)
+        self.decode[new.bin] = _blend(self.decode.pop(new.bin, nothing), new, age)
 
-    def add_prefill(self, s: float, t: float, y: float, seconds: float) -> None:
+    def _compare(self, ratio: float) -> None:
+        """If steps have become another speed, what was learnt at other batches no longer holds."""
+        way = (ratio > OTHER_SPEED) - (ratio < 1 / OTHER_SPEED)
+        self.odd_polls = self.odd_polls + way if way * self.odd_polls > 0 else way
+        if abs(self.odd_polls) >= FEW_POLLS:
+            self.decode, self.full, self.odd_polls = {}, WhileFull(), 0
+
+    def add_prefill(self, grown: Timers, seconds: float) -> None:
+        s, t, y = grown.prefill_steps, grown.prefill_tokens, grown.prefill_seconds
         if s > 0 and t > 0 and y > 0:
             # A poll of many steps scatters more, so it weighs less.
             products = (p / s for p in (s * s, s * t, t * t, s * y, t * y, y * y))
             age = min(s / PREFILL_STEPS, seconds / MEMORY)
-            self.prefill = _blend(self.prefill, (1, s, t, y, *products), age)
+            self.prefill = _blend(self.prefill, PrefillSums(1, s, t, y, *products), age)
 
     @property
-    def context(self) -> float:
-        """Of a running request, in tokens. It is 0 until that is known."""
-        requests, prompt, _, output = self.ended or (0, 0, 0, 0)
-        return (prompt + output / 2) / requests if requests >= FEW_REQUESTS else 0.0
-
     def mix(self) -> Mix | None:
-        if not self.context:
-            return None
-        (requests, prompt, cached, output), (polls, holding, tokens) = self.ended, self.held
-        held = tokens / holding if polls >= FEW_POLLS else self.context
-        share = min(cached / prompt, 1.0) if prompt else 0.0
-        return Mix(requests, prompt / requests, share, output / requests, held)
+        return _mix(self.steady_ended, self.steady_held) or _mix(self.ended, self.held)
 
+    @property
     def handoff_seconds(self) -> float:
-        return self.handoff[0] / self.handoff[1] if self.handoff else 0.0
-
-    def decode_line(self) -> tuple[StepTime, float] | None:
-        """Also gives the tokens for each request in a step.
-
-        A full batch is beyond those seen, and the line may bend. So it is drawn through only as
-        many of the largest batches as give its slope to within half.
-        """
-        bins = [sums for _, sums in sorted(self.decode.items())]
-        if sum(sums[0] for sums in bins) < FEW_STEPS:
-            return None
-        top = _total(bins[-1:])
-        for count in range(2, len(bins) + 1):
-            top = top if top[0] >= FEW_STEPS else _total(bins[-count:])
-        mean = top[1] / top[0]
-        largest = mean + sqrt(max(top[3] / top[0] - mean**2, 0))
-        lines = [_line(_total(bins[first:]), largest) for first in range(len(bins))]
-        sure = [line for line in lines if line.doubt <= line.each / 2]
-        every = _total(bins)
-        return (sure or lines[:1])[-1], every[5] / every[1]
-
-    def prefill_line(self) -> StepTime | None:
-        if not self.prefill or self.prefill[0] < FEW_POLLS:
-            return None
-        polls, s, t, y, ss, st, tt, sy, ty, yy = self.prefill
-        most, spread = y / t, tt - st**2 / ss
-        each, doubt = most, most
-        if spread > 1e-6 * tt:
-            each = (ty - st * sy / ss) / spread
-            scatter = max(yy - sy**2 / ss - each**2 * spread, 0) / (polls - 2)
-            doubt = min(2 * sqrt(scatter / spread), most)
-        each = most if doubt >= most / 2 else min(max(each, most / 100), most)
-        return StepTime((y - each * t) / s, each, t / s, doubt)
-
-
-def _total(bins: Sequence[Sums]) -> Sums:
-    total = bins[0]
-    for sums in bins[1:]:
-        total = list(map(add, total, sums))
-    return total
-
-
-def _line(sums: Sums, largest: float) -> StepTime:
-    steps, requests, took, squares, products = sums[:5]
-    usual, step = requests / steps, took / steps
-    spread, most = max(squares / steps - usual**2, 0.0), step / usual
-    if spread < 1e-6:
-        return StepTime(step / 2, most / 2, usual, most / 2, largest)
-    each = min(max((products / steps - usual * step) / spread, 0.0), most)
-    # Steps in a row are alike, so they count as few independent samples.
-    doubt = 2 * JITTER * step / sqrt(spread * max(steps / FEW_STEPS, 1))
-    if doubt >= most / 2:
-        each, doubt = most / 2, most / 2
-    return StepTime(step - each * usual, each, usual, doubt, largest)
+        return self.handoff.requests / self.handoff.inverse_waits if self.handoff.requests else 0.0

@@ -5,8 +5,10 @@ worker's backlog is first charged to a cause by what else is true of it. The lar
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
-from statistics import median
+from collections.abc import Collection, Iterable, Mapping
+from itertools import pairwise
+from math import inf
+from statistics import fmean, median
 from typing import NamedTuple
 
 from exporter.model import Distribution, Loads, Role
@@ -14,6 +16,7 @@ from exporter.signals import kv, queues, traffic
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import FAULTS, JAMS, NOT_KNOWN, UPSTREAM, Bottleneck
 from exporter.snapshot import WorkerStatus
+from exporter.words import listed
 
 WINDOW = 60.0
 BACKLOG = 2  # requests that wait on one worker, for half of the window
@@ -22,6 +25,7 @@ SLOTS_FULL = 0.9
 # SGLang stops admitting well before the pool is full: it sets room aside for future output tokens,
 # and a decode worker also needs room for the whole next prompt.
 POOL_TIGHT, DECODE_POOL_TIGHT = 0.7, 0.5
+BUSY, IDLE = 0.7, 0.35  # shares of the time that prefill steps take
 _OF_A_GROUP = ("loads.queues.waiting", "loads.num_running_reqs", "loads.max_running_requests")
 _NAMES = {queues.RUNNING: "running", queues.RUNNING_LIMIT: "slots", kv.USAGE: "usage"}
 
@@ -29,48 +33,73 @@ _NAMES = {queues.RUNNING: "running", queues.RUNNING_LIMIT: "slots", kv.USAGE: "u
 class Charge(NamedTuple):
     cause: str
     requests: float = 0.0
+    known: str = ""  # what is known, where that does not name the cause
+
+
+class _Reading(NamedTuple):
+    at: float
+    admitted: float
+    computed: float
+    prefilling: float | None  # seconds so far; None if the release does not time its steps
+    levels: dict[str, float]
 
 
 class Backlog:
     """One worker's queues over the last minute."""
 
     def __init__(self) -> None:
-        self._past: deque[tuple[float, float, dict[str, float]]] = deque()
+        self._past: deque[_Reading] = deque()
         self.last: dict[str, float] = {}  # the last levels that were known
 
     def add(
-        self,
-        gauges: Points,
-        totals: Points,
-        now: float,
-        reserved: float = 0.0,
-        loads: Loads | None = None,
+        self, gauges: Points, totals: Points, now: float, reserved: float, loads: Loads | None
     ) -> None:
-        """A second reading of the same poll replaces the first. A decode worker sets `reserved`
-        tokens aside for each request that it holds."""
+        """A second reading of the same poll replaces the first. `reserved` are the free tokens
+        that admission has set aside."""
         levels = {
             labels[0] if labels else _NAMES[metric]: value
             for (metric, labels), value in gauges.items()
             if isinstance(value, float) and (metric is queues.QUEUED or metric in _NAMES)
         }
         self.last = levels or self.last
-        holding = sum(levels.get(name, 0.0) for name in ("running", "transfer", "waiting"))
-        if reserved and "usage" in levels and (pool := number(gauges, kv.CAPACITY)):
-            levels = levels | {"promised": levels["usage"] + reserved * holding / pool}
+        if "usage" in levels and (pool := number(gauges, kv.CAPACITY)):
+            levels = levels | {"promised": levels["usage"] + reserved / pool}
         levels = levels | _fullest(loads) if levels and loads else levels
         admitted = totals.get((traffic.QUEUE_TIME, ()))
         count = admitted.cumulative[-1] if isinstance(admitted, Distribution) else 0.0
-        while self._past and (self._past[-1][0] == now or self._past[0][0] < now - WINDOW):
-            self._past.pop() if self._past[-1][0] == now else self._past.popleft()
-        self._past.append((now, count, levels))
+        computed = number(totals, traffic.PREFILL_TOKENS, "computed") or 0.0
+        while self._past and (self._past[-1].at == now or self._past[0].at < now - WINDOW):
+            self._past.pop() if self._past[-1].at == now else self._past.popleft()
+        self._past.append(
+            _Reading(now, count, computed, number(totals, traffic.PREFILL_BUSY), levels)
+        )
+
+    def _lately(self) -> list[_Reading]:
+        """The half of the window for which a backlog has held."""
+        return list(self._past)[(len(self._past) - 1) // 2 :]
+
+    @property
+    def prefill_busy(self) -> float | None:
+        """As a share of the time."""
+        if len(lately := self._lately()) < 2:
+            return None
+        first, last = lately[0], lately[-1]
+        if first.prefilling is None or last.prefilling is None:
+            return None
+        return min((last.prefilling - first.prefilling) / (last.at - first.at), 1.0)
 
     def charge(self, role: Role | None) -> Charge:
-        if not self._past or "waiting" not in self._past[-1][2]:
+        if not self._past or "waiting" not in self._past[-1].levels:
             return Charge(NOT_KNOWN)
-        (began, before, _), (ended, after, last) = self._past[0], self._past[-1]
-        past = [levels for _, _, levels in self._past]
-        usual = {name: median([p[name] for p in past if name in p]) for name in last}
-        return charge(role, usual, (after - before) / (ended - began) if ended > began else 0.0)
+        first, last = self._past[0], self._past[-1]
+        past = [each.levels for each in self._past]
+        usual = {name: median([p[name] for p in past if name in p]) for name in last.levels}
+        seconds, busy = last.at - first.at, self.prefill_busy
+        if busy is None and role is Role.PREFILL and len(lately := self._lately()) > 1:
+            busy = fmean(
+                b.computed > a.computed for a, b in pairwise(lately)
+            )  # it does nothing else
+        return charge(role, usual, (last.admitted - first.admitted) / (seconds or inf), busy)
 
 
 def _fullest(loads: Loads) -> dict[str, float]:
@@ -88,8 +117,11 @@ def _fullest(loads: Loads) -> dict[str, float]:
     return {"fullest": (running + 1) / slots * (waiting > 0)} if slots else {}
 
 
-def charge(role: Role | None, usual: Mapping[str, float], admitted: float) -> Charge:
-    """`usual` has the median of each gauge. `admitted` is requests a second."""
+def charge(
+    role: Role | None, usual: Mapping[str, float], admitted: float, busy: float | None
+) -> Charge:
+    """`usual` has the median of each gauge. `admitted` is requests a second. `busy` is the share
+    of the time that prefill takes."""
 
     def backlog(*names: str) -> float:
         """Requests in these queues, where they are many and, by Little's law, wait long."""
@@ -101,47 +133,71 @@ def charge(role: Role | None, usual: Mapping[str, float], admitted: float) -> Ch
     # A request whose KV is on its way already holds its slot.
     no_slot = slots is not None and running + arriving >= SLOTS_FULL * slots
     no_slot |= usual.get("fullest", 0.0) >= SLOTS_FULL
+    computing = busy is not None and busy >= BUSY
+    no_room = usual.get("promised", usage) >= POOL_TIGHT
     if role is Role.PREFILL:
-        # Unsent KV that fills prefill's pool also holds up the requests behind it.
+        # Unsent KV that fills prefill's pool or its slots also holds up the requests behind it.
         unsent = backlog("inflight")
-        if unsent and (unsent > usual["waiting"] or usage >= POOL_TIGHT):
+        fills = no_room or (slots is not None and unsent >= SLOTS_FULL * slots and not computing)
+        if unsent and (unsent > usual["waiting"] or fills):
             return Charge(Bottleneck.KV_TRANSFER.cause, unsent)
-        if held := backlog("waiting"):
-            return Charge(Bottleneck.PREFILL.cause, held)
+        if (held := backlog("waiting")) and (computing or no_room):
+            return Charge((Bottleneck.PREFILL if computing else Bottleneck.KV_MEMORY).cause, held)
     elif role is Role.DECODE and (held := backlog("prealloc", "waiting", "retracted")):
         # A request in decode's waiting queue has its KV already, and lacks only a slot.
         if arriving > running and not backlog("waiting"):
-            return Charge(UPSTREAM, held)
+            owed = f"{arriving:.0f} requests hold room while they wait for their KV from prefill"
+            return Charge(UPSTREAM, held, owed)
         if no_slot or backlog("waiting"):
             return Charge(Bottleneck.DECODE.cause, held)
-        if usage >= DECODE_POOL_TIGHT or usual.get("promised", 0.0) >= POOL_TIGHT:
+        if usage >= DECODE_POOL_TIGHT or no_room:
             return Charge(Bottleneck.KV_MEMORY.cause, held)
     elif role is Role.UNIFIED and (held := backlog("waiting")):
         if no_slot or usage >= POOL_TIGHT:
             return Charge((Bottleneck.DECODE if no_slot else Bottleneck.KV_MEMORY).cause, held)
-        if slots is not None:
-            return Charge(Bottleneck.PREFILL.cause, held)
-    held = backlog(*usual.keys() - {*_NAMES.values(), "transfer", "promised", "fullest"})
-    return Charge((Bottleneck.UNCLEAR if held else Bottleneck.NOTHING).cause, held)
+        if computing or no_room:
+            return Charge((Bottleneck.PREFILL if computing else Bottleneck.KV_MEMORY).cause, held)
+    if held := backlog(*usual.keys() - {*_NAMES.values(), "transfer", "promised", "fullest"}):
+        return Charge(Bottleneck.UNCLEAR.cause, held, _known(role, usual, held, busy))
+    return Charge(Bottleneck.NOTHING.cause)
 
 
-def verdict(charges: Iterable[Charge]) -> Bottleneck | None:
+def _known(role: Role | None, usual: Mapping[str, float], held: float, busy: float | None) -> str:
+    of_slots = f" of {usual['slots']:.0f}" if "slots" in usual else ""
+    facts = [] if role is Role.PREFILL else [f"{usual.get('running', 0):.0f}{of_slots} run"]
+    if "usage" in usual:
+        facts.append(f"the KV pool is {usual['usage']:.0%} full")
+    if role is not Role.DECODE:
+        facts.append("prefill is not timed" if busy is None else f"prefill is {busy:.0%} busy")
+    return f"{held:.0f} requests wait, and nothing shows why: {listed(facts)}"
+
+
+def is_busy(share: float | None) -> bool | None:
+    """None also where prefill is neither clearly busy nor clearly idle."""
+    return None if share is None or IDLE < share < BUSY else share >= BUSY
+
+
+def verdict(charges: Iterable[Charge], prefill_busy: bool | None) -> Bottleneck | None:
     """Of a deployment. `dashboards/limit.py` asks the same of Prometheus."""
     held: Counter[str] = Counter()
-    for cause, requests in charges:
-        held[cause] += round(requests)
+    for each in charges:
+        held[each.cause] += round(each.requests)
     if fault := next((limit for limit in FAULTS if limit.cause in held), None):
         return fault
     if NOT_KNOWN in held:
         return None
     if UPSTREAM in held and Bottleneck.KV_TRANSFER.cause not in held:
-        held[Bottleneck.PREFILL.cause] += held[UPSTREAM]
+        busy = Bottleneck.PREFILL.cause in held or prefill_busy
+        blamed = {True: Bottleneck.PREFILL, False: Bottleneck.KV_TRANSFER, None: Bottleneck.UNCLEAR}
+        held[blamed[busy].cause] += held[UPSTREAM]
     if jams := [(held[limit.cause], limit) for limit in JAMS if limit.cause in held]:
         return max(jams)[1]
     rest = (Bottleneck.UNCLEAR, Bottleneck.STARTING, Bottleneck.NOTHING)
     return next((limit for limit in rest if limit.cause in held), None)
 
 
-def limited_by(workers: Iterable[WorkerStatus]) -> str | None:
-    limit = verdict(Charge(w.limited_by, w.waiting_on_it) for w in workers if w.limited_by)
+def limited_by(workers: Collection[WorkerStatus]) -> str | None:
+    charges = (Charge(w.limited_by, w.waiting_on_it) for w in workers if w.limited_by)
+    busy = max((w.prefill_busy for w in workers if w.prefill_busy is not None), default=None)
+    limit = verdict(charges, busy)
     return None if limit is None else limit.cause

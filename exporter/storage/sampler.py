@@ -199,7 +199,7 @@ def _add_limits(
 def _add_headroom(room: Headroom, sample: Sample) -> None:
     if found := room.estimate:
         rates = (found.rate, found.low, found.high, found.objective_rate)
-        sample.levels |= dict(zip(CAPACITIES, rates, strict=True))
+        sample.levels |= {n: r for n, r in zip(CAPACITIES, rates, strict=True) if r is not None}
         sample.sums[f"ceiling.{room.role}.{found.ceiling}"] = sample.seconds
 
 

@@ -1,18 +1,21 @@
 """Gives each observed worker its state, its limit and its capacity, as a status and as series."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from exporter.counting.window import are_missed
 from exporter.health.peers import Judged, judge_together
 from exporter.model import Timeouts
 from exporter.signals import capacity, health
 from exporter.signals.capacity import Objectives, SpeedModel, WorkerCapacity
 from exporter.signals.declare import Group, Points
-from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN
+from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN, PREFILL_IS_BUSY
 from exporter.signals.states import State
 from exporter.snapshot import WorkerStatus
 from exporter.speed.capacity import estimate
 from exporter.speed.limit import Charge
+from exporter.speed.sides import as_missed, demand_of, sides_of
 from exporter.tracking.observation import Observation
 
 FULL = 0.75  # a jam at a lower share of the estimate contradicts it
@@ -32,7 +35,7 @@ def judge_workers(
         status, model = worker.status, seen.model
         # A worker that has just joined is taken to be like another with the same settings.
         if model == "few_requests" and status.settings and (lent := models.get(_kind(status))):
-            model = replace(lent, full_batch=None)
+            model = replace(lent, evicting=False)
         charge = _charge(seen, status)
         status = replace(
             status,
@@ -41,7 +44,31 @@ def judge_workers(
             waiting_on_it=charge.requests if charge else 0.0,
         )
         judged.append(replace(worker, status=status))
-    return judged
+    missed = _missed(observations, [each.status for each in judged], goal)
+    return [_unless_missed(each, missed) for each in judged]
+
+
+def _missed(
+    observations: Sequence[Observation], statuses: Sequence[WorkerStatus], goal: Objectives
+) -> set[tuple[str, str]]:
+    """The models that miss their objectives at a load at which those should hold."""
+    windows = defaultdict(list)
+    for each in observations:
+        if each.identity and each.window:
+            windows[each.worker.status.deployment, each.identity[0]].append(each.window)
+    return {
+        key
+        for key, sides in sides_of(statuses).items()
+        if are_missed(windows[key], goal)
+        and not any(s.objective and s.objective.rate < (demand_of(sides) or 0) for s in sides)
+    }
+
+
+def _unless_missed(worker: Judged, missed: set[tuple[str, str]]) -> Judged:
+    status = worker.status
+    if status.capacity and status.state.is_well and (status.deployment, status.model) in missed:
+        return replace(worker, status=replace(status, capacity=as_missed(status.capacity)))
+    return worker
 
 
 def _kind(status: WorkerStatus) -> tuple[object, ...]:
@@ -57,9 +84,10 @@ def _capacity(
         return WorkerCapacity(unknown="not_serving")
     if isinstance(model, str):
         return WorkerCapacity(seen.demand, unknown=model)
-    known = WorkerCapacity(seen.demand, *estimate(model, goal), model)
+    known = estimate(model, goal, seen.demand)
     jammed = any(seen.charge.cause == limit.cause for limit in JAMS)
-    if jammed and known.estimate and (seen.demand or 0) < FULL * known.estimate.rate:
+    rate = known.estimate.rate if known.estimate else known.at_least or 0.0
+    if jammed and (seen.demand or 0) < FULL * rate:
         return WorkerCapacity(seen.demand, unknown="jammed")
     return known
 
@@ -86,6 +114,8 @@ def series_of(seen: Observation, status: WorkerStatus) -> list[Group]:
         points[health.LEADER, (status.leader,)] = 1.0
     if status.limited_by:
         points[LIMITED, (status.model or "", status.limited_by)] = status.waiting_on_it
+    if status.prefill_busy is not None:
+        points[PREFILL_IS_BUSY, (status.model or "",)] = float(status.prefill_busy)
     labels = (("deployment", status.deployment), ("host", status.host), ("worker", status.worker))
     groups = [Group(labels, points | seen.health)]
     if seen.identity:
@@ -103,10 +133,14 @@ def _capacity_points(known: WorkerCapacity | None) -> Points:
         points[capacity.NOT_KNOWN, (known.unknown,)] = 1.0
     if known and known.at_least:
         points[capacity.BOUND, ("lower",)] = round(known.at_least, 4)
+    if known and known.missed:
+        points[capacity.MISSED, ()] = 1.0
+    if known and (objective := known.objective):
+        metric = capacity.OBJECTIVE_FLOOR if objective.at_least else capacity.OBJECTIVE
+        points[metric, ()] = round(objective.rate, 4)
     if known and (found := known.estimate):
         points[capacity.CAPACITY, ()] = round(found.rate, 4)
         points[capacity.BOUND, ("lower",)] = round(found.low, 4)
         points[capacity.BOUND, ("upper",)] = round(found.high, 4)
-        points[capacity.OBJECTIVE, ()] = round(found.objective_rate, 4)
         points[capacity.CEILING, (found.ceiling,)] = 1.0
     return points

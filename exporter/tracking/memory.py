@@ -51,6 +51,7 @@ class WorkerMemory:
     found_at: Place | None = None  # if it was discovered
     costs: LearnedCosts | None = None
     name: str = ""
+    earlier_costs: tuple[LearnedCosts, ...] = ()  # under other launch settings
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,15 @@ class Memory:
         nothing = SavedCounts([], [], [])
         return Memory(
             [
-                WorkerMemory(w.deployment, w.key, nothing, Setup(), 0, None, None, w.costs)
+                replace(
+                    w,
+                    counts=nothing,
+                    setup=Setup(),
+                    restarts=0,
+                    clocks=None,
+                    found_at=None,
+                    name="",
+                )
                 for w in self.workers
             ]
         )

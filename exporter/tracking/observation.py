@@ -17,7 +17,7 @@ from exporter.signals.limit import NOT_KNOWN
 from exporter.signals.states import State
 from exporter.snapshot import LastSeen, Progress, WorkerStatus
 from exporter.speed.learner import gpus_of
-from exporter.speed.limit import Charge
+from exporter.speed.limit import Charge, is_busy
 from exporter.tracking.caveats import caveats_of
 from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.poll import WorkerPoll
@@ -45,6 +45,8 @@ def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observatio
     evidence = _evidence(worker, loop, gauges, awaited, now)
     traffic = worker.traffic.totals | gauges
     caveats, hints = caveats_of(worker, loop, traffic)
+    charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
+    prefilling = worker.backlog.prefill_busy if gauges and worker.role is Role.PREFILL else None
     status = WorkerStatus(
         deployment=deployment,
         host=host,
@@ -62,15 +64,15 @@ def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observatio
         queued=sum(evidence.queues.values()) if evidence.queues else None,
         kv_cache_usage=number(gauges, kv.USAGE),
         gpus=tuple(card.index for card in usage.gpus.cards),
-        hints=hints,
+        hints=(*hints, charge.known) if charge.known else hints,
         parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
         settings=worker.setup.settings,
         start=evidence.progress,
         address=address,
         leader=usage.last.first_node if usage.last else None,
         gpu_count=None if worker.follower else gpus_of(worker.setup),
+        prefill_busy=is_busy(prefilling),
     )
-    charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
     computed_ago = max(0.0, worker.clocks.read_at - worker.clocks.computed_at)
     rendezvous = usage.last.rendezvous if usage.last else None
     unseen_for = inf if worker.read_at is None else now - worker.read_at

@@ -26,7 +26,16 @@ def remember(deployment: str, key: str, worker: Knowledge) -> WorkerMemory:
     clocks = Clocks(copy(worker.clocks), waits, processes, worker.startup_took)
     counts = worker.traffic.remember()
     costs = copy(worker.learner.costs)
-    return WorkerMemory(deployment, key, counts, worker.setup, worker.restarts, clocks, costs=costs)
+    return WorkerMemory(
+        deployment,
+        key,
+        counts,
+        worker.setup,
+        worker.restarts,
+        clocks,
+        costs=costs,
+        earlier_costs=worker.learner.earlier,
+    )
 
 
 def recall(worker: Knowledge, memory: WorkerMemory) -> None:
@@ -34,6 +43,7 @@ def recall(worker: Knowledge, memory: WorkerMemory) -> None:
     worker.traffic.recall(memory.counts)
     worker.setup = memory.setup
     worker.learner.costs = memory.costs or worker.learner.costs
+    worker.learner.earlier = memory.earlier_costs
     worker.page_restarts = usage.restarts = memory.restarts
     if clocks := memory.clocks:
         worker.clocks, worker.startup_took = clocks.life, clocks.startup_took

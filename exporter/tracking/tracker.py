@@ -14,7 +14,6 @@ from exporter.health.startup import Activity
 from exporter.health.state import CLOSED, UNANSWERED
 from exporter.model import Answer, Answers, Setup, Timing
 from exporter.signals import queues
-from exporter.speed.learner import reserved_by
 from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.memory import WorkerMemory
 from exporter.tracking.observation import Observation, observe
@@ -119,7 +118,7 @@ class Tracker:
             known.traffic.take_loads(loads.value)
             if known.clocks.ready:  # the warm-up's steps are slow
                 release, totals = known.traffic.survey.release, known.traffic.totals
-                known.learner.take_loads(loads.value, release, totals, loads_at)
+                known.learner.take_loads(loads.value, release, known.setup, totals, loads_at)
         # The page's own queues may be frozen, so /v1/loads is heard first.
         just_asked = (
             waited := loads.waited(poll.now)
@@ -183,9 +182,12 @@ class Tracker:
         known = self._known
         loop, totals, read_at = known.loop(now), known.traffic.totals, known.clocks.read_at
         gauges = known.gauges(loop)
-        known.backlog.add(gauges, totals, read_at, reserved_by(known.setup), loop.loads)
+        learner, backlog, share = known.learner, known.backlog, known.traffic.reserved_share
+        reserved = learner.reserved(gauges, known.role, known.setup)
+        backlog.add(gauges, totals, read_at, reserved, loop.loads)
         if self._ended is not None and (identity := known.traffic.identity):
-            known.learner.take_page(self._ended, totals, gauges, identity[1], read_at)
+            role, charge = identity[1], backlog.charge(identity[1])
+            learner.take_page(self._ended, totals, gauges, role, share, charge, read_at)
             self._ended = None
         requests = Held.of(gauges).requests
         work = (loop.held_up or None) if requests is None else requests > 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -17,7 +18,7 @@ from exporter.signals.limit import FAULTS, JAMS, Bottleneck
 from exporter.signals.states import STATES, WELL
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import CHIPS, gpu_state
-from exporter.words import duration, printable, sentence
+from exporter.words import duration, per_second, printable, sentence
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
 MOST_INCIDENTS = 20
@@ -81,13 +82,24 @@ def _faults(status: Status) -> list[Fault]:
     ]
 
 
-def _room_colour(room: Headroom | None, jammed: bool) -> str:
-    """Orange is a jam, or a load beyond the rate at which the objectives hold."""
-    if not (room and room.estimate and room.demand is not None):
-        return palette.UNKNOWN
-    if room.demand >= room.estimate.rate:
-        return palette.BAD
-    return palette.WARN if jammed or room.demand > room.estimate.objective_rate else palette.GOOD
+def _room_tile(room: Headroom, jammed: bool) -> tuple[str, str]:
+    """Its figure and its colour. Orange is a jam, or a load at which the objectives do not hold."""
+    objective, is_full = room.objective, (room.used or 0) >= 1
+    warning = palette.BAD if is_full else palette.WARN
+    if room.missed or (objective and not objective.rate):
+        return "Objectives missed" if room.missed else "Objectives out of reach", warning
+    if not objective or room.demand is None:
+        return "Not known", palette.UNKNOWN
+    said = f"{'At least' if objective.at_least else 'About'} {per_second(objective.rate)}/s"
+    if room.demand > objective.rate and objective.at_least and not (jammed or is_full):
+        return said, palette.UNKNOWN
+    return said, warning if jammed or is_full or room.demand > objective.rate else palette.GOOD
+
+
+def _strain(room: Headroom) -> float:
+    if room.missed or not room.objective:
+        return inf if room.missed else -1
+    return (room.demand or 0) / room.objective.rate if room.objective.rate else inf
 
 
 def _charts(view: Mapping[str, str], role: str | None) -> dict[str, Chart]:
@@ -124,7 +136,7 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
     chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
     limit = Bottleneck.of(status.limited_by) if status.limited_by else None
     rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
-    room = max(rooms, key=lambda each: each.used or -1, default=None)
+    room = max(rooms, key=_strain, default=None)
     return _TEMPLATES.get_template("status.html").render(
         status=status,
         view=view,
@@ -149,7 +161,8 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
         limit=limit.row if limit is not None else None,
         at_fault=limit in (*FAULTS, Bottleneck.STARTING),
         room=room,
-        room_colour=_room_colour(room, limit in JAMS),
+        per_second=per_second,
+        room_tile=room and _room_tile(room, limit in JAMS),
         chips=CHIPS,
         marks=_marks(view),
         lines_on=lines_on,

@@ -18,10 +18,11 @@ spec:
       metricType: AverageValue
       metadata:
         serverAddress: http://prometheus-operated:9090
-        # The answer is empty while any serving worker cannot tell, as the sum would be too low.
+        # The answer is empty while a worker cannot be modelled, as the sum would be too low.
         query: >-
           sum(sglx_workers_needed{deployment="default", role="decode"})
           unless on ()
-          sglx_worker_capacity_unknown{deployment="default", role="decode", reason!="not_serving"}
+          sglx_worker_capacity_unknown{
+          deployment="default", role="decode", reason=~"version|no_limits|shape"}
         threshold: "1"
         ignoreNullValues: "false" # an empty answer is an error, and the count of workers stands

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from exporter.counting.settlement import MOST_OWED, Settlement, TokenGrowth
 from exporter.model import Role
+from tests.support.pages import Server
 
 NAMES = ("finished", "prompt", "computed", "cached", "generated", "started", "decoded")
 NAMES += ("batch_computed", "batch_cached", "first_tokens", "later_tokens")
@@ -158,3 +159,22 @@ def test_work_done_again_after_a_retraction_counts_once():
         grown = dict.fromkeys(NAMES, 0.0) | counts
         settlement.add(TokenGrowth(5 * n, Role.UNIFIED, grown, False, 0, 1, True, True, 0, 0))
         assert settlement.total("computed") == 500
+
+
+@pytest.mark.parametrize("rounds", [True, False])
+async def test_whether_prompts_are_rounded_to_pages_is_read_from_the_counts(watch, rounds):
+    """Some builds have a new release's heartbeat, and an old one's live count."""
+    page, rng, truth = Server(), Random(0), 0
+    page.set("page_size", 64, **Server.rank())
+    page.set("prompt_tokens_total", 0)
+    watching = await watch(page)
+    for _ in range(20):
+        truth += (prompt := rng.randint(65, 900))
+        page.add("scheduler_iterations_total", **Server.rank())
+        page.observe("queue_time_seconds", 0.001, **Server.rank())
+        page.tokens("prefill_compute", -(-prompt // 64) * 64 if rounds else prompt)
+        running = (await watching.poll()).sum("prefill_tokens_total", source="computed")
+        assert truth - 63 * rounds <= running <= truth
+        page.add("num_requests_total")
+        page.add("prompt_tokens_total", prompt)
+        assert (await watching.poll()).sum("prefill_tokens_total", source="computed") == truth

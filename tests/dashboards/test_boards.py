@@ -226,8 +226,9 @@ def test_the_wall_gives_the_capacity_that_saturation_then_showed(history, scenes
     """The client got 3.27 requests a second at most, and sends 1.67 here."""
     at = scenes.paced.end
     rates = shown(history, "wall", "Capacity, requests/s", at)
-    assert rates["from"] < 3.27 < rates["to"]
-    assert rates["about"] == pytest.approx(3.27, rel=0.1)
+    assert rates["full at"] == pytest.approx(3.27, rel=0.1)
+    assert rates["now"] == pytest.approx(1.67, rel=0.15)
+    assert rates["now"] < rates["objectives hold to"] < rates["full at"]
     assert shown(history, "wall", "Capacity in use", at) == {
         "decode slots": pytest.approx(0.51, abs=0.08)
     }

@@ -25,8 +25,10 @@ def test_the_exporter_that_knows_of_a_fault_is_right(tmp_path, address, level):
     gives(tmp_path, given, availability.level(SCOPE), availability.CODES[level])
 
 
-@pytest.mark.parametrize(("reason", "needed"), [("not_serving", 0.75), ("far", None)])
-def test_workers_needed_is_absent_while_one_exporter_cannot_tell(tmp_path, reason, needed):
+@pytest.mark.parametrize(
+    ("reason", "needed"), [("not_serving", 0.75), ("few_requests", 0.75), ("version", None)]
+)
+def test_workers_needed_is_absent_while_a_worker_cannot_be_modelled(tmp_path, reason, needed):
     given = series("workers_needed", 0.75)
     given |= series("worker_capacity_unknown", 1, instance="b", reason=reason)
     gives(tmp_path, given, capacity.needed(SCOPE), needed)

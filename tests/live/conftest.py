@@ -18,10 +18,31 @@ from tests.support.programs import exporter, prometheus, until
 SCRIPTS = Path(__file__).parent / "lab"
 FRONT = "127.0.0.1:30000"
 ADDRESSES = {"unified": FRONT, "prefill": "127.0.0.1:30001", "decode": "127.0.0.1:30002"}
-# Prompt tokens, output tokens and clients. The lab's decode worker runs 16 requests at most.
+# Prompt tokens, output tokens and clients
 PREFILL_HEAVY = (1500, 2, 8)
-DECODE_HEAVY = (16, 100, 32)
-PACE = "step=0.02 prompt=0.0002 request=0.001 context=5e-7 jitter=0.05"
+DECODE_HEAVY = (16, 100, 96)
+# As people run: overlap scheduling, pages of 16, thousands of slots, and steps that bend down.
+# The lab can do that only for its latest release.
+IS_USUAL = os.environ.get("SGLANG", "1.0.1") == "1.0.1"
+PAGE = 16 if IS_USUAL else 1
+USUAL_FLAGS = (
+    "--max-running-requests",
+    "2048",
+    "--page-size",
+    "16",
+    "--chunked-prefill-size",
+    "2048",
+)
+USUAL = {
+    "LAB_OVERLAP": "1",
+    "LAB_PACE": "step=0.012 experts=0.03 request=0.0002 context=4e-7 prompt=0.0002 jitter=0.05 "
+    "device=1 graphs=64",
+}
+# For a lab with more schedulers than cores, as overlapping ones spin. It has 16 slots.
+GENTLE = {
+    "usual": False,
+    "LAB_PACE": "step=0.02 prompt=0.0002 request=0.001 context=5e-7 jitter=0.05",
+}
 
 
 SENT = []  # every request to the present lab, as the client saw it
@@ -29,8 +50,16 @@ SENT = []  # every request to the present lab, as the client saw it
 
 def send(specs, clients=4, timeout=200):
     rows = asyncio.run(load.send_all(f"http://{FRONT}", specs, clients, timeout))
+    for row in rows:  # the stop token is generated, and is not sent
+        row["completion_tokens"] += row["max_tokens"] is None and not row["error"]
     SENT.extend(rows)
     return rows
+
+
+def mixed(count, timeout=90):
+    """As chat clients send them, with no `max_tokens`."""
+    specs = load.plan(count, seed=time.time())
+    return send(load.open_ended(specs, 50) if IS_USUAL else specs, timeout=timeout)
 
 
 def keep_busy(prompt_tokens, output_tokens, clients, seconds):
@@ -44,7 +73,9 @@ class Lab:
         self.began, self.faults = time.time(), []  # (kind, worker, time), as the test caused them
         self.history = []  # (time, worker, state, reason), at each change of state
 
-    def up(self, role, *flags, wrapper=(), **settings):
+    def up(self, role, *flags, wrapper=(), usual=IS_USUAL, **settings):
+        if usual:
+            flags, settings = (*USUAL_FLAGS, *flags), USUAL | settings
         env = os.environ | {"LAB_RUN": str(self.folder)} | settings
         script = subprocess.Popen(
             [*wrapper, SCRIPTS / "up.sh", os.environ["LAB"], role, *flags], env=env

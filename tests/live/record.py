@@ -64,7 +64,7 @@ def main():
         lab = Lab(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
         lab.watch()
         for role in ("prefill", "decode", "router"):
-            lab.up(role)
+            lab.up(role, usual=False)
         until(lambda: get(f"http://{FRONT}/readiness"), 900)
         frames, done = [], threading.Event()
         recorder = threading.Thread(target=record, args=[frames, done])
@@ -81,7 +81,7 @@ def main():
         clients.join()
         lab.kill("decode")
         time.sleep(15)
-        lab.up("decode")
+        lab.up("decode", usual=False)
         lab.becomes("decode", "idle", within=600)
         time.sleep(10)
         done.set()

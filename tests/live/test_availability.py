@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.live.conftest import FRONT, PACE, send
+from tests.live.conftest import FRONT, send
 from tests.live.lab import load
 from tests.support.programs import command, get, until
 
@@ -58,7 +58,7 @@ def compare(lab, rows, since):
 def test_clients_and_exporter_agree_on_each_outage(lab):
     lab.watch()
     for role in ("prefill", "decode", "router"):
-        lab.up(role, LAB_PACE=PACE)
+        lab.up(role)
     assert command("wait", "--router", FRONT, timeout=900).returncode == 0
     assert send(load.plan(1, seed=0))[0]["error"] is None
     until(lambda: lab.exporter.output().sum("available") == 1)
@@ -79,7 +79,7 @@ def test_clients_and_exporter_agree_on_each_outage(lab):
         lab.kill("decode")
         # The router has to notice, or it would not refuse the worker when that comes back.
         until(lambda: '"is_healthy":false' in get(f"http://{FRONT}/workers"), 240, every=2)
-        lab.up("decode", LAB_PACE=PACE)
+        lab.up("decode")
         lab.becomes("decode", "idle", "serving", within=600)
         back = time.time()
         until(lambda: served_again(rows), 400)

@@ -8,8 +8,7 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from benchmarks.capacity import client_gap
-from tests.live.conftest import FRONT, PACE
+from tests.live.conftest import FRONT, GENTLE
 from tests.live.lab import load
 from tests.support.programs import command, until
 
@@ -33,8 +32,8 @@ def limit_after(lab, sending):
 
 def test_a_second_decode_worker_gives_the_predicted_rate(lab):
     lab.watch()
-    lab.up("prefill", LAB_PACE=PACE)
-    lab.up("decode", LAB_PACE=PACE)
+    lab.up("prefill", **GENTLE)
+    lab.up("decode", **GENTLE)
     lab.up("router", LAB_ROUTER_FLAGS="--policy round_robin")
     assert command("wait", "--router", FRONT, timeout=900).returncode == 0
     asyncio.run(load.arrive(URL, 1.6, 100))
@@ -43,7 +42,7 @@ def test_a_second_decode_worker_gives_the_predicted_rate(lab):
     predicted = float(re.search(r"One more decode worker would give about ([\d.]+)", said)[1])
     assert limit_after(lab, load.arrive(URL, 4.5, 60, seed=1))[0] == "decode"
 
-    lab.up("decode2", LAB_PACE=PACE)
+    lab.up("decode2", **GENTLE)
     assert command("wait", "127.0.0.1:30004", timeout=900).returncode == 0
     worker = json.dumps({"url": "http://127.0.0.1:30004", "worker_type": "decode"}).encode()
     urlopen(Request(f"{URL}/workers", worker, {"Content-Type": "application/json"})).close()
@@ -59,24 +58,22 @@ def test_a_second_decode_worker_gives_the_predicted_rate(lab):
         assert limit_after(lab, sending)[0] == "prefill"
 
 
-def test_the_tpot_predicted_for_a_busier_prefill_is_the_clients(lab):
-    """With another pace and other lengths than the recorded ramps have."""
+def test_reserved_room_is_named_and_the_rate_when_full_is_the_clients(lab):
     lab.watch()
-    for role in ("prefill", "decode", "router"):
-        lab.up(role, LAB_PACE="step=0.03 prompt=0.0005 request=0.002 context=5e-7 jitter=0.05")
-    assert command("wait", "--router", FRONT, timeout=900).returncode == 0
-    asyncio.run(load.arrive(URL, 0.8, 100, 800, 24))
-    said = command("capacity", lab.exporter.url, "--rate", "1.5").stdout
-    predicted = float(re.search(r"today's workers, .* TPOT of about ([\d.]+) ms", said)[1]) / 1000
-    measured = client_gap(asyncio.run(load.arrive(URL, 1.5, 100, 800, 24, seed=1)))
-    print(f"{said}measured {measured * 1000:.1f} ms")
-    assert predicted == pytest.approx(measured, rel=0.1)
+    lab.up("unified", "--max-total-tokens", "16384")
+    lab.becomes("unified", "idle", within=600)
+    specs = load.open_ended(load.stream(0, 250, 100), 100)
+    limit, measured = limit_after(lab, load.saturate(URL, 60, 120, specs=specs))
+    found = lab.exporter.status()["capacity"][0]["estimate"]
+    print(f"{command('capacity', lab.exporter.url).stdout}measured {measured:.2f}")
+    assert (limit, found["ceiling"]) == ("kv_memory", "kv_pool")
+    assert found["rate"] == pytest.approx(measured, rel=0.1)
 
 
 def test_a_small_pool_is_named_under_open_and_closed_load(lab):
     lab.watch()
     for role in ("prefill", "decode", "router"):
-        lab.up(role, LAB_PACE=PACE, LAB_DECODE="--max-total-tokens 6144")
+        lab.up(role, **GENTLE, LAB_DECODE="--max-total-tokens 6144")
     assert command("wait", "--router", FRONT, timeout=900).returncode == 0
     assert limit_after(lab, load.arrive(URL, 2.3, 60))[0] == "kv_memory"
     assert limit_after(lab, load.saturate(URL, 24, 60, seed=1))[0] == "kv_memory"

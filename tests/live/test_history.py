@@ -6,7 +6,7 @@ import time
 import pytest
 
 from dashboards.report.cli import main as report
-from tests.live.conftest import FRONT, PACE, send
+from tests.live.conftest import FRONT, send
 from tests.live.lab import load
 from tests.live.test_availability import TWO_POLLS, knocking, served_again
 from tests.support.programs import get, until
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.live
 def test_both_sources_give_the_clients_totals_percentiles_and_outage(lab):
     lab.watch()
     prometheus = lab.store()
-    lab.up("unified", LAB_PACE=PACE)
+    lab.up("unified")
     lab.becomes("unified", "idle", within=600)
     time.sleep(15)
     began, rows = int(time.time()), send(load.plan(100, seed=1))
@@ -25,7 +25,7 @@ def test_both_sources_give_the_clients_totals_percentiles_and_outage(lab):
     lab.kill("unified")
     with knocking() as knocks:
         time.sleep(20)
-        lab.up("unified", LAB_PACE=PACE)
+        lab.up("unified")
         until(lambda: served_again(knocks), 600)
     rows += knocks + send(load.plan(100, seed=2))
     time.sleep(TWO_POLLS)

@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from tests.live.conftest import ADDRESSES, FRONT, PACE, send
+from tests.live.conftest import ADDRESSES, FRONT, GENTLE, send
 from tests.live.lab import load
 from tests.live.test_availability import knocking, served_again
 from tests.support.programs import command, until
@@ -19,9 +19,9 @@ def test_a_frozen_rank_a_killed_worker_and_its_second_start(lab):
     with receiver() as hook:
         lab.watch("--notify.url", hook.url)
         watching = lab.exporter
-        lab.up("prefill", LAB_PACE=PACE)
+        lab.up("prefill", **GENTLE)
         lab.becomes("prefill", "idle", within=600)
-        settings = {"LAB_PACE": PACE, "LAB_DECODE": "--tp 2"}
+        settings = {**GENTLE, "LAB_DECODE": "--tp 2"}
         lab.up("decode", **settings)
         assert lab.becomes("decode", "starting")["start"]["expected_seconds"] is None
         lab.becomes("decode", "idle", within=600)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.conftest import FRONT, PACE, send
+from tests.live.conftest import FRONT, GENTLE, send
 from tests.live.lab import load
 from tests.support.captures import KV_BYTES_PER_TOKEN
 from tests.support.pods import pod
@@ -49,7 +49,7 @@ def compare(lab, store, kv_copies=0):
 def test_mla_from_two_ranks_to_dp_attention_with_evictions(lab):
     lab.watch()
     store = lab.store()
-    model = {"LAB_PACE": PACE, "LAB_MODEL": "model-mla"}
+    model = {**GENTLE, "LAB_MODEL": "model-mla"}
     groups = "--tp 2 --attn-dp-size 2 --max-total-tokens 8192"
     lab.up("prefill", **model, LAB_PREFILL="--tp 2 --max-total-tokens 8192")
     lab.up("decode", **model, LAB_DECODE=groups)
@@ -64,8 +64,8 @@ def test_dp_attention_on_both_roles_with_evictions(lab):
     store = lab.store()
     # SGLang derives its inner ports from --port, and those of these two workers would overlap.
     groups = "--tp 2 --attn-dp-size 2 --max-total-tokens 8192 --dist-init-addr 127.0.0.1"
-    lab.up("prefill", LAB_PACE=PACE, LAB_PREFILL=f"{groups}:21000")
-    lab.up("decode", LAB_PACE=PACE, LAB_DECODE=f"{groups}:22000")
+    lab.up("prefill", **GENTLE, LAB_PREFILL=f"{groups}:21000")
+    lab.up("decode", **GENTLE, LAB_DECODE=f"{groups}:22000")
     lab.up("router")
     until(lambda: get(f"http://{FRONT}/readiness"), 900)
     compare(lab, store, kv_copies=1)
@@ -75,7 +75,7 @@ def test_dp_attention_on_both_roles_with_evictions(lab):
 def test_0_5_20_has_its_totals_and_a_stand_in_for_tpot(lab):
     lab.watch()
     store = lab.store()
-    lab.up("unified", LAB_PACE=PACE, LAB_SOURCE=str(Path(os.environ["LAB"], "0.5.20")))
+    lab.up("unified", **GENTLE, LAB_SOURCE=str(Path(os.environ["LAB"], "0.5.20")))
     assert lab.becomes("unified", "idle", within=600)["version"] == "0.5.20"
     compare(lab, store)
     assert store.value("sum(sglx_tpot_seconds_count)") is None
@@ -85,7 +85,7 @@ def test_0_5_20_has_its_totals_and_a_stand_in_for_tpot(lab):
 def test_a_server_in_a_pod_is_found_by_its_own_address(lab):
     lab.watch()
     with pod("chat-0", 1) as inside:
-        lab.up("unified", "--host", "0.0.0.0", wrapper=inside, LAB_PACE=PACE)
+        lab.up("unified", "--host", "0.0.0.0", wrapper=inside, **GENTLE)
         until(lambda: lab.exporter.worker("chat-0:30000").get("state") == "starting")
         until(lambda: lab.exporter.worker("chat-0:30000")["state"] == "idle", 600)
         before = lab.exporter.output().sum("generated_tokens_total")

@@ -5,14 +5,24 @@ import re
 import threading
 import time
 from contextlib import contextmanager
+from math import ceil
 from pathlib import Path
 from statistics import median
 
 import pytest
 
 from dashboards.report.cli import main as report
-from tests.live.conftest import ADDRESSES, DECODE_HEAVY, FRONT, PREFILL_HEAVY, SENT, keep_busy, send
-from tests.live.lab import load
+from tests.live.conftest import (
+    ADDRESSES,
+    DECODE_HEAVY,
+    FRONT,
+    IS_USUAL,
+    PAGE,
+    PREFILL_HEAVY,
+    SENT,
+    keep_busy,
+    mixed,
+)
 from tests.support.captures import KV_BYTES_PER_TOKEN
 from tests.support.programs import command, get, until
 
@@ -22,8 +32,8 @@ ROLES = ("prefill", "decode")
 POLL, THRESHOLD = 5, 60
 
 
-def mixed(count, timeout=90):
-    return send(load.plan(count, seed=time.time()), timeout=timeout)
+def kv_bytes(requests):
+    return sum(ceil(r["prompt_tokens"] / PAGE) * PAGE for r in requests) * KV_BYTES_PER_TOKEN
 
 
 @contextmanager
@@ -60,7 +70,7 @@ def test_prometheus_holds_what_the_client_saw(split):
         "generated_tokens_total{}": sum(request["completion_tokens"] for request in sent),
         "prefill_tokens_total{}": pytest.approx(prompt, rel=0.001),
         'prefill_tokens_total{source="cached"}': sum(r["cached_tokens"] for r in sent),
-        "kv_transfer_bytes_total{}": prompt * KV_BYTES_PER_TOKEN,
+        "kv_transfer_bytes_total{}": kv_bytes(sent),
     }
     for job in ("near", "afar"):
         for series, truth in truths.items():
@@ -77,9 +87,13 @@ def test_prometheus_holds_what_the_client_saw(split):
     assert seen == pytest.approx(truth, rel=0.35)  # the client's includes the router
     for role in ROLES:
         assert split.states(role, began)[0] == "serving"
+    assert split.exporter.output().sum("worker_audit_mismatch") == 0
 
 
-@pytest.mark.parametrize(("heavy", "limit"), [(PREFILL_HEAVY, "Prefill"), (DECODE_HEAVY, "Decode")])
+@pytest.mark.parametrize(
+    ("heavy", "limit"),
+    [(PREFILL_HEAVY, "Prefill"), (DECODE_HEAVY, "KV memory" if IS_USUAL else "Decode")],
+)
 def test_the_wall_names_the_limit(split, heavy, limit):
     wall = json.loads((ROOT / "provisioning/grafana/dashboards/wall.json").read_text())
     (panel,) = (each for each in wall["panels"] if each["title"] == "Limited by")
@@ -145,7 +159,7 @@ def test_a_report_has_the_clients_totals_and_each_fault_at_its_time(split):
         "generated": sum(request["completion_tokens"] for request in served),
         "cached": sum(request["cached_tokens"] for request in served),
         "computed": prompt - sum(request["cached_tokens"] for request in served),
-        "kv_bytes": prompt * KV_BYTES_PER_TOKEN,
+        "kv_bytes": kv_bytes(served),
     }
     total = {name: written["figures"][name]["total"] for name in truths}
     print(f"report {total}, client {truths}")

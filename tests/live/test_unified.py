@@ -2,16 +2,27 @@ import time
 
 import pytest
 
-from tests.live.conftest import FRONT
+from tests.live.conftest import FRONT, mixed
 from tests.support.programs import command
 
 pytestmark = pytest.mark.live
 
 
-def test_an_idle_scheduler_that_spins_is_idle(lab):
+def test_without_sleep_on_idle_the_totals_are_the_clients_and_a_spinning_scheduler_is_idle(lab):
     lab.watch()
     lab.up("unified", LAB_SLEEP="0")
     lab.becomes("unified", "idle", within=600)
+    time.sleep(10)
+    start, sent = lab.exporter.output(), mixed(120)
+    lab.becomes("unified", "idle")
+    truths = {
+        "requests_finished_total": 120,
+        "generated_tokens_total": sum(request["completion_tokens"] for request in sent),
+        "prefill_tokens_total": sum(request["prompt_tokens"] for request in sent),
+    }
+    end = lab.exporter.output()
+    assert {name: end.sum(name) - start.sum(name) for name in truths} == truths
+    assert end.sum("worker_audit_mismatch") == 0
     before = lab.exporter.output().sum("worker_scheduler_cpu_seconds_total", worker=FRONT)
     time.sleep(75)
     spent = lab.exporter.output().sum("worker_scheduler_cpu_seconds_total", worker=FRONT) - before

@@ -17,7 +17,7 @@ SHARES = (0.1, 0.3, 0.5, 0.75, 1.0)
 FLAT = 0.25
 # Steps that start steeper mostly bend down, as with a mixture of experts: how common each power is.
 POWERS = {0.5: 1, 0.6: 4, 0.7: 4, 0.8: 1, 1.0: 1}
-LEAST_MISFIT, MOST_EVIDENCE = 0.1, 10  # for each bin, and in bins
+LEAST_MISFIT, MOST_EVIDENCE = 0.1, 10  # for each point, and in points
 BEND = 0.175  # of the exponent, beyond the largest batch seen, however well the curve fits
 OTHER_CONTEXT = 1.5  # contexts must differ this much to tell what share of a step is theirs
 
@@ -71,12 +71,13 @@ def _curve(points: Sequence[_Point], sizes: Sequence[float]) -> tuple[float, _Fi
     line, upper = fits[1.0], [n for n, size in enumerate(sizes) if size > 0.4] or [0]
     top = _fit([points[n] for n in upper], [sizes[n] for n in upper], 1.0)
     is_flat = line.each < FLAT * (line.fixed + line.each)
-    if top.each - (0 if is_flat else top.doubt / 2) > line.each and top.doubt < top.each:
+    is_straightest = line.misfit <= min(fit.misfit for fit in fits.values())
+    if (is_flat or is_straightest) and top.each > max(line.each, top.doubt):
         return 1.0, top  # it bends up
     if is_flat:
         return 1.0, line
     # Student's likelihood: the better a curve fits, the smaller the scatter is taken to be.
-    count = min(len(points) / 2 - 1, MOST_EVIDENCE)
+    count = min(len(points) - 1, MOST_EVIDENCE)
     floor = LEAST_MISFIT * max(count, 1)
     weights = [POWERS[p] * (fit.misfit + floor) ** (-count / 2) for p, fit in fits.items()]
     power = fmean(fits, weights)
@@ -97,13 +98,15 @@ def _largest(bins: Collection[DecodeSums]) -> float:
 
 
 def _points(sums: DecodeSums, largest: float, jitter: float, rough: float) -> Iterator[_Point]:
-    """Two, which have the bin's mean, spread and slope. Large batches weigh more, as they say
-    more of a full one."""
+    """They have the bin's mean, spread and slope. Large batches weigh more, as they say more of a
+    full one."""
     batch, step, spread = sums.requests / sums.steps, sums.seconds / sums.steps, _spread(sums)
-    slope = (sums.products / sums.steps - batch * step) / spread**2 if spread > 0.01 else 0.0
+    apart = min(spread, batch - 1)
+    offsets = (-apart, apart) if apart > 0.15 * batch else (0.0,)
+    slope = (sums.products / sums.steps - batch * step) / spread**2 if any(offsets) else 0.0
     scatter = (rough**2 + jitter**2 * FEW_STEPS / sums.steps) * step**2
-    weight, apart = (batch / largest) ** 0.5 / scatter / 2, min(spread, batch - 1)
-    for off in (-apart, apart):
+    weight = sqrt(batch / largest) / scatter / len(offsets)
+    for off in offsets:
         yield _Point(batch + off, sums.contexts / sums.steps, step + slope * off, weight)
 
 

@@ -19,6 +19,7 @@ SPANS = [(name, *capture(name).main_load) for name in USUAL] + [
 ]
 # Each decode rank receives the whole KV cache of an MLA model, and this worker has two in a group.
 KV_COPIES = {"1.0.1-pd-mla": 2}
+PAGES = {"1.0.1-pd-ramp-trace": 16}
 
 
 @pytest.mark.parametrize(("name", "first", "last"), SPANS)
@@ -57,7 +58,9 @@ async def test_totals_are_the_clients(rig, name, first, last):
         assert out.sum("tpot_percentile_seconds", basis="token", percentile="50") > 0
     if recorded.router:
         copies = KV_COPIES.get(name, 1)
-        assert out.sum("kv_transfer_bytes_total") == prompt * KV_BYTES_PER_TOKEN * copies
+        page = PAGES.get(name, 1)  # whole pages are sent
+        sent_tokens = sum(-(-request["prompt_tokens"] // page) * page for request in sent)
+        assert out.sum("kv_transfer_bytes_total") == sent_tokens * KV_BYTES_PER_TOKEN * copies
         assert out.sum("worker_signal_inexact", signal="sglx_kv_transfer_bytes_total") is None
         assert out.sum("kv_transfer_duration_seconds_count") == len(sent)
         assert out.sum("kv_transfer_speed_bytes_per_second_count") == len(sent)

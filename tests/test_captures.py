@@ -48,7 +48,9 @@ async def test_totals_are_the_clients(rig, name, first, last):
     assert out.sum("worker_up") == len([n for n in recorded.workers if n != "follower"])
     assert out.sum("ttft_seconds_count") == len(streamed if recorded.since(0, 5, 17) else sent)
     if recorded.since(0, 5, 22):
-        assert out.sum("tpot_seconds_count") == sum(r["completion_tokens"] > 1 for r in streamed)
+        at_once = 2 if recorded.router else 1  # decode sends its first two tokens together
+        timed = [request for request in streamed if request["completion_tokens"] > at_once]
+        assert out.sum("tpot_seconds_count") == len(timed)
         # The worker's clock starts after the client's and stops before it.
         mean = out.sum("ttft_seconds_sum") / len(streamed)
         assert 0.6 < mean / fmean(request["ttft"] or request["e2e"] for request in streamed) <= 1

@@ -147,10 +147,13 @@ def _model(model: ModelStatus, several: bool) -> TableRow:
     return TableRow(cells, remark=stand_in if model.tpot_basis == "token" else "")
 
 
+_MORE = "`sglang-exporter capacity` says how to serve more."
+
+
 def _headroom(room: Headroom, several: bool) -> TableRow:
     name = f"{room.deployment}: {room.model}" if several else room.model
     cells = name, _show(room.demand, per_second), _show(room.used, "{:.0%}")
-    return TableRow(cells, remark=" ".join(room.sentences[:3]))
+    return TableRow(cells, remark=" ".join((*room.sentences[:2], _MORE)))
 
 
 def gpu_state(gpu: GpuStatus) -> str:

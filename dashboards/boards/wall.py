@@ -279,9 +279,9 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
     tightest = f"topk(1, {capacity.demand(s)} / ({holds}) >= 0 or {capacity.missed(s)} + Inf)"
     rates = {
         "now": f"{capacity.demand(s)} and ({holds})",
-        "objectives hold to": capacity.objective_rate(s),
-        "hold to at least": capacity.objective_floor(s),
-        "objectives missed at": capacity.missed(s),
+        "good to": capacity.objective_rate(s),
+        "at least": capacity.objective_floor(s),
+        "slow at": capacity.missed(s),
         "full at": capacity.rate(s),
     }
     return (
@@ -292,7 +292,7 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             {"{{name}}": f"({whichever(rates)['{{name}}']}) and on ({MODEL}) {tightest}"},
             unit="short",
             decimals=1,
-            named={"now|full at": palette.MUTED, ".*missed.*": palette.WARN},
+            named={"now|full at": palette.MUTED, "slow at": palette.WARN},
             empty="Not known",
             span=4,
             explained="serving",

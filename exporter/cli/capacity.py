@@ -26,7 +26,9 @@ def _amount(text: str) -> float:
             return float(text)
     except ValueError:
         pass
-    raise ArgumentTypeError("must be a number from 0.001 to 10000000, such as 10 or 2.5")
+    raise ArgumentTypeError(
+        "must be a number from 0.001 to 10000000, in digits, such as 2.5 or 4000"
+    )
 
 
 def _share(text: str) -> float:
@@ -73,7 +75,7 @@ def main(argv: Sequence[str]) -> int:
         sides = [what_if(side, *other, goal) for side in sides]
         answer = headroom(deployment, model, sides, goal, args.rate)
         known = answer.estimate or answer.objective
-        speed = expectations(sides, args.rate) if args.rate and known and not answer.missed else ()
+        speed = expectations(sides, args.rate) if args.rate and known else ()
         unseen = [OTHER_REQUESTS] if known and other != (None, None, None) else []
         answers.append(answer := replace(answer, sentences=(*answer.sentences, *speed, *unseen)))
         if not args.json:

@@ -33,7 +33,7 @@ from exporter.snapshot import Availability, Finding, ModelStatus, Snapshot, Stat
 from exporter.speed.headroom import headroom
 from exporter.speed.limit import limited_by
 from exporter.speed.sides import Side, sides_of
-from exporter.tracking.judgement import judge_workers, series_of
+from exporter.tracking.judgement import ObjectivesCheck, judge_workers, series_of
 from exporter.tracking.memory import Memory
 from exporter.tracking.observation import Observation
 
@@ -53,6 +53,7 @@ class SnapshotMaker:
     ) -> None:
         self._config, self._fleet, self._host, self._sweep = config, fleet, host, gpus
         self._downtime, self._changes, self._gpus = Downtime(config.fresh), Changes(), Gpus()
+        self._objectives = ObjectivesCheck(config.objectives)
         self._downtime.seconds |= memory.unavailable
         self._downtime.closed_at |= memory.unavailable_at
         self._changes.told |= memory.told
@@ -81,6 +82,7 @@ class SnapshotMaker:
         """`seen` has the workers that have been polled. `own` are series of the exporter itself."""
         config, fleet, machine = self._config, self._fleet, socket.gethostname()
         workers = judge_workers(list(seen.values()), config.limits, config.objectives)
+        workers = self._objectives.corrected(workers, seen.values(), now)
         statuses = tuple(worker.status for worker in workers)
         names = {key: watch.name for key, watch in fleet.workers.items()}
         routers = [watch.view(names, now) for watch in fleet.routers.values() if watch.is_known]

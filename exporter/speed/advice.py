@@ -83,4 +83,5 @@ def to_serve_more(
                 f"On the same GPUs, {change.words} would give {gives(found.rate * count)}. "
                 f"The risk is that {change.risk}."
             )
-    yield f"One more {binding.role} worker would give {gives(rate * (count + 1) / count)}."
+    more = gives(rate * (count + 1) / count)
+    yield f"One more {binding.role} worker would give {more} of capacity in all."

@@ -118,9 +118,9 @@ class WhileFull:
 
     @property
     def mix(self) -> Mix | None:
-        """None until the batch has turned over: the first requests to end are the short ones."""
+        """None until the batch has turned over twice: the first requests to end are short ones."""
         spent = self.spent
-        turned = self.ended.requests * spent.seconds >= spent.running
+        turned = self.ended.requests * spent.seconds >= 2 * spent.running
         enough = turned and self.ended.requests >= 2 * FEW_REQUESTS
         return _mix(self.ended, self.held) if enough else None
 

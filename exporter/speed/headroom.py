@@ -5,8 +5,9 @@ from dataclasses import replace
 from math import inf
 
 from exporter.model import Role
-from exporter.signals.capacity import UNKNOWN, Headroom, Objectives, first_full
+from exporter.signals.capacity import UNKNOWN, Ceiling, Headroom, Objectives, first_full
 from exporter.speed.advice import to_serve_more
+from exporter.speed.capacity import FARTHEST
 from exporter.speed.sides import Side, demand_of, objective_of
 from exporter.words import latency, listed, per_second, plural
 
@@ -48,7 +49,7 @@ def _sentences(
     goals = f"TTFT {latency(goal.ttft_seconds)} and TPOT {latency(goal.tpot_seconds)}"
     goals = f"The objectives, {goals} for {100 * goal.share:g}% of requests,"
     if result.missed:
-        yield f"{goals} are being missed, although the load alone does not explain that."
+        yield f"{goals} were missed in the last minute, so no rate is given for them."
     elif objective and not objective.rate:
         yield f"{goals} cannot be met at any load."
     elif objective:
@@ -57,8 +58,6 @@ def _sentences(
     yield _capacity(result, sides, binding)
     if len(sides) == 1 and binding.role is not Role.UNIFIED and (whole or objective):
         yield f"This covers only the {binding.role} workers, as no others are watched here."
-    if any(worker.model and worker.model.evicting for s in sides for worker in s.workers):
-        yield "The cache is evicting, so more load will cost hits. The low end allows for that."
     if whole:
         yield from to_serve_more(sides, binding, whole.rate, goal)
     if objective and objective.rate:
@@ -66,9 +65,13 @@ def _sentences(
         if planned := rate or (demand if strained else 2 * (demand or 0)):
             why = "" if rate else " which is today's load," if strained else " twice today's load,"
             yield _plan(sides, planned if rate else float(f"{planned:.2g}"), why)
+    elif rate:
+        yield f"How many workers {rate:g} requests/s need to meet the objectives is not known."
+    if any(worker.model and worker.model.evicting for s in sides for worker in s.workers):
+        yield "The cache is evicting, so more load will cost hits."
     if whole and all(worker.model and worker.model.seen_full for worker in binding.workers):
         yield f"This rests on what the {binding.role} workers served when they were full."
-    elif whole and whole.reach > 1.2:
+    elif whole and whole.reach > 1.2 and whole.ceiling is not Ceiling.PREFILL_TIME:
         yield f"This is extrapolated: a full batch is {whole.reach:.1f} times the largest seen."
     elif whole and demand and whole.rate > 1.2 * demand:
         yield f"This is extrapolated: the capacity is {whole.rate / demand:.1f} times today's load."
@@ -77,8 +80,8 @@ def _sentences(
 def _capacity(result: Headroom, sides: Sequence[Side], binding: Side) -> str:
     if (whole := result.estimate) and (model := binding.model):
         ceiling = first_full(binding.role, whole.ceiling, model.slots * model.groups)
-        lead = "Capacity is" if result.used is None else f"At {result.used:.0%} of capacity:"
-        return f"{lead} {rate_in_words(whole.rate, whole.low, whole.high)}. {ceiling}"
+        used = "" if result.used is None else f", and today's load is {result.used:.0%} of that"
+        return f"Capacity is {rate_in_words(whole.rate, whole.low, whole.high)}{used}. {ceiling}"
     side = min((side for side in sides if not side.estimate), key=lambda side: side.at_least)
     why = UNKNOWN[next(worker.unknown for worker in side.workers if worker.unknown)]
     least = min(each.at_least for each in sides)
@@ -90,8 +93,11 @@ def _plan(sides: Sequence[Side], rate: float, why: str) -> str:
     counts = [side.count_for(rate) or 0 for side in sides]
     last = plural(counts[-1], f"{sides[-1].role} worker")
     names = listed([*(f"{n} {s.role}" for n, s in zip(counts, sides[:-1], strict=False)), last])
-    unsure = any(
-        count > 1 and side.objective and side.objective.at_least
+    unsure = [
+        count / len(side.workers)
         for count, side in zip(counts, sides, strict=True)
-    )
+        if count > 1 and side.objective and side.objective.at_least
+    ]
+    if max(unsure, default=0) > FARTHEST:
+        return f"For {rate:g} requests/s,{why} too little has been seen to count the workers."
     return f"For {rate:g} requests/s,{why} run {names}.{' Fewer may do.' if unsure else ''}"

@@ -33,7 +33,7 @@ _NAMES = {queues.RUNNING: "running", queues.RUNNING_LIMIT: "slots", kv.USAGE: "u
 class Charge(NamedTuple):
     cause: str
     requests: float = 0.0
-    known: str = ""  # what is known, where that does not name the cause
+    known: str = ""  # a hint, where the cause is unclear or surprising
 
 
 class _Reading(NamedTuple):
@@ -155,8 +155,11 @@ def charge(
     elif role is Role.UNIFIED and (held := backlog("waiting")):
         if no_slot or usage >= POOL_TIGHT:
             return Charge((Bottleneck.DECODE if no_slot else Bottleneck.KV_MEMORY).cause, held)
-        if computing or no_room:
-            return Charge((Bottleneck.PREFILL if computing else Bottleneck.KV_MEMORY).cause, held)
+        if computing:
+            return Charge(Bottleneck.PREFILL.cause, held)
+        if no_room:
+            why = f"its KV pool is only {usage:.0%} full, but the rest is reserved for output"
+            return Charge(Bottleneck.KV_MEMORY.cause, held, why)
     if held := backlog(*usual.keys() - {*_NAMES.values(), "transfer", "promised", "fullest"}):
         return Charge(Bottleneck.UNCLEAR.cause, held, _known(role, usual, held, busy))
     return Charge(Bottleneck.NOTHING.cause)

@@ -8,6 +8,7 @@ from exporter.signals.capacity import Ceiling, Mix, SpeedModel
 from exporter.speed import admission
 
 MOSTLY = 0.75
+FEW_REQUESTS = 60  # a rate that rests on so few is partly chance
 
 
 def steps(model: SpeedModel) -> float:
@@ -94,11 +95,12 @@ def as_seen_full(model: SpeedModel, mix: Mix, batch: float, rate: float) -> Spee
     """Corrected so that it gives this batch and this rate for this kind of request."""
     then = replace(model, mix=mix)
     batch = min(max(batch, 1.0), model.slots) if steps(then) else full_batch(then)[0]
+    trust = 1 - exp(-mix.requests / FEW_REQUESTS)
     return replace(
         model,
         seen_full=True,
         batch_factor=batch / full_batch(then)[0],
-        rate_factor=rate / rate_at(then, batch),
+        rate_factor=(rate / rate_at(then, batch)) ** trust,
     )
 
 

@@ -107,11 +107,6 @@ def objective_of(sides: Sequence[Side]) -> ObjectiveRate | None:
     return min(known, key=lambda each: each.rate) if len(known) == len(sides) else None
 
 
-def as_missed(worker: WorkerCapacity) -> WorkerCapacity:
-    found = worker.estimate and replace(worker.estimate, objective_rate=None)
-    return replace(worker, estimate=found, objective=None, missed=True)
-
-
 def what_if(
     side: Side, prompt: float | None, output: float | None, hits: float | None, goal: Objectives
 ) -> Side:

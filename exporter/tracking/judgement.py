@@ -1,7 +1,7 @@
 """Gives each observed worker its state, its limit and its capacity, as a status and as series."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from exporter.counting.window import are_missed
@@ -10,12 +10,13 @@ from exporter.model import Timeouts
 from exporter.signals import capacity, health
 from exporter.signals.capacity import Objectives, SpeedModel, WorkerCapacity
 from exporter.signals.declare import Group, Points
-from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN, PREFILL_IS_BUSY
+from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN, PREFILL_IS_BUSY, UPSTREAM, Bottleneck
 from exporter.signals.states import State
 from exporter.snapshot import WorkerStatus
 from exporter.speed.capacity import estimate
-from exporter.speed.limit import Charge
-from exporter.speed.sides import as_missed, demand_of, sides_of
+from exporter.speed.limit import Charge, limited_by
+from exporter.speed.misses import Misses
+from exporter.speed.sides import sides_of
 from exporter.tracking.observation import Observation
 
 FULL = 0.75  # a jam at a lower share of the estimate contradicts it
@@ -44,31 +45,56 @@ def judge_workers(
             waiting_on_it=charge.requests if charge else 0.0,
         )
         judged.append(replace(worker, status=status))
-    missed = _missed(observations, [each.status for each in judged], goal)
-    return [_unless_missed(each, missed) for each in judged]
+    return _explained(judged, observations)
 
 
-def _missed(
-    observations: Sequence[Observation], statuses: Sequence[WorkerStatus], goal: Objectives
-) -> set[tuple[str, str]]:
-    """The models that miss their objectives at a load at which those should hold."""
-    windows = defaultdict(list)
-    for each in observations:
-        if each.identity and each.window:
-            windows[each.worker.status.deployment, each.identity[0]].append(each.window)
-    return {
-        key
-        for key, sides in sides_of(statuses).items()
-        if are_missed(windows[key], goal)
-        and not any(s.objective and s.objective.rate < (demand_of(sides) or 0) for s in sides)
-    }
+def _explained(judged: Sequence[Judged], observations: Sequence[Observation]) -> list[Judged]:
+    """What is known of a worker's backlog becomes a hint, unless another worker explains it."""
+    deployments = defaultdict(list)
+    for worker in judged:
+        deployments[worker.status.deployment].append(worker.status)
+    limits = {name: limited_by(some) for name, some in deployments.items()}
+
+    def explained(worker: Judged, charge: Charge) -> Judged:
+        status = worker.status
+        cause = Bottleneck.UNCLEAR.cause if status.limited_by == UPSTREAM else status.limited_by
+        if not (charge.known and limits[status.deployment] == cause):
+            return worker
+        return replace(worker, status=replace(status, hints=(*status.hints, charge.known)))
+
+    return [explained(each, seen.charge) for each, seen in zip(judged, observations, strict=True)]
 
 
-def _unless_missed(worker: Judged, missed: set[tuple[str, str]]) -> Judged:
-    status = worker.status
-    if status.capacity and status.state.is_well and (status.deployment, status.model) in missed:
-        return replace(worker, status=replace(status, capacity=as_missed(status.capacity)))
-    return worker
+class ObjectivesCheck:
+    """Corrects each model's rate for the objectives by its latencies, now and lately."""
+
+    def __init__(self, goal: Objectives) -> None:
+        self._goal = goal
+        self._misses: dict[tuple[str, str], Misses] = {}
+
+    def corrected(
+        self, judged: Sequence[Judged], observations: Iterable[Observation], now: float
+    ) -> list[Judged]:
+        windows, models = defaultdict(list), sides_of(worker.status for worker in judged)
+        for each in observations:
+            if each.identity and each.window:
+                windows[each.worker.status.deployment, each.identity[0]].append(each.window)
+        self._misses = {key: self._misses.get(key) or Misses() for key in models}
+        for key, sides in models.items():
+            self._misses[key].take(sides, are_missed(windows[key], self._goal), now)
+        return list(map(self._of_worker, judged))
+
+    def _of_worker(self, worker: Judged) -> Judged:
+        status = worker.status
+        misses = self._misses.get((status.deployment, status.model or ""))
+        if not (misses and status.capacity and status.state.is_well):
+            return worker
+        found = misses.corrected(status.capacity, status.role, status.waiting_on_it)
+        return (
+            worker
+            if found is status.capacity
+            else replace(worker, status=replace(status, capacity=found))
+        )
 
 
 def _kind(status: WorkerStatus) -> tuple[object, ...]:

@@ -64,7 +64,7 @@ def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observatio
         queued=sum(evidence.queues.values()) if evidence.queues else None,
         kv_cache_usage=number(gauges, kv.USAGE),
         gpus=tuple(card.index for card in usage.gpus.cards),
-        hints=(*hints, charge.known) if charge.known else hints,
+        hints=hints,
         parallelism=" ".join(f"{name}={size}" for name, size in worker.setup.sizes),
         settings=worker.setup.settings,
         start=evidence.progress,

@@ -228,7 +228,7 @@ def test_the_wall_gives_the_capacity_that_saturation_then_showed(history, scenes
     rates = shown(history, "wall", "Capacity, requests/s", at)
     assert rates["full at"] == pytest.approx(3.27, rel=0.1)
     assert rates["now"] == pytest.approx(1.67, rel=0.15)
-    assert rates["now"] < rates["objectives hold to"] < rates["full at"]
+    assert rates["now"] < rates["good to"] < rates["full at"]
     assert shown(history, "wall", "Capacity in use", at) == {
         "decode slots": pytest.approx(0.51, abs=0.08)
     }

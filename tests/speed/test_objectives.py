@@ -6,6 +6,7 @@ from exporter.signals import palette
 from exporter.web.page import render
 from tests.dashboards.grafana import filled, panel
 from tests.dashboards.written import promtool, series
+from tests.support.captures import Replay, play
 from tests.support.engine import Engine
 
 DEFAULT_SLOTS = {"slots": 2048, "pool": 10**7}
@@ -44,11 +45,11 @@ async def test_a_worker_that_has_served_too_little_counts_as_like_the_others(rig
 
 @pytest.mark.parametrize(("slow", "missed"), [(0, False), (1, False), (6, True)])
 async def test_the_objectives_are_not_said_to_hold_while_they_are_missed(learn, slow, missed):
-    watching = await learn(engine := Engine(), 2)
+    watching = await learn(engine := Engine(), 1.5)
     engine.page.observe("time_to_first_token_seconds", 0.15, times=60)
-    await learn(engine, 2, 5, watching)
+    await learn(engine, 1.5, 5, watching)
     engine.page.observe("time_to_first_token_seconds", 15, times=slow)
-    out = (await learn(engine, 2, 5, watching)).output()
+    out = (await learn(engine, 1.5, 5, watching)).output()
     (room,) = watching.status.capacity
     assert (holds_up_to(out) == (None, None)) == missed
     assert (room.estimate.objective_rate is None) == missed
@@ -56,6 +57,28 @@ async def test_the_objectives_are_not_said_to_hold_while_they_are_missed(learn, 
     assert ("Objectives missed" in render(watching.status, {}, ())) == missed
     # It asks for no more workers, as the load is not the cause, and it gives none up.
     assert (out.sum("workers_needed") == 1) == missed
+
+
+async def test_a_miss_near_the_predicted_rate_lowers_it_for_an_hour(learn):
+    watching = await learn(engine := Engine(), 3.2)
+    predicted = watching.status.capacity[0].objective.rate
+    engine.page.observe("time_to_first_token_seconds", 0.15, times=60)
+    await learn(engine, 3.2, 5, watching)
+    engine.page.observe("time_to_first_token_seconds", 15, times=6)
+    (missed,) = (await learn(engine, 3.2, 5, watching)).status.capacity
+    assert missed.objective.rate < missed.demand < predicted
+    assert watching.output().sum("workers_needed") > 1
+    assert (await learn(engine, 1, 600, watching)).status.capacity[0].objective == missed.objective
+    (later,) = (await learn(engine, 1, 3100, watching)).status.capacity
+    assert later.objective.rate > missed.demand
+
+
+async def test_no_more_workers_are_asked_for_on_a_floor_while_the_objectives_hold(rig):
+    async with Replay("1.0.1-unified-ramp-open-ended") as replay:
+        phases = replay.capture.phases
+        polls = play(rig, replay, phases["idle_fresh"], phases["rate_2"])
+        needed = [each.output().sum("workers_needed") async for _, each in polls]
+    assert 0.3 < max(filter(None, needed)) <= 1
 
 
 def a_worker(name, role="unified", demand=1, unknown=None, missed=False, model="m", **rates):
@@ -72,19 +95,19 @@ KNOWN, FAR = {"objective": 4, "capacity": 5}, {"objective_at_least": 3, "unknown
 FLEETS = {
     "known": (
         a_worker("a", **KNOWN) | a_worker("b", **KNOWN),
-        {"now": 2, "objectives hold to": 8, "full at": 10},
+        {"now": 2, "good to": 8, "full at": 10},
     ),
     "one is far from full": (
         a_worker("a", **KNOWN) | a_worker("b", **FAR),
-        {"now": 2, "hold to at least": 7},
+        {"now": 2, "at least": 7},
     ),
     "one has served too little": (
         a_worker("a", **KNOWN) | a_worker("b", demand=0, unknown="few_requests"),
-        {"now": 1, "hold to at least": 4},
+        {"now": 1, "at least": 4},
     ),
     "a floor above the role that binds": (
         a_worker("p", "prefill", objective=2, capacity=2.5) | a_worker("d", "decode", **FAR),
-        {"now": 1, "objectives hold to": 2},
+        {"now": 1, "good to": 2},
     ),
     "a role that cannot tell": (
         a_worker("p", "prefill", **KNOWN) | a_worker("d", "decode", unknown="version"),
@@ -92,11 +115,11 @@ FLEETS = {
     ),
     "missed on one host": (
         a_worker("a", **KNOWN) | a_worker("b", missed=True, capacity=5),
-        {"objectives missed at": 2, "full at": 10},
+        {"slow at": 2, "full at": 10},
     ),
     "the tighter of two models": (
         a_worker("a", demand=3, **KNOWN) | a_worker("b", model="other", **FAR),
-        {"now": 3, "objectives hold to": 4, "full at": 5},
+        {"now": 3, "good to": 4, "full at": 5},
     ),
 }
 

@@ -1,6 +1,6 @@
 """How much more each model's workers can take, over all their exporters."""
 
-from dashboards.queries import MODEL, Scope, highest, total
+from dashboards.queries import MODEL, Scope, first, highest, labelled, total
 from exporter.signals import capacity
 
 _SIDE = f"{MODEL}, role"
@@ -10,16 +10,21 @@ def _whole(s: Scope) -> Scope:
     return s.only("deployment", "model")
 
 
+def _binding(s: Scope, each: str) -> str:
+    """The role whose workers add up to the least, if that is anything."""
+    sums = total(f"{each} or {s.now(capacity.NOT_KNOWN)} * 0", _SIDE)
+    return f"bottomk by ({MODEL}) (1, {sums}) > 0"
+
+
+def _unknown(s: Scope) -> str:
+    return s.now(capacity.NOT_KNOWN, reason="!not_serving")
+
+
 def rate(s: Scope) -> str:
     """The lower of the roles' sums. A role without an estimate must be known to lie above it."""
     s = _whole(s)
-    known, floor = s.now(capacity.CAPACITY), s.now(capacity.BOUND, bound="lower")
-    unknown = s.now(capacity.NOT_KNOWN, reason="!not_serving")
-    least = f"{known} or ignoring (bound) {floor} or ignoring (bound, reason) {unknown} * 0"
-    sums = total(f"{total(known, _SIDE)} unless on ({_SIDE}) {unknown}", MODEL, "min")
-    lacking = f"{s.now(capacity.NOT_KNOWN)} unless on ({_SIDE}) {s.now(capacity.DEMAND)}"
-    floors = total(total(least, _SIDE), MODEL, "min")
-    return f"({sums} <= 1.001 * {floors} unless on ({MODEL}) ({lacking}))"
+    each = f"{s.now(capacity.CAPACITY)} or ignoring (bound) {s.now(capacity.BOUND, bound='lower')}"
+    return total(f"{_binding(s, each)} unless on ({_SIDE}) {_unknown(s)}", MODEL)
 
 
 def lowest(s: Scope, series: str) -> str:
@@ -32,30 +37,42 @@ def bound(s: Scope, which: str) -> str:
 
 
 def _holds(s: Scope) -> str:
-    """The lower of the roles' sums, if every role has one."""
     each = f"{s.now(capacity.OBJECTIVE)} or {s.now(capacity.OBJECTIVE_FLOOR)}"
-    lacking = f"{s.now(capacity.NOT_KNOWN)} unless on ({_SIDE}) ({each})"
-    sums = total(total(each, _SIDE), MODEL, "min")
-    return f"({sums} unless on ({MODEL}) ({lacking} or {s.now(capacity.MISSED)}))"
+    return f"({_binding(s, each)} unless on ({MODEL}) {s.now(capacity.MISSED)})"
+
+
+def _unsure(s: Scope) -> str:
+    return f"({_unknown(s)} unless ignoring (reason) {s.now(capacity.OBJECTIVE)})"
 
 
 def objective_rate(s: Scope) -> str:
     """Where every worker of the role that binds knows its own."""
     s = _whole(s)
-    known = s.now(capacity.OBJECTIVE)
-    unsure = f"{s.now(capacity.NOT_KNOWN, reason='!not_serving')} unless ignoring (reason) {known}"
-    sure = total(f"{total(known, _SIDE)} unless on ({_SIDE}) ({unsure})", MODEL, "min")
-    return f"({sure} <= 1.001 * {_holds(s)})"
+    return total(f"{_holds(s)} unless on ({_SIDE}) {_unsure(s)}", MODEL)
 
 
-def objective_floor(s: Scope) -> str:
-    """Where that is all that is known."""
-    return f"({_holds(_whole(s))} unless {objective_rate(s)})"
+def objective_or_floor(s: Scope, sure: str, at_least: str) -> str:
+    """With one of these two as its `claim`."""
+    s = _whole(s)
+    names = first(
+        labelled(total(_unsure(s), _SIDE, "group"), "claim", at_least),
+        labelled(total(s.now(capacity.OBJECTIVE), _SIDE, "group"), "claim", sure),
+        on=_SIDE,
+    )
+    return total(f"{_holds(s)} * on ({_SIDE}) group_left (claim) ({names})", f"{MODEL}, claim")
 
 
-def missed(s: Scope) -> str:
-    """The demand of each model that misses its objectives at a load at which they should hold."""
-    return f"({demand(s)} and on ({MODEL}) {_whole(s).now(capacity.MISSED)})"
+def named_demand(s: Scope, usual: str, too_slow: str) -> str:
+    """Its `name` is `too_slow` if the objectives are missed at a load at which they should hold."""
+    missed = f"{demand(s)} and on ({MODEL}) {_whole(s).now(capacity.MISSED)}"
+    return first(labelled(missed, "name", too_slow), labelled(demand(s), "name", usual), on=MODEL)
+
+
+def tightest(s: Scope) -> str:
+    """The model with the least room within its objectives."""
+    s = _whole(s)
+    missed = total(s.now(capacity.MISSED), MODEL, "group")
+    return f"topk(1, {demand(s)} / on ({MODEL}) {_holds(s)} or {missed} + Inf)"
 
 
 def demand(s: Scope) -> str:

@@ -103,10 +103,17 @@ def watched_twice(s: Scope) -> str:
     )
 
 
-def lone_role(s: Scope) -> str:
+def _roles(s: Scope) -> str:
+    return total(s.now(health.INFO, role="~prefill|decode"), "deployment, role", "group")
+
+
+def with_one_role(s: Scope) -> str:
     """Deployments with prefill workers and no decode worker, or the reverse."""
-    roles = total(s.now(health.INFO, role="~prefill|decode"), "deployment, role", "group")
-    return f"{roles} and on (deployment) count by (deployment) ({roles}) == 1"
+    return f"count by (deployment) ({_roles(s)}) == 1"
+
+
+def lone_role(s: Scope) -> str:
+    return f"{_roles(s)} and on (deployment) {with_one_role(s)}"
 
 
 def trusted_but_dead(s: Scope) -> str:

@@ -1,7 +1,7 @@
 """What limits a deployment, over all its exporters. Each has charged its workers' backlogs."""
 
 from dashboards import fleet
-from dashboards.queries import Scope, first, labelled
+from dashboards.queries import Scope, labelled, total
 from exporter.signals import health
 from exporter.signals.limit import (
     FAULTS,
@@ -26,23 +26,25 @@ def verdict(s: Scope) -> str:
     def say(limit: Bottleneck, evidence: str = "") -> str:
         return f"group({evidence or held(limit.cause)}) * {limit.value}"
 
-    jams = {limit: held(limit.cause) for limit in JAMS}
-    busy = s.now(PREFILL_IS_BUSY, **model)
-    owed = f"{held(UPSTREAM)} unless on () {jams[Bottleneck.KV_TRANSFER]}"
-    computing = f"({jams[Bottleneck.PREFILL]} or {busy} == 1)"
-    jams[Bottleneck.PREFILL] += f" or ({owed} and on () {computing})"
-    jams[Bottleneck.KV_TRANSFER] += f" or ({owed} unless on () {computing} and on () {busy})"
-    # The code rides in the last digit, so that max() picks the cause with the most requests.
-    charges = " or ".join(
-        labelled(f"round(sum({requests})) * 10 + {limit.value}", "n", str(limit.value))
-        for limit, requests in jams.items()
-    )
-    by_queues = first(
-        f"max({charges}) % 10",
-        say(Bottleneck.UNCLEAR, f"{held(Bottleneck.UNCLEAR.cause)} or {held(UPSTREAM)}"),
+    def charge(limit: Bottleneck, more: str = "") -> str:
+        """The code rides in the last digit, so that max() picks the one with the most requests."""
+        own = held(limit.cause)
+        requests = total(f"{own} or {more}") if more else total(own, "cause")
+        return f"round({requests}) * 10 + {limit.value}"
+
+    busy, transfer = f"max({s.now(PREFILL_IS_BUSY, **model)})", Bottleneck.KV_TRANSFER
+    computing = f"{held(UPSTREAM)} and on () {busy} == 1 unless on () {held(transfer.cause)}"
+    charges = {limit: charge(limit) for limit in JAMS} | {
+        Bottleneck.PREFILL: charge(Bottleneck.PREFILL, computing),
+        transfer: labelled(charge(transfer, f"{held(UPSTREAM)} and on () {busy} == 0"), "n", "1"),
+    }
+    by_queues = (
+        f"max({' or '.join(charges.values())}) % 10",
+        say(Bottleneck.UNCLEAR, held(f"~{Bottleneck.UNCLEAR.cause}|{UPSTREAM}")),
         say(Bottleneck.STARTING),
-        say(Bottleneck.ROLE_MISSING, fleet.lone_role(s)),
+        say(Bottleneck.ROLE_MISSING, fleet.with_one_role(s)),
         say(Bottleneck.NOTHING),
     )
     lost = f"{s.over('1h').during('last_over_time', health.UP)} and on (job, instance) up == 0"
-    return first(*map(say, FAULTS), f"({by_queues}) unless on () ({held(NOT_KNOWN)} or {lost})")
+    known = f"({' or '.join(by_queues)}) unless on () ({held(NOT_KNOWN)} or {lost})"
+    return " or ".join([*map(say, FAULTS), known])

@@ -14,7 +14,6 @@ from dashboards.boards.common import (
     each_worker,
     percentiles,
     tpot_percentiles,
-    whichever,
 )
 from dashboards.panels import graph, heatmap, stat
 from dashboards.queries import WORKER, highest, ratio, total
@@ -166,10 +165,7 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
         ),
         *([cost] if t.gpu_hour_price else []),
     )
-    holds = {
-        "for the objectives": capacity.objective_rate(s),
-        "for the objectives, at least": capacity.objective_floor(s),
-    }
+    holds = capacity.objective_or_floor(s, "for the objectives", "for the objectives, at least")
     unknown = "Not known yet: `sglang-exporter capacity` says why"
     return figures, row(
         8,
@@ -179,7 +175,7 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
             "the objectives, requests are still served, but too slowly.",
             {
                 "{{model}} demand": capacity.demand(s),
-                "{{model}} {{name}}": whichever(holds)["{{name}}"],
+                "{{model}} {{claim}}": holds,
                 "{{model}} capacity": capacity.rate(s),
                 "{{model}} capacity, from": capacity.bound(s, "lower"),
                 "{{model}} capacity, to": capacity.bound(s, "upper"),

@@ -274,14 +274,11 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
     fullest = f"topk(1, {capacity.used(s)})"
     ceiling = f"on ({MODEL}) group_left (role, ceiling) {capacity.ceiling(s)}"
     why = " `sglang-exporter capacity` says more, or why it is not known."
-    holds = f"{capacity.objective_rate(s)} or {capacity.objective_floor(s)}"
     # Rates of different models do not add up, so the tile is of the model with the least room.
-    tightest = f"topk(1, {capacity.demand(s)} / ({holds}) >= 0 or {capacity.missed(s)} + Inf)"
+    tightest = f"on ({MODEL}) {capacity.tightest(s)}"
     rates = {
-        "now": f"{capacity.demand(s)} and ({holds})",
-        "good to": capacity.objective_rate(s),
-        "at least": capacity.objective_floor(s),
-        "slow at": capacity.missed(s),
+        "{{name}}": capacity.named_demand(s, "now", "slow at"),
+        "{{claim}}": capacity.objective_or_floor(s, "good to", "at least"),
         "full at": capacity.rate(s),
     }
     return (
@@ -289,7 +286,7 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             "Capacity, requests/s",
             "For today's kind of request: the demand, the rate up to which the TTFT and TPOT "
             f"objectives hold, and the highest steady rate. Of the model with the least room.{why}",
-            {"{{name}}": f"({whichever(rates)['{{name}}']}) and on ({MODEL}) {tightest}"},
+            {legend: f"({expr}) and {tightest}" for legend, expr in rates.items()},
             unit="short",
             decimals=1,
             named={"now|full at": palette.MUTED, "slow at": palette.WARN},

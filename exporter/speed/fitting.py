@@ -71,7 +71,7 @@ def _curve(points: Sequence[_Point], sizes: Sequence[float]) -> tuple[float, _Fi
     line, upper = fits[1.0], [n for n, size in enumerate(sizes) if size > 0.4] or [0]
     top = _fit([points[n] for n in upper], [sizes[n] for n in upper], 1.0)
     is_flat = line.each < FLAT * (line.fixed + line.each)
-    is_straightest = all(fit is line or fit.misfit > line.misfit + 2 for fit in fits.values())
+    is_straightest = line.misfit <= min(fit.misfit for fit in fits.values())
     if (is_flat or is_straightest) and top.each > max(line.each, top.doubt):
         return 1.0, top  # it bends up
     if is_flat:

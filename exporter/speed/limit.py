@@ -189,10 +189,9 @@ def verdict(charges: Iterable[Charge], prefill_busy: bool | None) -> Bottleneck 
         return fault
     if NOT_KNOWN in held:
         return None
-    if UPSTREAM in held and Bottleneck.KV_TRANSFER.cause not in held:
-        busy = Bottleneck.PREFILL.cause in held or prefill_busy
+    if UPSTREAM in held and (prefill_busy is False or Bottleneck.KV_TRANSFER.cause not in held):
         blamed = {True: Bottleneck.PREFILL, False: Bottleneck.KV_TRANSFER, None: Bottleneck.UNCLEAR}
-        held[blamed[busy].cause] += held[UPSTREAM]
+        held[blamed[prefill_busy].cause] += held[UPSTREAM]
     if jams := [(held[limit.cause], limit) for limit in JAMS if limit.cause in held]:
         return max(jams)[1]
     rest = (Bottleneck.UNCLEAR, Bottleneck.STARTING, Bottleneck.NOTHING)

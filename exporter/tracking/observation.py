@@ -13,7 +13,7 @@ from exporter.model import Role, Setup
 from exporter.signals import health, kv, queues
 from exporter.signals.capacity import GPUS, SpeedModel
 from exporter.signals.declare import Points, number
-from exporter.signals.limit import NOT_KNOWN
+from exporter.signals.limit import NOT_KNOWN, Bottleneck
 from exporter.signals.states import State
 from exporter.snapshot import LastSeen, Progress, WorkerStatus
 from exporter.speed.learner import gpus_of
@@ -47,6 +47,7 @@ def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observatio
     caveats, hints = caveats_of(worker, loop, traffic)
     charge = worker.backlog.charge(worker.role) if gauges else Charge(NOT_KNOWN)
     prefilling = worker.backlog.prefill_busy if gauges and worker.role is Role.PREFILL else None
+    jammed = worker.role is Role.PREFILL and charge.cause == Bottleneck.PREFILL.cause
     status = WorkerStatus(
         deployment=deployment,
         host=host,
@@ -71,7 +72,7 @@ def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observatio
         address=address,
         leader=usage.last.first_node if usage.last else None,
         gpu_count=None if worker.follower else gpus_of(worker.setup),
-        prefill_busy=is_busy(prefilling),
+        prefill_busy=True if jammed else is_busy(prefilling),
     )
     computed_ago = max(0.0, worker.clocks.read_at - worker.clocks.computed_at)
     rendezvous = usage.last.rendezvous if usage.last else None

@@ -553,12 +553,9 @@ spec:
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorbudgetslowburn
     - alert: SGLangLittleHeadroom
       expr: avg_over_time((max by (deployment, model) (sum by (deployment, model, role) (sglx_worker_demand_requests_per_second))
-        / (min by (deployment, model) (sum by (deployment, model, role) (sglx_worker_capacity_requests_per_second)
-        unless on (deployment, model, role) sglx_worker_capacity_unknown{reason!~"not_serving"}) <= 1.001
-        * min by (deployment, model) (sum by (deployment, model, role) (sglx_worker_capacity_requests_per_second
-        or ignoring (bound) sglx_worker_capacity_bound_requests_per_second{bound="lower"} or ignoring
-        (bound, reason) sglx_worker_capacity_unknown{reason!~"not_serving"} * 0)) unless on (deployment,
-        model) (sglx_worker_capacity_unknown unless on (deployment, model, role) sglx_worker_demand_requests_per_second)))[10m:30s])
+        / sum by (deployment, model) (bottomk by (deployment, model) (1, sum by (deployment, model, role)
+        (sglx_worker_capacity_requests_per_second or ignoring (bound) sglx_worker_capacity_bound_requests_per_second{bound="lower"}
+        or sglx_worker_capacity_unknown * 0)) > 0 unless on (deployment, model, role) sglx_worker_capacity_unknown{reason!~"not_serving"}))[10m:30s])
         > 0.85
       for: 5m
       labels:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dashboards.queries import labelled
 from exporter.signals import palette
 from exporter.web.page import render
 from tests.dashboards.grafana import filled, panel
@@ -127,8 +128,10 @@ FLEETS = {
 @pytest.mark.parametrize("fleet", FLEETS)
 def test_the_grafana_wall_adds_the_hosts_up(tmp_path, fleet):
     given, shown = FLEETS[fleet]
-    (target,) = panel("wall", "Capacity, requests/s")["targets"]
+    now, holds, full = (each["expr"] for each in panel("wall", "Capacity, requests/s")["targets"])
+    holds = f'label_join({holds}, "name", "", "claim")'
+    whole = f"({now}) or {holds} or {labelled(full, 'name', 'full at')}"
     samples = [{"labels": f'{{name="{name}"}}', "value": value} for name, value in shown.items()]
-    query = f"sum by (name) ({filled(target['expr'])})"
+    query = f"sum by (name) ({filled(whole)})"
     ask = {"expr": query, "eval_time": "1m", "exp_samples": samples}
     promtool(tmp_path, given, "30s", promql_expr_test=[ask])

@@ -238,6 +238,7 @@ class Server:
     container: str | None = None  # the name of its pod or container there
     pod: str | None = None  # the id of its Kubernetes pod
     first_node: str | None = None  # where a follower meets its leader
+    trusted: bool = False  # it may be sent the API key
 
 
 @dataclass(frozen=True)

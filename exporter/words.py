@@ -38,7 +38,12 @@ def plural(count: float, noun: str) -> str:
 def without_secrets(name: str) -> str:
     """A model can be named by the URL that it was loaded from, with a login or a signature."""
     scheme, separator, rest = name.partition("://")
-    return scheme + separator + re.sub(r"(?s)^[^?]*@|\?.*", "", rest)
+    # A password can hold a ?, and a query an @. If it is not clear which, nothing is shown.
+    if re.match(r"[\w.-]+(:\d+)?/[^@?]*\?", rest):
+        rest = rest.partition("?")[0]
+    login, _, place = rest.rpartition("@")
+    unclear = re.search(r"(?s)\?.*=", login)
+    return scheme + separator + ("..." if unclear else place.partition("?")[0])
 
 
 def printable(text: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-BASE = {"model", "words", "threads"}
+BASE = {"model", "words", "threads", "yamlfile"}
 PURE = ("signals", "counting", "health", "speed", "tracking")
 # What each part of the exporter may import, besides itself, BASE and `signals`.
 MAY_USE = {

@@ -106,7 +106,9 @@ async def serve(
     """Until SIGTERM or SIGINT."""
     metrics = MetricsPage(incidents.outbox.points)
     listener = Listener(
-        Site(monitor, metrics, history, incidents), read_web_config(config.web_file)
+        Site(monitor, metrics, history, incidents),
+        read_web_config(config.web_file),
+        config.external_url,
     )
     subscribers = {**others, "history": history} if history else {**others}
     subscribers |= {"incidents": incidents, "metrics": metrics}

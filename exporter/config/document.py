@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from exporter import yamlfile
 from exporter.config.settings import ConfigError, Setting
 
 Values = dict[str, Any]
@@ -29,12 +30,15 @@ class Document:
                 line = text.count(b"\n", 0, key.start()) + 1
                 raise ConfigError(f"{self.path}, line {line}: a no-break space follows the key")
             # YAML allows a tab before a comment or a line's end; PyYAML does not.
-            root = yaml.compose(re.sub(rb"(?m)\t[ \t]*(?=#|\r?$)", b" ", text), yaml.SafeLoader)
+            root = yamlfile.compose(re.sub(rb"(?m)\t[ \t]*(?=#|\r?$)", b" ", text))
             return self.section(root, allowed)
         except OSError as error:
             raise ConfigError(f"cannot read {self.path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:
             raise ConfigError(f"{self.path}, {_complaint(error, text)}") from None
+        except yamlfile.TooLarge:
+            most = f"over {yamlfile.MOST_VALUES:,} values, with its aliases written out"
+            raise ConfigError(f"{self.path} has {most}: use fewer aliases") from None
         except yaml.YAMLError:
             raise ConfigError(f"{self.path} is not text: save it as UTF-8") from None
         except RecursionError:

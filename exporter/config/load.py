@@ -10,7 +10,7 @@ from exporter.config import settings, thresholds
 from exporter.config.address import Address, parse_address
 from exporter.config.document import Values
 from exporter.config.file import read_file
-from exporter.config.secrets import client_tls, one_line, read_secret, read_text
+from exporter.config.secrets import client_tls, one_line, read_secret, read_secrets
 from exporter.config.settings import ConfigError, Setting
 from exporter.config.target import Access, Config, Deployment, Router, Target
 from exporter.model import Role, Timeouts
@@ -67,7 +67,7 @@ def _receivers(values: Values) -> tuple[str, ...]:
     for path in values.get("notify.url-file", ()):
         if ":/" in str(path):  # which must not be repeated
             raise ConfigError("notify.url_file takes a file: give a URL itself as notify.url")
-        lines = map(str.strip, read_text(Path(path), "notify.url_file").splitlines())
+        lines = map(str.strip, read_secrets(Path(path), "notify.url_file").splitlines())
         found = [line for line in lines if line and not line.startswith("#")]
         if not found or not "".join(found).isprintable() or "\ufffd" in "".join(found):
             raise ConfigError(f"notify.url_file {path} must hold URLs, one a line, as UTF-8 text")
@@ -134,7 +134,7 @@ def _router(values: Values, access: Access) -> Router | None:
             raise ConfigError("--router-metrics needs --router")
         return None
     api = Target(values["router"]["url"], _access(values["router"], access))
-    keyless = replace(api.access, key=None)
+    keyless = api.access.keyless
     entry = values.get("router-metrics", {"url": Address(api.address.host, ROUTER_METRICS_PORT)})
     shared = replace(api.access, key=access.key or api.access.key)
     listed = shared if values.get("share-api-key") else keyless

@@ -1,5 +1,6 @@
 """Keys, passwords and certificates, read from where the settings say they are."""
 
+import os
 import ssl
 from pathlib import Path
 
@@ -7,7 +8,17 @@ from exporter.config.settings import ConfigError
 
 
 def read_secret(path: Path, setting: str) -> str:
-    return one_line(read_text(path, setting), f"{setting} {path}")
+    return one_line(read_secrets(path, setting), f"{setting} {path}")
+
+
+def read_secrets(path: Path, setting: str) -> str:
+    """A name that is no file's is not repeated, because people give the secret itself."""
+    if not os.path.lexists(path):
+        raise ConfigError(
+            f"cannot read {setting}: there is no such file, or its folder is closed to this user. "
+            "Give the name of a file that holds the secret"
+        )
+    return read_text(path, setting)
 
 
 def one_line(text: str, source: str) -> str:

@@ -1,7 +1,7 @@
 """What to watch, and how: the typed result of the flags and the file."""
 
 import socket
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from ssl import SSLContext
 
@@ -14,6 +14,10 @@ from exporter.signals.capacity import Objectives
 class Access:
     key: str | None = field(default=None, repr=False)
     tls: SSLContext | None = None
+
+    @property
+    def keyless(self) -> "Access":
+        return Access(None, self.tls)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,10 @@ class Target:
         bearer = f"Bearer {self.access.key}" if self.access.key else None
         value = self.address.login or bearer
         return {"Authorization": value} if value else {}
+
+    @property
+    def keyless(self) -> "Target":
+        return replace(self, access=self.access.keyless)
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,11 @@ class Config:
     objectives: Objectives = Objectives()
     thresholds_file: Path | None = None
     refine: bool = True
+
+    @property
+    def finder(self) -> Deployment | None:
+        """The deployment of the servers that are found on this host."""
+        return next((each for each in self.deployments if each.discovers), None)
 
     @property
     def url(self) -> str:

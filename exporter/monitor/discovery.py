@@ -6,7 +6,7 @@ from contextlib import suppress
 from aiohttp import ClientSession
 
 from exporter.config.address import Address
-from exporter.config.target import Access, Router, Target
+from exporter.config.target import Access, Deployment, Router, Target
 from exporter.health.startup import GpuUse
 from exporter.model import Problem, ReadError, Reason, Server
 from exporter.signals import gpu
@@ -36,6 +36,10 @@ NOTHING_FOUND = (
 def address_of(server: Server) -> Address:
     host = server.reached_at or server.host.lower()
     return Address(host, server.port or 0, "https" if server.tls else "http", here=True)
+
+
+def access_to(server: Server, finder: Deployment) -> Access:
+    return finder.access if server.trusted else finder.access.keyless
 
 
 def is_hidden(server: Server) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from exporter.config.address import Address
@@ -31,7 +32,7 @@ class Fleet:
         self._starts = starts
         self._config, self._calls, self._clock = config, calls, calls.clock
         self.wall = calls.wall
-        self.finder = next((each for each in config.deployments if each.discovers), None)
+        self.finder = config.finder
         self.workers: dict[str, WorkerWatch] = {}
         self.routers = {
             each.name: RouterWatch(each.name, each.router, config, calls, self._follow)
@@ -67,13 +68,15 @@ class Fleet:
             self._memories[worker.deployment, worker.key] = worker
             seen = worker.clocks and worker.clocks.processes
             if finder and worker.found_at and seen:
-                target = Target(Address(*worker.found_at, here=True), finder.access)
+                target = Target(Address(*worker.found_at, here=True), finder.access.keyless)
                 wanted = WantedWorker(finder.name, worker.name or target.address.name, target)
                 self._found.add(worker.key, wanted, seen.seen_at)
         for router in memory.routers:
             if finder and router.metrics and router.seen_at is not None:
                 api, metrics = Address(*router.api), Address(*router.metrics)
-                self._watch_router(finder, Router(Target(api, finder.access), Target(metrics)))
+                self._watch_router(
+                    finder, Router(Target(api, finder.access.keyless), Target(metrics))
+                )
                 self._router_seen_at[router.key] = router.seen_at
             watch = self.routers.get(router.key)
             if watch and watch.router.api.address.place == router.api:
@@ -139,7 +142,7 @@ class Fleet:
             watch.saw_process(ProcessLook(server, gpus, awaited, *self._looked))
 
     def _find_routers(self, finder: Deployment) -> None:
-        now, searches = self._clock(), {}
+        now, searches, access = self._clock(), {}, {}
         for server in self._servers:
             if server.is_router:
                 search = self.searches.get(server.identity) or PolledSource[Router](
@@ -147,7 +150,11 @@ class Fleet:
                 )
                 searches[server.identity] = search
                 if search.value:
-                    self._router_seen_at[search.value.api.address.key] = now
+                    key = search.value.api.address.key
+                    self._router_seen_at[key], access[key] = (
+                        now,
+                        discovery.access_to(server, finder),
+                    )
                 elif discovery.is_hidden(server):
                     search.fail(discovery.OTHER_NETWORK)
                 else:
@@ -157,11 +164,14 @@ class Fleet:
                             discovery.find_router,
                             self._calls.session,
                             server,
-                            finder.access,
+                            discovery.access_to(server, finder),
                             timeout,
                         )
                     )
         self.searches = searches
+        for key, watch in self.routers.items():  # anybody may take the port that one has left
+            api = replace(watch.router.api, access=access.get(key, finder.access.keyless))
+            watch.router = replace(watch.router, api=api)
         # Prefill and decode workers serve nobody without a router, so their last one stays listed.
         running = (w.last for w in self.workers.values() if w.server and w.last)
         split = any(each.worker.status.role in SPLIT for each in running)

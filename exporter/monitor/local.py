@@ -34,7 +34,7 @@ class LocalWorkers:
         for server in host.servers:
             if not (server.is_router or server.encoder) and discovery.key_of(server) not in current:
                 key, name = discovery.key_of(server), discovery.name_of(server)
-                target = Target(discovery.address_of(server), finder.access)
+                target = Target(discovery.address_of(server), discovery.access_to(server, finder))
                 if any(each.name == name for each in current.values()):  # in two namespaces
                     name = target.address.name
                 current[key] = WantedWorker(finder.name, name, target, discovery.obstacle(server))
@@ -47,7 +47,11 @@ class LocalWorkers:
             named = wanted.target.address.port and wanted.name not in names
             return bool(named and not removed and now - self._seen_at[key] < LINGER)
 
-        self.workers = {k: w for k, w in self.workers.items() if k in current or lingers(k, w)}
+        self.workers = {  # anybody may take the port that a worker has left
+            key: wanted._replace(target=wanted.target.keyless)
+            for key, wanted in self.workers.items()
+            if key in current or lingers(key, wanted)
+        }
         self.workers |= dict(reversed(current.items()))
         self._seen_at = {key: now if key in current else self._seen_at[key] for key in self.workers}
         self._pods = {key: pod for key, pod in self._pods.items() if key in self.workers}

@@ -49,7 +49,8 @@ class Monitor:
         """`memory` is what `remember` gave before the exporter restarted."""
         memory = memory or Memory()
         self._config, self._clock = config, clock
-        self._scan, self._sweep = scan or Scanner().scan, sweep or Driver().sweep
+        key = config.finder.access.key if config.finder else None
+        self._scan, self._sweep = scan or Scanner(key=key).scan, sweep or Driver().sweep
         self._calls = Calls(session, clock, wall or (lambda: time.time()))
         self._fleet = Fleet(config, self._calls, memory, starts or Starts())
         self._host = PolledSource[Host]("processes", self._calls, self._took_host)

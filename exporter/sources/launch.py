@@ -1,4 +1,4 @@
-"""Recognises SGLang's command lines. Only the flags named here are kept: others can hold keys."""
+"""Recognises SGLang's command lines. Only the flags named here are read: others hold secrets."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -24,7 +24,7 @@ _FLAGS = (
     *("model-path", "served-model-name", "tp-size", "dp-size", "pp-size"),
     *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", *_SWITCHES),
     *("attn-dp-size", "attention-data-parallel-size", "enable-dp-attention", "nnodes"),
-    *("dist-init-addr", "nccl-init-addr"),
+    *("dist-init-addr", "nccl-init-addr", "api-key"),
 )
 _INCIDENTAL = re.compile(r"host|(.*-)?(port|addr|key|seed|gpu-id)|config")
 _SIZES = {"tp": "tensor", "dp": "data", "pp": "pipeline", "attn-dp": "attention-data"}
@@ -45,6 +45,7 @@ class Launch:
     model_path: str = field(default="", repr=False)
     rendezvous: str = ""  # where the nodes of one worker meet
     recipe: int | None = None
+    key: str | None = field(default=None, repr=False)  # None if its arguments are overwritten
 
     @property
     def first_node(self) -> str | None:
@@ -146,6 +147,7 @@ def _worker(flags: dict[str, str]) -> Launch:
         node=whole_number(flags.get("node-rank", "")) or 0,
         model_path=flags.get("model-path", ""),
         rendezvous=flags.get("dist-init-addr") or flags.get("nccl-init-addr", ""),
+        key=flags.get("api-key", ""),
     )
 
 

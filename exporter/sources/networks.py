@@ -49,16 +49,32 @@ def pod_of(proc: Procfs, pid: int) -> str | None:
     return found[1] if found else None
 
 
-def listening(proc: Procfs, pid: int) -> tuple[tuple[str, int], ...]:
-    """A process's TCP sockets in its own namespace, lowest port first."""
-    links, found = set(), set()
+def sockets_of(proc: Procfs, pid: int) -> set[int]:
+    """Their inodes."""
+    links = []
     with suppress(OSError):
         for descriptor in (proc.root / f"{pid}/fd").iterdir():
             with suppress(OSError):
-                links.add(os.readlink(descriptor))
+                links.append(os.readlink(descriptor))
+    return {int(link[8:-1]) for link in links if link.startswith("socket:[")}
+
+
+def _listeners(proc: Procfs, pid: int) -> Iterator[list[str]]:
+    """The rows of all that listen in a process's namespace."""
     tables = (proc.read(pid, f"net/{name}").splitlines()[1:] for name in ("tcp", "tcp6"))
-    for row in (line.split() for table in tables for line in table if f" {_LISTEN} " in line):
-        if row[3] == _LISTEN and f"socket:[{row[9]}]" in links:
+    rows = (line.split() for table in tables for line in table if f" {_LISTEN} " in line)
+    return (row for row in rows if row[3] == _LISTEN)
+
+
+def users_of_port(proc: Procfs, pid: int, port: int | None) -> set[int]:
+    return {int(row[7]) for row in _listeners(proc, pid) if int(row[1][-4:], 16) == port}
+
+
+def listening(proc: Procfs, pid: int) -> tuple[tuple[str, int], ...]:
+    """A process's TCP sockets in its own namespace, lowest port first."""
+    own, found = sockets_of(proc, pid), set()
+    for row in _listeners(proc, pid):
+        if int(row[9]) in own:
             words, _, port = row[1].partition(":")
             packed = b"".join(bytes.fromhex(word)[::-1] for word in re.findall(".{8}", words))
             found.add((str(ip_address(packed)), int(port, 16)))

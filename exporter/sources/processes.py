@@ -12,12 +12,14 @@ from zlib import crc32
 import psutil
 import yaml
 
+from exporter import yamlfile
 from exporter.model import Host, Server
 from exporter.sources import networks
 from exporter.sources.launch import Launch, recognise, whole_number
 from exporter.sources.locks import Locks
 from exporter.sources.memory import host_memory, oom_kills
 from exporter.sources.procfs import TICKS, Process, Procfs
+from exporter.sources.trust import Trust
 from exporter.sources.usage import SCHEDULER_TITLE, measure
 from exporter.sources.weights import WeightFiles
 
@@ -32,8 +34,10 @@ Listening = tuple[tuple[str, int], ...]
 
 
 class Scanner:
-    def __init__(self, procfs: Procfs | None = None) -> None:
+    def __init__(self, procfs: Procfs | None = None, key: str | None = None) -> None:
+        """`key` is the API key for the servers that are found."""
         self._proc = procfs or Procfs()
+        self._trust = Trust(self._proc, key)
         # A new name means exec or a new title, and so a new command line.
         self._launches: dict[tuple[int, int, str], Launch | None] = {}
         self._bystanders: dict[int, Process] = {}
@@ -74,7 +78,7 @@ class Scanner:
         involved = {pid for server in servers if server.tree for pid in server.tree.pids}
         servers = [self._with_weights(server, launches[server.pid]) for server in servers]
         self._weights.keep_only(servers)
-        servers = self._with_holders(servers, launches)
+        servers = self._trust.marked(self._with_holders(servers, launches), launches)
         schedulers = {pid for pid, _ in self._schedulers}
         strays = [pid for pid in schedulers - involved if processes[pid].parent not in schedulers]
         self._bystanders = {
@@ -130,7 +134,7 @@ class Scanner:
         if not os.path.isfile(f"{self._proc.root}/{pid}/{inside}"):
             return None
         try:
-            return yaml.safe_load(self._proc.read(pid, inside))
+            return yamlfile.load(self._proc.read(pid, inside))
         except (yaml.YAMLError, ValueError, RecursionError):  # as for an impossible date
             return None
 

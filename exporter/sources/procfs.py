@@ -39,7 +39,7 @@ class Procfs:
         pairs = (entry.partition("=") for entry in self.read(pid, "environ").split("\0"))
         return next((value for key, _, value in pairs if key == name), "")
 
-    def table(self, pid: int, name: str) -> dict[str, int]:
+    def table(self, pid: int | str, name: str) -> dict[str, int]:
         """The numeric rows of a `key: value` file."""
         rows = (line.split() for line in self.read(pid, name).splitlines())
         return {row[0].rstrip(":"): int(row[1]) for row in rows if row[1:] and row[1].isdecimal()}

@@ -5,6 +5,7 @@ import logging
 import os
 import socket
 from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 
 from aiohttp import web
@@ -15,6 +16,7 @@ from exporter.config.settings import ConfigError
 from exporter.config.web import WebConfig, read_web_config
 from exporter.threads import in_thread
 from exporter.web.app import make_app
+from exporter.web.hosts import refuse_foreign_names
 from exporter.web.site import Site
 from exporter.words import printable
 
@@ -31,8 +33,9 @@ class ListenError(Exception):
 
 
 class Listener:
-    def __init__(self, site: Site, config: WebConfig) -> None:
+    def __init__(self, site: Site, config: WebConfig, external_url: str | None = None) -> None:
         self._site, self._config = site, config
+        self._names = [external_url] if external_url else []
         self._sockets: list[socket.socket] = []  # bound once, and lent to each runner
         self._lent: list[socket.socket] = []
         self._runner: web.AppRunner | None = None
@@ -46,6 +49,7 @@ class Listener:
             )
             self._sockets = [each.dup() for each in bound.sockets]
             bound.close()
+            self._names += [shown] if shown else []
             await self._take_over()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
@@ -71,6 +75,10 @@ class Listener:
 
         app = make_app(self._site, self._config)
         app.middlewares.insert(0, retire)
+        # With TLS, the certificate already says which names are ours.
+        bound = (ip_address(each.getsockname()[0]) for each in self._sockets)
+        if all(address.is_loopback for address in bound) and not self._config.tls:
+            app.middlewares.insert(0, refuse_foreign_names(*self._names))
         runner = web.AppRunner(app, access_log=None, logger=log, shutdown_timeout=LAST_REQUESTS)
         await runner.setup()
         # asyncio never answers a connection that it accepted in the turn before its server closed.

@@ -195,8 +195,8 @@ def test_each_deployment_and_worker_has_its_own_key(load, tmp_path, monkeypatch)
             "expected a single document in the stream, but found another document",
         ),
         ("worker: [w, 'me:hunter2@w']", "w:30000 is given twice, with other keys or GPUs"),
-        ("api_key_file: ~nobody-here/key", "key: No such file or directory"),
-        ("api_key_file: nowhere", "nowhere: No such file or directory"),
+        ("api_key_file: ~nobody-here/key", "Give the name of a file that holds the secret"),
+        ("api_key_file: nowhere", "Give the name of a file that holds the secret"),
         ("ca_file: config.yml", "config.yml holds no PEM certificate"),
         ("prefill: w:1\ndecode: w:1", "w:1 is given as both prefill and decode"),
         ("router_metrics: r:1", "--router-metrics needs --router"),
@@ -222,3 +222,11 @@ def test_a_bad_file_names_the_cause_and_no_secret(load, text, message):
 def test_a_flag_that_is_not_utf_8_is_named(flag):
     with pytest.raises(ConfigError, match=f"{flag} .*(one line|true or false|write 1)"):
         configure(flag, "\udcff")
+
+
+@pytest.mark.parametrize("shape", ["[{}]", "{{<<: [{}]}}"])
+@pytest.mark.parametrize("use", ["worker: *a11", "*a11 : 1", "<<: *a11"])
+def test_nested_aliases_are_refused(load, shape, use):
+    levels = [f"- &a{n} " + shape.format(", ".join([f"*a{n - 1}"] * 9)) for n in range(1, 12)]
+    with pytest.raises(ConfigError, match="over 200,000 values, with its aliases"):
+        load("\n".join(["prefill:", "- &a0 {url: gpu-1}", *levels, use]))

@@ -189,7 +189,7 @@ def test_it_never_overwrites(past, tmp_path, capsys):
         ("--timezone Europe", "not a time zone"),
         ("--timezone Mars/Base", "not a time zone"),
         ("--compare last", "--compare takes"),
-        ("--bearer-token-file nowhere", "cannot read --bearer-token-file nowhere"),
+        ("--bearer-token-file nowhere", "cannot read --bearer-token-file: there is no such"),
         ("--out nowhere/report.md", "there is no folder"),
     ],
 )

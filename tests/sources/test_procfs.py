@@ -7,21 +7,25 @@ import pytest
 from exporter.sources.processes import SCANS_BETWEEN_FULL_READS, Scanner
 from exporter.sources.procfs import Procfs
 from tests.support.programs import free_port
+from tests.support.workers import Worker
 
 MIB = 2**20
 FILES = ("stat", "cmdline", "cgroup", "status", "io")
+ALIASES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9}]}}\n" for n in range(12)
+)
 
 
 class Proc(Procfs):
     before_read = None
 
-    def run(self, pid, *argv, name="python3", parent=1, started=77, cpu=0, read=0):
+    def run(self, pid, *argv, name="python3", parent=1, started=77, cpu=0, read=0, user=1000):
         folder = self.root / str(pid)
         folder.mkdir(exist_ok=True)
         fields = f"{parent} {'0 ' * 9}{cpu} {'0 ' * 7}{started} 0"
         (folder / "stat").write_text(f"{pid} ({name}) S {fields}\n")
         (folder / "cmdline").write_text("\0".join(argv))
-        (folder / "status").write_text("VmRSS: 1024 kB\n")
+        (folder / "status").write_text(f"Uid: {user} {user}\nVmRSS: 1024 kB\n")
         (folder / "io").write_text(f"rchar: {read}\n")
 
     def serve(self, pid, port, *flags, **more):
@@ -120,10 +124,51 @@ async def test_what_a_child_read_counts_once_although_its_parent_inherits_it(rig
     assert out.sum("worker_read_bytes_total") == 507
 
 
-@pytest.mark.parametrize("text", ["since: 2026-13-45", "[" * 5000, "- a list"])
+@pytest.mark.parametrize("text", ["since: 2026-13-45", "[" * 5000, "- a list", ALIASES])
 def test_a_launchers_broken_config_costs_only_its_port(proc, text):
     proc.run(10, "sglang", "serve", "--config", "a.yaml")
     (proc.root / "10/cwd").mkdir()
     (proc.root / "10/cwd/a.yaml").write_text(text)
     proc.serve(20, 2)
     assert {s.pid: s.tree.resident for s in Scanner(proc).scan().servers} == {10: MIB, 20: MIB}
+
+
+def listens(proc, pid, port, user):
+    (proc.root / f"{pid}/net").mkdir(exist_ok=True)
+    row = f"0: 0100007F:{port:04X} 00000000:0000 0A 0:0 00:0 0 {user} 0 55"
+    (proc.root / f"{pid}/net/tcp").write_text(f"heading\n{row}\n")
+
+
+@pytest.mark.parametrize(
+    ("flags", "port_owner", "sent"),
+    [
+        (("--api-key", "hunter2"), 1000, {"Bearer hunter2"}),
+        (("--api-key", "a-guess"), 1000, {None}),
+        ((), 1000, {None}),
+        (("--api-key", "hunter2"), 666, {None}),
+    ],
+)
+async def test_the_key_goes_only_to_a_server_that_has_it(
+    rig, stub, proc, monkeypatch, flags, port_owner, sent
+):
+    monkeypatch.setenv("KEY", "hunter2")
+    served = await stub(Worker("unified").routes)
+    proc.serve(10, served.port, *flags)
+    listens(proc, 10, served.port, port_owner)
+    watching = rig("--api-key-env=KEY", scan=Scanner(proc, "hunter2").scan)
+    await watching.poll()
+    assert {headers.get("Authorization") for _, headers in served.headers} == sent
+    proc.end(10)  # and another user takes its port
+    await watching.poll()
+    served.headers.clear()
+    await watching.poll()
+    assert {headers.get("Authorization") for _, headers in served.headers} == {None}
+
+
+def test_a_router_gets_the_key_only_if_its_user_has_it(proc):
+    proc.run("self", "exporter", user=1)
+    proc.serve(10, 30001, "--api-key=hunter2", user=2)
+    for user in (1, 2, 3):
+        proc.run(20 + user, "sglang::router", user=user)
+    servers = Scanner(proc, "hunter2").scan().servers
+    assert {server.pid for server in servers if server.trusted} == {10, 21, 22}

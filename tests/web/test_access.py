@@ -211,3 +211,29 @@ def test_prometheus_and_status_get_in_with_certificate_and_login(tmp_path):
             ((labels, _),) = until(lambda: database.query("sglx_worker_up"))
     assert labels["worker"] == worker
     assert "Traceback" not in watching.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("listens_on", "name", "status"),
+    [
+        ("127.0.0.1", "rebound.example:10930", 403),
+        ("127.0.0.1", "localhost.rebound.example", 403),
+        ("127.0.0.1", f"{socket.gethostname()}.rebound.example", 403),
+        ("127.0.0.1", "[", 403),
+        ("127.0.0.1", "localhost:8080", 200),  # as through a tunnel
+        ("127.0.0.1", "[::1]:8080", 200),
+        ("127.0.0.1", "127.0.0.1", 200),
+        ("127.0.0.1", f"{socket.gethostname().upper()}.:10930", 200),
+        ("127.0.0.1", "wall.example", 200),
+        ("localhost", "rebound.example", 403),
+    ],
+)
+async def test_on_loopback_only_our_own_names_are_answered(rig, listens_on, name, status):
+    watching, port = rig(), free_port()
+    await watching.poll()
+    listener = server.Listener(watching.site, read_web_config(None), "https://Wall.example:1/x")
+    url = await listener.open(listens_on, port)
+    async with aiohttp.ClientSession(headers={"Host": name}) as session:
+        answers = [await session.get(url + path) for path in (*ROUTES, "/api/incidents")]
+    await listener.close()
+    assert {answer.status for answer in answers} == {status}

@@ -199,6 +199,7 @@ class Tree:
     ended: int = 0  # of SGLang's processes, those that have ended and are not yet reaped
     stopped: bool = False  # the launcher is, by a signal or a debugger
     weights: Weights | None = None  # looked for only while its schedulers read
+    received: float = 0.0  # bytes from the network, until its port opens
 
 
 class Holder(NamedTuple):
@@ -241,6 +242,13 @@ class Server:
     trusted: bool = False  # it may be sent the API key
 
 
+class Pressure(NamedTuple):
+    """Time in which some process that could have run had to wait for a CPU."""
+
+    seconds: float
+    share: float  # of the last minute
+
+
 @dataclass(frozen=True)
 class Host:
     servers: tuple[Server, ...] = ()
@@ -248,6 +256,7 @@ class Host:
     strays: tuple[int, ...] = ()  # the PIDs of schedulers and front ends that belong to no server
     oom_kills: float | None = None  # since the host booted
     pods: frozenset[str] = frozenset()  # the ids of those whose sandbox runs
+    cpu_pressure: Pressure | None = None
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class StartPhases:
             self.downloaded += age - (self._age or age)
         elif activity is Activity.COMPILING:
             self.phase = Phase.COMPILING
-        elif activity is Activity.WEIGHTS:
+        elif activity in (Activity.WEIGHTS, Activity.RECEIVING):
             self.phase = Phase.WEIGHTS
         elif activity is Activity.GPU_MEMORY and self._first:
             if Phase.KV_CACHE in self._passed:

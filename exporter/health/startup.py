@@ -34,6 +34,7 @@ class Activity(StrEnum):
     DOWNLOAD = "download"
     GPU_MEMORY = "gpu_memory"
     COPYING = "copying"
+    RECEIVING = "receiving"
 
 
 _WORDS = {
@@ -45,6 +46,7 @@ _WORDS = {
     Activity.DOWNLOAD: "writing files, as in a download",
     Activity.GPU_MEMORY: "filling GPU memory",
     Activity.COPYING: "copying to the GPUs",
+    Activity.RECEIVING: "receiving data, as from object storage",
 }
 
 
@@ -140,6 +142,8 @@ class StartActivity:
         name = max(amounts, key=amounts.__getitem__)
         if amounts[name] >= ENOUGH_BYTES:
             return name, f"{size(amounts[name] / seconds)}/s"
+        if (received := tree.received - mark.tree.received) >= ENOUGH_BYTES:
+            return Activity.RECEIVING, f"{size(received / seconds)}/s"
         return (Activity.COPYING, "") if gpus.bus >= BUSY_BUS else None
 
 

@@ -18,6 +18,8 @@ from exporter.signals.declare import Group, Points
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import Finding, GpuStatus, WorkerStatus
 
+STARVED = 0.25
+
 
 class JudgedGpu(NamedTuple):
     status: GpuStatus
@@ -80,6 +82,8 @@ def host_points(host: PolledSource[Host], gpus: PolledSource[tuple[Gpu, ...]]) -
         points[health.HOST_MEMORY[key], ()] = float(value)
     if host.value and host.value.oom_kills is not None:
         points[health.OOM_KILLS, ()] = host.value.oom_kills
+    if host.value and host.value.cpu_pressure:
+        points[health.CPU_PRESSURE, ()] = host.value.cpu_pressure.seconds
     if gpus.problem:
         points |= {(gpu.NVML_UP, ()): 0.0, (gpu.NVML_PROBLEM, (gpus.problem.reason,)): 1.0}
     elif gpus.value is not None:
@@ -110,6 +114,11 @@ def notes_of(
         )
     elif found == () and not (fleet.workers or fleet.routers):
         notes.append(discovery.NOTHING_FOUND)
+    if (pressure := host.value and host.value.cpu_pressure) and pressure.share >= STARVED:
+        notes.append(
+            f"This host is short of CPU: processes waited for one {pressure.share:.0%} of the last "
+            "minute. That also slows SGLang's schedulers and tokenizer."
+        )
     if host.problem:
         notes.append(f"Process evidence is not being renewed: {host.problem.detail}.")
     if gpus.problem:

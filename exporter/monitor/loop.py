@@ -11,6 +11,7 @@ from exporter.config.target import Config, Router, Target
 from exporter.health.starts import Starts
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
+from exporter.monitor.absence import NOTABLE
 from exporter.monitor.cadence import Cadence
 from exporter.monitor.fleet import Fleet
 from exporter.monitor.journal import Journal, log_events
@@ -18,7 +19,8 @@ from exporter.monitor.log import log
 from exporter.monitor.publish import SnapshotMaker
 from exporter.monitor.source import Calls, Clock, PolledSource
 from exporter.monitor.subscribers import Subscribers, Take
-from exporter.signals.declare import Group
+from exporter.signals import health
+from exporter.signals.declare import Group, Points
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import Event, Snapshot
 from exporter.sources.nvml.driver import Driver
@@ -93,9 +95,22 @@ class Monitor:
 
     async def poll(self, patience: float = LONGEST_WAIT) -> None:
         """One round. It returns when all has been read, or after `patience`; slow calls go on."""
-        for source, problem in ((self._host, _SCAN_STUCK), (self._gpus, _SWEEP_STUCK)):
-            if (source.pending(self._clock()) or 0) >= self._config.timeout:
-                source.fail(problem)
+        absence = self._calls.absence
+        if self._clock is time.monotonic:  # on any other clock, real seconds mean nothing
+            absence.start()
+        before = absence.seconds
+        await self._ask(patience)
+        if absence.seconds - before >= NOTABLE:  # what was read before that is old
+            await self._ask(patience)
+        async with self._judging:
+            await self._publish()
+        self.ready = True
+
+    async def _ask(self, patience: float) -> None:
+        if (self._host.pending(self._clock()) or 0) >= self._config.timeout:
+            self._host.fail(_SCAN_STUCK)
+        if (self._gpus.pending(self._clock()) or 0) >= self._config.timeout:
+            self._sweep_is_stuck()
         calls, began = self._calls.begin_round(), self._clock()
         self._host.start(lambda: in_thread(self._scan))
         # Processes first, or a starting worker's closed port would read as down.
@@ -113,9 +128,6 @@ class Monitor:
                 # What comes back can start more: a router's new worker, a first /v1/loads.
                 while waiting := [call for call in calls if not call.done()]:
                     await asyncio.wait(waiting)
-        async with self._judging:
-            await self._publish()
-        self.ready = True
 
     async def _publish(self) -> None:
         seen = {}
@@ -127,12 +139,14 @@ class Monitor:
                 await asyncio.sleep(0)
         seen = {key: each for key, each in seen.items() if key in self._fleet.workers}
         self._judged_at = self._clock()
-        self._snapshot = self._maker.make(seen, self._subscribers.points, self._judged_at)
+        absent: Points = {(health.OWN_ABSENCE, ()): round(self._calls.absence.seconds, 3)}
+        self._snapshot = self._maker.make(seen, self._subscribers.points | absent, self._judged_at)
         self._subscribers.hand_out(self._snapshot)
 
     def close(self) -> None:
         if self._round:
             self._round.cancel()
+        self._calls.absence.stop()
         self._fleet.close()
         self._host.reset()
         self._gpus.reset()
@@ -187,11 +201,15 @@ class Monitor:
         )
 
     def _took_gpus(self) -> None:
-        if self._gpus.took > self._config.fresh:  # what it read before it stuck is old
+        if self._gpus.waited > self._config.fresh:  # what it read before it stuck is old
+            self._sweep_is_stuck()
+
+    def _sweep_is_stuck(self) -> None:
+        if not self._gpus.answer.failed("no_library"):
             self._gpus.fail(_SWEEP_STUCK)
 
     def _took_host(self) -> None:
-        if self._host.took > self._config.fresh:
+        if self._host.waited > self._config.fresh:
             self._host.fail(_SCAN_STUCK)
         if host := self._host.value:
             asked_at = self._host.answer.asked_at or 0.0

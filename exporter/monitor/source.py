@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Container
+from itertools import count
 from math import inf
 from typing import Generic, TypeVar
 
 from aiohttp import ClientSession
 
 from exporter.model import Answer, Problem, ReadError, Reason
+from exporter.monitor.absence import NOTABLE, Absence
 from exporter.monitor.log import FailureLog, log
 from exporter.words import printable
 
 Clock = Callable[[], float]
 T = TypeVar("T")
+LONGEST_RETRY = 10.0  # seconds in which we were present
 
 
 class Calls:
@@ -22,6 +25,7 @@ class Calls:
         """`clock` cannot be set. `wall` gives Unix time."""
         self.session, self.clock, self.wall = session, clock, wall
         self.begun: list[asyncio.Task[None]] = []
+        self.absence = Absence()
 
     def begin_round(self) -> list[asyncio.Task[None]]:
         self.begun = []
@@ -45,12 +49,19 @@ class PolledSource(Generic[T]):
         self.problem: Problem | None = None
         self.at: float | None = None  # when the last call ended
         self.took, self._number = 0.0, 0
+        self.waited = 0.0  # the part of `took` for which the exporter was present
         self._name, self._then, self._unlogged = printable(name), then, unlogged
         self._calls, self._clock = calls, calls.clock
         self._task: asyncio.Task[None] | None = None
-        self._opened_at, self._long_wait = 0.0, long_wait
+        self._asked_at = self._absent = 0.0
+        self._long_wait = long_wait
         self.cut_off_since: float | None = None
         self._complaints = FailureLog(name)
+
+    @property
+    def _opened_at(self) -> float:
+        """A call has not kept us waiting while we were absent."""
+        return min(self._asked_at + self._calls.absence.seconds - self._absent, self._clock())
 
     def pending(self, now: float) -> float | None:
         """For how long a call has been open."""
@@ -66,7 +77,7 @@ class PolledSource(Generic[T]):
         """Does nothing, and says so, while the last call is open."""
         if self._task:
             return False
-        self._opened_at = self._clock()
+        self._asked_at, self._absent = self._clock(), self._calls.absence.seconds
         self._task = asyncio.create_task(self._run(call))
         self._calls.begun.append(self._task)
         return True
@@ -81,17 +92,32 @@ class PolledSource(Generic[T]):
         if problem.reason not in self._unlogged:
             self._complaints.bad(*problem)
 
+    async def _witnessed(self, call: Callable[[], Awaitable[T]]) -> T:
+        """If we were absent during a call, its answer may be old, and its timeout our own fault."""
+        absence = self._calls.absence
+        for attempt in count():
+            before = absence.seconds
+            try:
+                value = await call()
+                if attempt or absence.seconds - before < NOTABLE:
+                    break
+            except ReadError:
+                waited = self._clock() - self._opened_at
+                if absence.seconds - before < NOTABLE / 2 or waited >= LONGEST_RETRY:
+                    raise
+        return value
+
     async def _run(self, call: Callable[[], Awaitable[T]]) -> None:
         try:
             try:
-                self.value, self.problem = await call(), None
+                self.value, self.problem = await self._witnessed(call), None
             except ReadError as error:
                 self.fail(error.problem)
                 # Its frames hold the refused body, in a cycle that only a collection would free.
                 error.__traceback__ = error.__context__ = None
             self._task, self.at, self._number = None, self._clock(), self._number + 1
-            self.took = self.at - self._opened_at
-            cut_off = self.problem and self.took >= self._long_wait
+            self.took, self.waited = self.at - self._asked_at, self.at - self._opened_at
+            cut_off = self.problem and self.waited >= self._long_wait
             self.cut_off_since = (self.cut_off_since or self._opened_at) if cut_off else None
             if self._then:
                 self._then()

@@ -152,6 +152,20 @@ NOTIFICATIONS = Metric(
 BUILD = Metric(
     "sglx_exporter_build_info", Kind.GAUGE, "Always 1, with the version.", HOST, ("version",)
 )
+CPU_PRESSURE = Metric(
+    "sglx_host_cpu_pressure_seconds_total",
+    Kind.COUNTER,
+    "Time in which some process of the host had to wait for a CPU. That also slows SGLang.",
+    HOST,
+    note="It is absent if the kernel keeps no pressure figures.",
+)
+OWN_ABSENCE = Metric(
+    "sglx_exporter_absent_seconds_total",
+    Kind.COUNTER,
+    "Time in which the exporter could not run, because it was frozen or starved of CPU.",
+    HOST,
+    note="No worker or driver is blamed for such time.",
+)
 OWN_CPU = Metric("sglx_exporter_cpu_seconds_total", Kind.COUNTER, "CPU time of the exporter.", HOST)
 OWN_MEMORY = Metric(
     "sglx_exporter_resident_memory_bytes", Kind.GAUGE, "Resident memory of the exporter.", HOST

@@ -1,4 +1,4 @@
-"""The host's memory, the cgroup limit on a process, and the kernel's out-of-memory kills."""
+"""The host's memory and CPU pressure, a process's cgroup limit, and the kernel's OOM kills."""
 
 import os
 import re
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from exporter.model import Pressure
 from exporter.sources.procfs import Procfs
 
 # Where each version of cgroups keeps the limit, the use, and the cache that can be dropped.
@@ -24,6 +25,11 @@ def host_memory() -> dict[str, float]:
         "swap_total": swap.total,
         "swap_used": swap.used,
     }
+
+
+def cpu_pressure(proc: Procfs) -> Pressure | None:
+    found = re.match(r"some .* avg60=([\d.]+) .* total=(\d+)", proc.read("pressure", "cpu"))
+    return Pressure(int(found[2]) / 1e6, float(found[1]) / 100) if found else None
 
 
 def oom_kills(proc: Procfs) -> float | None:

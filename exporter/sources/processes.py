@@ -17,8 +17,9 @@ from exporter.model import Host, Server
 from exporter.sources import networks
 from exporter.sources.launch import Launch, recognise, whole_number
 from exporter.sources.locks import Locks
-from exporter.sources.memory import host_memory, oom_kills
+from exporter.sources.memory import cpu_pressure, host_memory, oom_kills
 from exporter.sources.procfs import TICKS, Process, Procfs
+from exporter.sources.received import Received
 from exporter.sources.trust import Trust
 from exporter.sources.usage import SCHEDULER_TITLE, measure
 from exporter.sources.weights import WeightFiles
@@ -37,7 +38,7 @@ class Scanner:
     def __init__(self, procfs: Procfs | None = None, key: str | None = None) -> None:
         """`key` is the API key for the servers that are found."""
         self._proc = procfs or Procfs()
-        self._trust = Trust(self._proc, key)
+        self._trust, self._received = Trust(self._proc, key), Received(self._proc)
         # A new name means exec or a new title, and so a new command line.
         self._launches: dict[tuple[int, int, str], Launch | None] = {}
         self._bystanders: dict[int, Process] = {}
@@ -79,6 +80,7 @@ class Scanner:
         servers = [self._with_weights(server, launches[server.pid]) for server in servers]
         self._weights.keep_only(servers)
         servers = self._trust.marked(self._with_holders(servers, launches), launches)
+        servers = self._received.added(servers)
         schedulers = {pid for pid, _ in self._schedulers}
         strays = [pid for pid in schedulers - involved if processes[pid].parent not in schedulers]
         self._bystanders = {
@@ -91,13 +93,13 @@ class Scanner:
             )
         }
         servers.sort(key=lambda server: server.identity[::-1])
-        kills = oom_kills(self._proc)
+        kills, pressure = oom_kills(self._proc), cpu_pressure(self._proc)
         pods = (
             self._pods(processes)
             if any(server.pod for server in servers) or self._sandboxes
             else frozenset()
         )
-        return Host(tuple(servers), host_memory(), tuple(sorted(strays)), kills, pods)
+        return Host(tuple(servers), host_memory(), tuple(sorted(strays)), kills, pods, pressure)
 
     def _pods(self, processes: dict[int, Process]) -> frozenset[str]:
         """A pod's sandbox outlives a crash of its containers, and ends when the pod is deleted."""

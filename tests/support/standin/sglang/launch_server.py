@@ -2,11 +2,13 @@
 
 loading: the scheduler fills memory.  spinning: it is stuck.  serving: the port opens.
 reading: the schedulers read the model's files, one each time that the phase's number rises.
+receiving PORT: the schedulers take what that port sends, and keep none of it.
 orphaning: the same as serving, and the schedulers outlive their launcher.
 """
 
 import multiprocessing
 import os
+import socket
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -43,6 +45,9 @@ def scheduler(rank, beats, parent):
                 os.read(held[-1], 2**30)
                 for descriptor in held[-2:-1]:
                     os.close(descriptor)
+        elif phase().startswith("receiving"):
+            held = held or [socket.create_connection(("127.0.0.1", int(phase().split()[1])))]
+            held[0].recv(2**18)
         elif rank == 0:
             beats.value += 1
         time.sleep(0.02)

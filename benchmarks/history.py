@@ -20,12 +20,12 @@ import msgspec
 
 from benchmarks.cost import MIB, cpu, resident
 from exporter.config.target import Config
-from exporter.storage import reader, writer
+from exporter.storage import ageing, reader, writer
 from exporter.storage.answer import Question
 from exporter.storage.database import NAME, Database
-from exporter.storage.history import SHARE_OF_SIZE, WRITE_EVERY
 from exporter.storage.retention import DAY
 from exporter.storage.sampler import SampledPoll, Sampler
+from exporter.storage.store import SHARE_OF_SIZE
 from tests.dashboards.history import EPOCH, STEP, Scene
 from tests.gpu import standin
 from tests.support.programs import exporter, get, need, running
@@ -66,8 +66,8 @@ def fill(path: Path, polls: list[SampledPoll], seconds: int, size: int) -> tuple
         times = range(start + STEP, start + 600 + 1, STEP)
         with db.sql:
             writer.add(db, [next(source)._replace(time=at) for at in times], [])
-            writer.expire(db, times[-1], Config().retention)
-            writer.shrink(db, int(SHARE_OF_SIZE * size))
+            ageing.expire(db, times[-1], Config().retention)
+            ageing.shrink(db, int(SHARE_OF_SIZE * size))
         db.sql.executescript("PRAGMA incremental_vacuum")
         largest = max(largest, path.stat().st_size)
     return db, largest
@@ -113,7 +113,7 @@ def running_cost(folder: Path, seconds: int) -> None:
             stack.enter_context(exporter(folder, *flags, *more, env=env))
             for more in (["--storage.size=0"], [])
         ]
-        time.sleep(WRITE_EVERY + 10)  # the first write makes the file
+        time.sleep(60)  # until the first minute has been merged
         before = [cpu(each.process) for each in both]
         for _ in range(seconds // 15):
             time.sleep(15)

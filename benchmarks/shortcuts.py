@@ -68,7 +68,7 @@ async def savings(rig: Rig, count: int) -> dict[str, float]:
 
 async def main(addresses: list[str]) -> bool:
     async with open_session() as session:
-        rig, sampler = Rig(session, *(f"--worker={each}" for each in addresses)), Sampler((), 5, 15)
+        rig, sampler = Rig(session, *(f"--worker={each}" for each in addresses)), Sampler((), 15)
         rig.monitor.subscribe(lambda snapshot: sampler.take(snapshot, rig.now))
         gc.freeze()
         gc.set_threshold(500_000)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dashboards import capacity, fleet, objectives
+from dashboards import capacity, fleet, objectives, planned
 from dashboards.finding_alerts import CARD, SHARE, WHO, Alert, alerts_of
 from dashboards.queries import MODEL, WORKER, Scope, check, highest, le, ratio, total
 from exporter.config.thresholds import Thresholds
@@ -71,11 +71,14 @@ def _workers(t: Thresholds) -> Iterator[Alert]:
         "`sglang-exporter status` says what it waits for. Continue it, or restart it.",
     )
     # increase() extrapolates, and would make three restarts of two.
-    before = f"min_over_time({s.now(health.RESTARTS)}[30m])"
+    every, meant = (
+        highest(f"{s.now(count)} - min_over_time({s.now(count)}[30m])", WORKER)
+        for count in (health.RESTARTS, health.PLANNED_RESTARTS)
+    )
     yield Alert(
         "WorkerRestartLoop",
         CRITICAL,
-        f"{highest(f'{s.now(health.RESTARTS)} - {before}', WORKER)} >= {t.restarts}",
+        f"({every} - {meant} or {every}) >= {t.restarts}",
         0,
         f"{_WORKER} restarted {{{{ $value }}}} times in 30 minutes.",
         "Read the log of the run before this one. Check that no probe kills a slow start.",
@@ -91,7 +94,7 @@ def _workers(t: Thresholds) -> Iterator[Alert]:
     yield Alert(
         "RouterTrustsDeadWorker",
         CRITICAL,
-        fleet.trusted_but_dead(s),
+        planned.unless_of_worker(fleet.trusted_but_dead(s)),
         60,
         f"{_WORKER} is down or hung, and the router still sends it requests.",
         "Remove the worker from the router, or restart it.",
@@ -112,8 +115,11 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
     yield Alert(
         "ErrorRate",
         CRITICAL,
-        f"{fleet.error_ratio(s, 'deployment')} > {t.error_ratio}"
-        f" and {fleet.requests(longer, 'deployment')} >= {t.min_requests}",
+        planned.unless_it_cost_service(
+            f"{fleet.error_ratio(s, 'deployment')} > {t.error_ratio}"
+            f" and {fleet.requests(longer, 'deployment')} >= {t.min_requests}",
+            s.window,
+        ),
         300,
         f"{SHARE} of requests to {{{{ $labels.deployment }}}} fail.",
         "Look for a faulty worker, then at the router's responses on the Serving board.",
@@ -124,7 +130,11 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
     yield Alert(
         "TransferFailures",
         CRITICAL,
-        f"round({failures}) >= {t.transfer_failures} unless {failures} < {t.error_ratio} * {ended}",
+        planned.unless_it_cost_service(
+            f"round({failures}) >= {t.transfer_failures}"
+            f" unless {failures} < {t.error_ratio} * {ended}",
+            s.window,
+        ),
         300,
         "{{ $value }} KV transfers of {{ $labels.model }} failed in 5 minutes.",
         "Check that both roles are up, then the bootstrap port and the link between them.",
@@ -183,13 +193,12 @@ def _room(t: Thresholds) -> Iterator[Alert]:
 
     def burning(rate: float, *windows: str) -> str:
         goals = le(t.ttft_seconds), le(t.tpot_seconds)
-        misses = (
-            f"{objectives.missed(s.over(w), *goals, True)} > {rate * budget:.4g}" for w in windows
-        )
+        misses = (f"{objectives.missed(s.over(w), *goals)} > {rate * budget:.4g}" for w in windows)
         # With fewer requests, one or two slow ones would do.
         least = max(t.min_requests, round(3 / (rate * budget)))
         ended = total(s.over(windows[0]).during("increase", traffic.FINISHED), "deployment")
-        return f"({' and '.join(misses)} and {ended} >= {least})"
+        burns = f"{' and '.join(misses)} and {ended} >= {least}"
+        return f"({planned.unless_it_cost_service(burns, windows[-1])})"
 
     for name, severity, burns, wait in (
         ("ErrorBudgetFastBurn", CRITICAL, objectives.FAST_BURNS, 300),

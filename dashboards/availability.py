@@ -69,3 +69,8 @@ def seconds_unavailable(s: Scope) -> str:
     """In the window, at the address that fared best."""
     lost = highest(speaking(s, availability.UNAVAILABLE_TIME, "increase"), _ENTRYPOINT)
     return f"{total(lost, 'deployment', 'min')} and on (deployment) {_open(s)}"
+
+
+def was_closed(s: Scope) -> str:
+    """The deployments in which some address that speaks for them was unavailable in the window."""
+    return f"{speaking(s, availability.AVAILABLE, 'min_over_time')} == 0"

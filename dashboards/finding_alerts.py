@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from dashboards import availability, findings, fleet
+from dashboards import availability, findings, fleet, planned
 from dashboards.queries import WORKER, Scope, highest
 from exporter.config.thresholds import Thresholds
 from exporter.signals import gpu, health, router
@@ -47,6 +47,7 @@ def alerts_of(rows: Iterable[FindingRow], t: Thresholds) -> Iterator[Alert]:
     for alert, some in sharing.items():
         row = some[0]
         expr = _NARROWED[row.name](t) if row.name in _NARROWED else _holds(some)
+        expr = _EXCUSED.get(row.name, str)(expr)
         wait = getattr(t, alert.wait) if isinstance(alert.wait, str) else alert.wait
         labels = {name: f"{{{{ $labels.{name} }}}}" for name in ("code", "reason")}
         summary = alert.summary.format(who=WHO[row.about], share=SHARE, **labels)
@@ -97,4 +98,11 @@ _NARROWED: dict[str, Callable[[Thresholds], str]] = {
     "router": _router_down,
     "gpu_throttled": _throttled,
     "gpu_driver": _driver,
+}
+_EXCUSED: dict[str, Callable[[str], str]] = {
+    "unavailable": planned.unless_in_deployment,
+    "outage": planned.unless_of_worker,
+    "unreadable": planned.unless_of_worker,
+    "router": planned.unless_of_router,
+    "stall": planned.unless_in_deployment,
 }

@@ -1,8 +1,6 @@
 """The share of each deployment's requests that missed the objectives, and what they cost."""
 
-from dashboards import availability
 from dashboards.queries import Scope, first, highest, labelled, matching, ratio, total
-from exporter.signals import availability as served
 from exporter.signals import capacity, router, traffic
 from exporter.signals.figures import FIGURES
 
@@ -12,10 +10,9 @@ SLOW_BURNS = ((3.0, "1d", "2h"), (1.0, "3d", "6h"))
 _BY = "deployment"
 
 
-def missed(s: Scope, ttft: str, tpot: str, settled: bool = False) -> str:
-    """At most this share: a request that is slow in both ways counts twice. The bounds are spelled
-    as the `le` label is. Time without service counts as that share of the requests. With
-    `settled` it counts only if requests were served before the window, unlike in a first start."""
+def missed(s: Scope, ttft: str, tpot: str) -> str:
+    """At most this share of the requests that were seen: one that is slow in both ways counts
+    twice. The bounds are spelled as the `le` label is."""
     s = s.only("deployment", "model")
     slow_tokens = first(s.within(tpot, traffic.TPOT, _BY), s.within(tpot, traffic.ITL, _BY), on=_BY)
     others, refusals = (
@@ -29,15 +26,7 @@ def missed(s: Scope, ttft: str, tpot: str, settled: bool = False) -> str:
         ),
         on=_BY,
     )
-    closed = total(availability.speaking(s, served.UNAVAILABLE_TIME, "rate"), _BY, "min")
-    if settled:
-        closed = f"({closed} and on ({_BY}) {s.now(traffic.FINISHED)} offset {s.window} > 0)"
-    parts = (
-        f"1 - {s.within(ttft, traffic.TTFT, _BY)}",
-        f"1 - ({slow_tokens})",
-        # Requests that fail while nobody can be served are in both, so the larger one holds.
-        highest(f"({failed}) or {labelled(f'({closed} > 0)', 'part', 'closed')}", _BY),
-    )
+    parts = (f"1 - {s.within(ttft, traffic.TTFT, _BY)}", f"1 - ({slow_tokens})", f"({failed})")
     each = " or ".join(labelled(part, "part", str(n)) for n, part in enumerate(parts))
     return f"clamp({total(each, _BY)}, 0, 1)"
 

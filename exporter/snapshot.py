@@ -179,7 +179,7 @@ class Event:
     id: int  # rises with each event
     time: float  # when we could tell
     began: float  # earlier for a hang or a stall, which takes time to tell
-    kind: str  # worker, router, availability, gpu, restart, settings, or a finding's name
+    kind: str  # worker, router, availability, gpu, restart, settings, clock, host, or a finding
     deployment: str
     host: str
     subject: str
@@ -189,6 +189,7 @@ class Event:
     severity: Severity
     sentence: str = ""  # all of it in words
     findings: tuple[Finding, ...] | None = None  # that hold of its subject from now on
+    unseen: float = 0.0  # it happened in these seconds after `began`, while the exporter was away
 
 
 @dataclass(frozen=True)
@@ -209,3 +210,7 @@ class Snapshot:
     live: bool = True  # False once it has grown too old to be served
     traces: Mapping[tuple[str, str, str], LastSeen] = field(default_factory=dict)  # by worker's key
     gpu_problem: str = ""  # why no GPU was read
+    oom_killed: bool = False  # the kernel has just killed some process on this host
+    took: float = 0.0  # seconds, for its round of calls
+    # Workers and routers that have just stopped, and may yet turn out to be planned restarts
+    undecided: frozenset[tuple[str, str, str]] = frozenset()

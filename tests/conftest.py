@@ -1,3 +1,4 @@
+import asyncio
 import os
 import sys
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from exporter.sources.http import open_session
 from tests.support.programs import free_port, running
 from tests.support.rig import Rig
 from tests.support.stub import Stub
+from tests.support.whole import Whole
 
 STANDIN = Path(__file__).parent / "support" / "standin"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -79,6 +81,26 @@ def deploy(rig, stub):
         return watching
 
     return make
+
+
+@pytest.fixture
+async def whole(stub, tmp_path):
+    """Serves these workers, and starts a Whole on them. Its first poll is at EPOCH + 5."""
+    made = []
+    async with open_session() as session:
+
+        async def make(*workers, flags=(), host=None, found=False):
+            for worker in workers:
+                worker.stub = await stub(worker.routes)
+            given = [] if found else [f"--worker={worker.stub.address}" for worker in workers]
+            made.append(it := Whole(session, tmp_path / "exporter", *given, *flags).start())
+            it.host = host() if host else it.host
+            await it.poll()
+            return it
+
+        yield make
+        for each in made:
+            await (each.stop() if each.rig else asyncio.sleep(0))
 
 
 @pytest.fixture

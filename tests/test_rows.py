@@ -16,7 +16,8 @@ from exporter.cli.terminal import draw
 from exporter.config import thresholds
 from exporter.health.events import Changes, Condition
 from exporter.health.incidents import group
-from exporter.health.spans import FindingSpan, from_events, tidy
+from exporter.health.spans import FindingSpan, from_events
+from exporter.health.tidying import tidy
 from exporter.incidents import messages
 from exporter.incidents.record import IncidentRecord, summary
 from exporter.model import Distribution
@@ -33,7 +34,7 @@ from exporter.signals.findings import FINDINGS, About, Origin
 from exporter.signals.states import STATES, State
 from exporter.snapshot import Finding, Snapshot, Status, WorkerStatus
 from exporter.storage.answer import Question, RangeTotals, Summary, WorkerPeriod
-from exporter.storage.history import HistoryStore
+from exporter.storage.store import Store
 from exporter.web.exposition import render as exposition
 from exporter.web.page import render
 from tests.support.output import Output
@@ -97,7 +98,7 @@ def test_a_finding(name):
     (span,) = from_events([event, over], (), BEGAN + 900)
     assert (span.kind, span.start, span.end) == (row.kind, BEGAN, BEGAN + 600 * (not row.instant))
     spans = tidy([span], BEGAN, BEGAN + 900)
-    assert spans == ([] if row.planned else [span])
+    assert spans == ([] if row.unlisted else [span])
 
     exported = Output(exposition(series_of_findings(status.findings)).decode())
     if row.origin is not Origin.TOTALS:
@@ -112,8 +113,8 @@ def test_a_finding(name):
     incidents = group(spans)
     assert len(incidents) == (row.incident_after is not None)
     for incident in incidents:
-        record = IncidentRecord("1", incident)
-        told = messages.opened(record, status, "http://a")
+        record = IncidentRecord("1", incident, advice=messages.advice_for(spans, status))
+        told = messages.opened(record, spans, status, "http://a")
         page = render(status, {"incident": "1"}, [record]).replace("<code>", "`")
         assert incident.title in told.title
         assert row.advice
@@ -130,7 +131,7 @@ def test_a_finding(name):
     account = account_of(Reading(running, spans), Period(BEGAN, BEGAN + 900), LIMITS)
     data = ReportData(account, {"generated": [(BEGAN, 1.0), (BEGAN + 5, 2.0)]}, 5)
     text, charts = written(data, None, LIMITS, None, "md", "charts")
-    assert (f"| {row.noun}" in text, row.noun in charts["decode.svg"]) == (not row.planned,) * 2
+    assert (f"| {row.noun}" in text, row.noun in charts["decode.svg"]) == (not row.unlisted,) * 2
 
 
 def reading(series, poll):
@@ -151,7 +152,7 @@ def reading(series, poll):
 async def test_a_figure(name, boards):
     figure, now = FIGURES[name], 0.0
     source = FIGURES[figure.larger_of[0]] if figure.larger_of else figure
-    history = HistoryStore(None, configure(), lambda: now)
+    history = Store(None, configure(), lambda: now)
     for poll in range(13):
         now, (labels, points) = 1 + 5.0 * poll, reading(source.series, poll)
         points |= {(figure.per, ()): 6.0} if figure.per else {}

@@ -338,6 +338,15 @@ def _exporter() -> tuple[Row, Row]:
             empty=no_exporter,
         ),
         graph(
+            "Host CPU pressure",
+            "The share of time in which some process had to wait for a CPU. A starved host slows "
+            "SGLang's schedulers and tokenizer, and leaves gaps in the exporter's data.",
+            {"{{host}}": highest(s.rate(health.CPU_PRESSURE), "host")},
+            unit="percentunit",
+            colour=palette.MUTED,
+            empty="The kernel keeps no such figure, or no exporter is being read",
+        ),
+        graph(
             "Exporter memory",
             "It should level off once every worker has been read. A steady climb is a leak.",
             {"{{host}}": highest(s.now(health.OWN_MEMORY), "host")},

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from grafanalib.core import Dashboard
 
-from dashboards import capacity, colours, figures, fleet, objectives
+from dashboards import availability, capacity, colours, figures, fleet, objectives
 from dashboards.board import PICKED, Row, board, choice, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -123,6 +123,8 @@ def _summary(t: Thresholds) -> Row:
 def _room(t: Thresholds) -> tuple[Row, Row]:
     whole, budget = s.over("$__range"), max(1 - t.objective_ratio, 1e-4)
     missed = highest(objectives.missed(whole, "$ttft_objective", "$tpot_objective"))
+    closed = highest(availability.seconds_unavailable(whole))
+    was_closed = availability.was_closed(whole)
     tokens = {"input": traffic.PREFILL_TOKENS, "output": traffic.GENERATED_TOKENS}
     costs = {
         name: objectives.cost_per_million(
@@ -143,25 +145,36 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
         4,
         stat(
             "Met both objectives, at least",
-            "The share of requests in the time range, in the deployment that fared worst. A failed "
-            "request is a miss, and so is time without service.",
+            "The share of the requests that were seen in the time range, in the deployment that "
+            "fared worst. A failed request is a miss. Orange misses the objective.",
             {"": f"1 - {missed}"},
             unit="percentunit",
             decimals=2,
             colour=palette.WARN,
-            steps=[(t.objective_ratio, palette.GOOD)],
+            steps=[(t.objective_ratio, palette.MUTED)],
             empty="No samples",
+        ),
+        stat(
+            "Time without service",
+            "In the time range, in the deployment that fared worst. Nobody counts the calls to a "
+            "closed port, so they are in no share of requests.",
+            {"": closed},
+            unit="s",
+            decimals=0,
+            colour=palette.GOOD,
+            steps=[(0.5, palette.BAD)],
+            empty="Not known",
         ),
         stat(
             "Error budget left",
             "Of the misses that the objective allows in the time range. Choose 30 days for the "
-            "budget that the burn-rate alerts guard.",
-            {"": f"clamp_min(1 - {missed} / {budget:.4g}, 0)"},
+            "budget that the burn-rate alerts guard. After time without service it is not known.",
+            {"": f"clamp_min(1 - {missed} / {budget:.4g}, 0) unless on () ({was_closed})"},
             unit="percentunit",
             decimals=0,
             colour=palette.BAD,
             steps=[(0.01, palette.WARN), (0.25, palette.GOOD)],
-            empty="No samples",
+            empty="Not known",
         ),
         *([cost] if t.gpu_hour_price else []),
     )

@@ -11,7 +11,8 @@ from dashboards.queries import WORKER, Scope, highest, labels_of, total
 from dashboards.report import undated
 from dashboards.report.coverage import unseen
 from dashboards.report.prometheus import SOME_HOSTS, STRETCH, Prometheus
-from exporter.health.spans import FindingSpan, is_removal, tidy
+from exporter.health.spans import FindingSpan, is_removal
+from exporter.health.tidying import tidy
 from exporter.report.history import failed_transfers
 from exporter.report.period import Period, Samples, runs
 from exporter.signals import availability as served

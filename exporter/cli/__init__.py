@@ -11,6 +11,7 @@ COMMANDS = {
     "wait": "wait until the targets serve; fail if one hangs or dies",
     "incidents": "list what went wrong, or show one incident and its evidence",
     "capacity": "say how much more the workers can take, and what a given rate needs",
+    "maintenance": "say that stops are planned for a time, as in `maintenance 30m`",
     "notify": "send a test message to each --notify.url",
     "stacks": "show where each scheduler on this host is",
     "record": "save a few minutes of the targets' answers, for a bug report",

@@ -23,7 +23,7 @@ from exporter.monitor.log import log
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Snapshot
 from exporter.sources.http import open_session
-from exporter.storage.history import HistoryStore
+from exporter.storage.store import Store
 
 NOTICE = (
     "This is a recording of SGLang 1.0.1 serving a tiny model on a CPU, played in a loop: mixed "
@@ -95,11 +95,9 @@ async def _demo(config: Config) -> None:
             monitor = DemoMonitor(
                 watching(player, config), session, clock, player.scan, no_gpus, wall=clock.unix
             )
-            history = HistoryStore(None, config, clock)
-            incidents = IncidentManager(
-                None, config, history, Outbox(None, (), courier.deliver), afresh=True
-            )
-            monitor.subscribe(history.take, "history")
+            store = Store(None, config, clock)
+            incidents = IncidentManager(store, Outbox(store, (), courier.deliver))
+            monitor.subscribe(store.take, "history")
             monitor.subscribe(incidents.take, "incidents")
             logging.disable()
             while clock.step(config.interval):
@@ -107,7 +105,7 @@ async def _demo(config: Config) -> None:
                 await monitor.poll()
             logging.disable(logging.NOTSET)
             playing = asyncio.create_task(_play(player, clock))
-            await serve(monitor, config, {}, history, incidents)
+            await serve(monitor, config, {}, store, incidents)
     finally:
         if playing:
             playing.cancel()

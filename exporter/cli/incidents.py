@@ -13,9 +13,11 @@ import msgspec
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
 from exporter.command import Failure, Parser
 from exporter.config.target import Config
-from exporter.incidents import store
+from exporter.incidents import folders
 from exporter.incidents.record import IncidentRecord, stamp, summary
 from exporter.storage.folder import folder_of
+from exporter.storage.migration import INCIDENT
+from exporter.storage.store import decoded, state_of
 from exporter.words import duration, printable
 
 
@@ -65,9 +67,9 @@ def _read(args: Namespace) -> list[tuple[IncidentRecord, str]]:
 
 def _stored(base: Path) -> list[tuple[IncidentRecord, str]]:
     found = [
-        (record, str(folder / store.NAME / record.id))
+        (record, str(folder / folders.NAME / record.id))
         for folder in (base, *base.glob("*/"))
-        for record in store.read_all(folder, ours=False)
+        for record in decoded(state_of(folder), INCIDENT, IncidentRecord)
         if record.stands
     ]
     return sorted(found, key=lambda pair: -pair[0].incident.start)

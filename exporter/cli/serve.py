@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 from exporter import __version__
@@ -23,11 +24,10 @@ from exporter.monitor.log import log
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Snapshot
 from exporter.sources.http import open_session
-from exporter.storage import restart
-from exporter.storage.folder import claim
-from exporter.storage.history import HistoryStore
+from exporter.storage import maintenance
+from exporter.storage.folder import claim, folder_of
 from exporter.storage.starts import StartsSaver
-from exporter.tracking.memory import Memory
+from exporter.storage.store import Store, has_watched
 from exporter.web.metrics import MetricsPage
 from exporter.web.server import Listener, ListenError
 from exporter.web.site import Site
@@ -74,20 +74,17 @@ def _summary(config: Config) -> str:
 async def _serve(config: Config) -> None:
     if read_web_config(config.web_file).tls and not config.external_url:
         config = replace(config, external_url=config.url.replace("http", "https", 1))
-    folder = claim(config) if config.storage_size else None
-    memory = restart.load(folder) if folder else Memory()
+    folder = claim(config, partial(has_watched, config)) if config.storage_size else None
+    store = Store(folder, config, time.monotonic)
     async with open_session() as session:
         starts = StartsSaver(folder, folder and folder.parent)
-        monitor = Monitor(config, session, memory=memory, starts=starts.starts)
-        recalled = monitor.recalled() if memory.told else None
-        history = (
-            HistoryStore(folder, config, time.monotonic, recalled) if config.storage_size else None
+        planned = partial(maintenance.read, folder_of(config).parent)
+        monitor = Monitor(
+            config, session, memory=store.memory, starts=starts.starts, maintenance=planned
         )
-        savers: dict[str, Subscriber] = {"starts": starts}
-        savers |= {"restart": restart.RestartSaver(folder, monitor.remember)} if folder else {}
-        outbox = Outbox(folder, config.notify, courier.deliver)
-        incidents = IncidentManager(folder, config, history, outbox, afresh=not memory.told)
-        await serve(monitor, config, savers, history, incidents)
+        store.follow(monitor.remember, monitor.recalled())
+        incidents = IncidentManager(store, Outbox(store, config.notify, courier.deliver))
+        await serve(monitor, config, {"starts": starts}, store, incidents)
 
 
 class Subscriber(Protocol):
@@ -100,23 +97,23 @@ async def serve(
     monitor: Monitor,
     config: Config,
     others: Mapping[str, Subscriber],
-    history: HistoryStore | None,
+    store: Store,
     incidents: IncidentManager,
 ) -> None:
     """Until SIGTERM or SIGINT."""
     metrics = MetricsPage(incidents.outbox.points)
     listener = Listener(
-        Site(monitor, metrics, history, incidents),
+        Site(monitor, metrics, store, incidents),
         read_web_config(config.web_file),
         config.external_url,
     )
-    subscribers = {**others, "history": history} if history else {**others}
-    subscribers |= {"incidents": incidents, "metrics": metrics}
+    subscribers = {**others, "incidents": incidents, "metrics": metrics}
     try:
         url = await listener.open(*config.listen)
     except ListenError as error:
         await listener.close()
         raise Failure(f"{error} (see --web.listen-address)") from None
+    monitor.subscribe(store.take, "history")
     for name, subscriber in subscribers.items():
         monitor.subscribe(subscriber.take, name)
     stop = asyncio.Event()
@@ -131,9 +128,10 @@ async def serve(
             ended.result()
     finally:
         await listener.close()  # first, so that nothing is scraped after the last save
-        await asyncio.gather(*(each.close() for each in subscribers.values()))
         for task in tasks:
             task.cancel()
+        await asyncio.gather(*(each.close() for each in subscribers.values()))
+        await store.close()
 
 
 async def _collect_garbage() -> None:

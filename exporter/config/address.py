@@ -37,11 +37,6 @@ class Address:
         return _join(host, self.port) + self.prefix
 
     @property
-    def machine(self) -> str:
-        """The `host` label."""
-        return socket.gethostname() if self.is_local else self.host
-
-    @property
     def key(self) -> str:
         """Equal for all the names of one server that can be told without asking DNS."""
         host = "this host" if self.host in _own_names() else self.host

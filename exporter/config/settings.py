@@ -40,6 +40,13 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def parse_long_duration(text: str) -> float:
+    """For one where a bare number, taken as seconds, would surprise."""
+    if re.fullmatch(r"[\d.]+", text.strip()):
+        raise ValueError(f"{text!r} needs a unit: write {text.strip()}d for days, or h, m or s")
+    return parse_duration(text)
+
+
 def parse_listen(text: str) -> tuple[str, int]:
     match = re.fullmatch(r"(?:\[([\w:.%]+)\]|([\w.-]*)):(\d{1,5})", text.strip())
     if not match or int(match[3]) >= 2**16:
@@ -133,7 +140,7 @@ STORAGE = (
         "FOLDER",
         "for the history (default: $STATE_DIRECTORY, or ~/.local/state/sglang-exporter)",
     ),
-    _duration("storage.retention", "for how long the history is kept (default: 90d)"),
+    Setting("storage.retention", parse_long_duration, "DURATION", "of the history (default: 90d)"),
     Setting("storage.size", parse_size, "SIZE", "its limit; 0 stores nothing (default: 512MiB)"),
 )
 NOTIFYING = (

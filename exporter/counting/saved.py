@@ -1,7 +1,7 @@
 """A worker's or a router's counts, as they are stored for the next run of the exporter."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from exporter.counting.settlement import TokenTotal
 from exporter.model import Distribution, Page, Role, Series, Value
@@ -19,13 +19,6 @@ class SavedCounts:
     totals: Values
     settled: dict[str, TokenTotal] = field(default_factory=dict)
     identity: tuple[str, Role] | None = None
-
-    def from_zero(self) -> "SavedCounts":
-        shifted = {
-            name: replace(total, value=0.0, finished=total.finished - total.value)
-            for name, total in self.settled.items()
-        }
-        return replace(self, totals=[], settled=shifted)
 
 
 def pack_page(page: Page) -> Levels:

@@ -28,6 +28,9 @@ class RunClocks:
     pause_is_sure: bool = False
     updating: bool = False  # a call to load new weights is open
     has_process: bool = False  # the launcher that we saw is, or was, the one behind the port
+    told_to_pause: bool | None = None  # by a call that we have counted
+    was_ready: bool = False  # by its last answer of /ready
+    draining: bool = False  # it says that it is not ready, although nothing is wrong with it
 
     def answered(self, now: float) -> None:
         self.opened_at = now if self.opened_at is None else self.opened_at
@@ -45,6 +48,8 @@ class RunClocks:
             self.moved_at = now
         if pulse.pauses or pulse.moved:
             self.pause(pulse.pauses > 0, True, now)
+        if pulse.pauses or self.told_to_pause is None:
+            self.told_to_pause = pulse.pauses > 0 if pulse.pauses else not pulse.never_paused
         if pulse.updates or pulse.moved:
             self.updating = pulse.updates > 0
 

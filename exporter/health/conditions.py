@@ -18,12 +18,15 @@ def conditions(
     services: Sequence[Service],
     gpu_faults: Mapping[int, tuple[Finding, ...]],
     driver: Finding | None,
+    plans: Sequence[tuple[Finding, float]],
 ) -> Iterator[Condition]:
     """Causes come before their effects. A check of its own yields `Condition.of(finding)` here,
     at every poll at which its finding holds."""
     yield from _of_gpus(status, gpu_faults, driver)
+    yield from (Condition.of(*pair) for pair in plans)
+    planned = {finding.place for finding, _ in plans}
     for worker in workers:
-        yield from _of_worker(worker)
+        yield from _of_worker(worker, worker.status.key in planned)
     for router in status.routers:
         place = router.deployment, router.host, router.router
         if state := router.state:
@@ -35,6 +38,7 @@ def conditions(
                 state.row.severity,
                 _findings(state.row.router_finding, place, router.reason),
                 if_first="router_not_seen" if state is State.DOWN else "",
+                planned=place in planned and state is State.DOWN,
             )
     for service in services:
         each = service.status
@@ -50,6 +54,8 @@ def conditions(
             _findings(name, (each.deployment, "", ""), each.reason)
             if each.level is Level.UNAVAILABLE
             else (),
+            planned=each.level is not Level.AVAILABLE
+            and any(p[0] == each.deployment for p in planned),
         )
 
 
@@ -71,10 +77,10 @@ def _of_gpus(
         yield Condition("gpu", *place, value, users, findings=faults[card.index])
 
 
-def _of_worker(worker: Judged) -> Iterator[Condition]:
+def _of_worker(worker: Judged, planned: bool) -> Iterator[Condition]:
     each, state = worker.status, worker.status.state
     settings = dict(each.settings, version=each.version, model=each.model)
-    yield Condition("restart", *each.key, str(worker.restarts))
+    yield Condition("restart", *each.key, str(worker.restarts), unwell=not state.is_well)
     yield Condition("settings", *each.key, json.dumps(settings) if each.settings else None)
     yield Condition(
         "worker",
@@ -85,4 +91,5 @@ def _of_worker(worker: Judged) -> Iterator[Condition]:
         _findings(state.row.finding, each.key, worker.verdict.sentence),
         worker.verdict.lasted,
         if_first="worker_not_seen" if state is State.DOWN else "",
+        planned=planned and state is State.DOWN,
     )

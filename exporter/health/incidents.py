@@ -46,12 +46,28 @@ class Incident:
         return listed([*list(others)[:3], *more]) if others else ""
 
     @property
+    def unseen(self) -> float:
+        """For how long after `end` it may have gone on, while the exporter was away."""
+        return max(span.unseen for span in self.spans if span.end >= self.end - 1)
+
+    @property
+    def lasted(self) -> str:
+        """As in "it lasted ..."."""
+        length = duration(self.end - self.start)
+        if not self.unseen:
+            return length
+        return (
+            f"at least {length}, and ended while the exporter was away for {duration(self.unseen)}"
+        )
+
+    @property
     def effect(self) -> str:
         return self.effect_in(duration)
 
     def effect_in(self, words_for: Callable[[float], str]) -> str:
-        if any(span.kind == "unavailable" for span in self.spans):
-            return f"clients could not be served for {words_for(self.unavailable_seconds)}"
+        if closed := [span for span in self.spans if span.kind == "unavailable"]:
+            least = "at least " if any(span.unseen for span in closed) else ""
+            return f"clients could not be served for {least}{words_for(self.unavailable_seconds)}"
         return "no time without service was seen"
 
 

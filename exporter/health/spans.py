@@ -1,21 +1,19 @@
 """The times for which findings held. The history and the incidents make them from events, and the
 report also from Prometheus."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from math import inf
 
 from exporter.health import uncoded
-from exporter.health.events import GONE
+from exporter.health.events import AFRESH, CLOCK, GONE, RENAMED
 from exporter.signals.availability import LEVELS
 from exporter.signals.findings import FINDINGS, FindingRow
 from exporter.snapshot import Event, Finding
 
 # Two findings this close together, in seconds, are of one moment: polls and scrapes differ in time.
 SLACK = 20.0
-AFRESH = "exporter"  # the kind of a stored event that says that nothing before it was remembered
 REMOVED_WITHIN = 120.0
-_LATE = "declared late"  # among the kinds of an index
 SERVING = tuple(level for level, row in LEVELS.items() if row.serves)
 
 
@@ -30,8 +28,11 @@ class FindingSpan:
     ongoing: bool = False  # when the data ends
     deployment: str = ""
     finding: str = ""  # the name of its row
+    unseen: float = 0.0  # it ended in these seconds after `end`, while the exporter was away
+    first_dated: float = field(default=0.0, compare=False)  # its start, before any correction
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "first_dated", self.first_dated or self.start)
         if not self.finding:
             object.__setattr__(self, "finding", uncoded.finding_of_span(self.kind, self.detail))
         if self.finding not in FINDINGS:
@@ -53,6 +54,11 @@ class FindingSpan:
     @property
     def place(self) -> tuple[str, str, str]:
         return self.deployment, self.host, self.subject
+
+    @property
+    def key(self) -> str:
+        """It stays the same when the span is dated back, the clock is set or the host renamed."""
+        return f"{self.kind} {self.deployment} {self.subject} {self.first_dated}"
 
     def touches(self, other: "FindingSpan", slack: float = SLACK) -> bool:
         return self.start <= other.end + slack and other.start <= self.end + slack
@@ -76,18 +82,25 @@ class SpanLog:
     served: set[str] = field(default_factory=set)  # the deployments that have been available
     seen_at: float = 0.0
 
-    def interrupt(self, at: float) -> None:
-        self.ended += [replace(span, end=max(at, span.start)) for span in self.begun.values()]
+    def interrupt(self, at: float, unseen: float = 0.0) -> None:
+        self.ended += [replace(s, end=max(at, s.start), unseen=unseen) for s in self.begun.values()]
         self.begun = {}
 
-    def add(self, event: Event) -> None:
+    def add(self, event: Event) -> list[FindingSpan]:
+        """Returns the spans that have turned out to be no fault."""
         if event.kind == AFRESH:
-            self.interrupt(event.began)
+            self.interrupt(event.began, max(event.time - event.began, 0.0))
+        elif event.kind == CLOCK:
+            self._shift(event.time - event.began)
+        elif event.kind == RENAMED:
+            self._rename(event.subject, event.after)
         if event.kind == "availability" and event.after in SERVING:
             self.served.add(event.deployment)
         if event.kind == "restart":  # a supervisor can be quicker than a poll
             died = Finding("outage", event.deployment, event.host, event.subject)
-            self.ended.append(FindingSpan.of(died, event.began, event.began))
+            self.ended.append(
+                replace(FindingSpan.of(died, event.began, event.began), unseen=event.unseen)
+            )
         topic = "\n".join((event.kind, event.deployment, event.host, event.subject, ""))
         before = {k: self.begun.pop(k) for k in list(self.begun) if f"{k}\n".startswith(topic)}
         findings = uncoded.findings_of_event(event) if event.findings is None else event.findings
@@ -100,12 +113,47 @@ class SpanLog:
                 self.begun[key] = before.pop(key, span)
             elif finding.began == event.began:
                 self.ended.append(span)
+        removed: list[FindingSpan] = []
         for old in before.values():
-            old = replace(old, end=max(event.began, old.start))
-            self.ended += [] if event.after == GONE and is_removal(old) else [old]
+            old = replace(old, end=max(event.began, old.start), unseen=event.unseen)
+            was_removed = event.after == GONE and not event.unseen and is_removal(old)
+            (removed if was_removed else self.ended).append(old)
+        return removed
+
+    def _shift(self, step: float) -> None:
+        """What is going on keeps its length, and so moves, with all that led up to it."""
+
+        def moved(span: FindingSpan) -> FindingSpan:
+            return replace(span, start=span.start + step, end=span.end + step)
+
+        going_on = [replace(span, end=inf) for span in self.begun.values()]
+        for number in reversed(range(len(self.ended))):
+            span = self.ended[number]
+            if any(_leads_up_to(span, later) for later in going_on):
+                going_on.append(span)
+                self.ended[number] = moved(span)
+        self.begun = {key: moved(span) for key, span in self.begun.items()}
+
+    def _rename(self, old: str, new: str) -> None:
+        def moved(span: FindingSpan) -> FindingSpan:
+            return replace(span, host=new) if span.host == old else span
+
+        def topic(key: str) -> str:
+            kind, deployment, host, *rest = key.split("\n")
+            return "\n".join((kind, deployment, new if host == old else host, *rest))
+
+        self.begun = {topic(key): moved(span) for key, span in self.begun.items()}
+        self.ended = list(map(moved, self.ended))
 
     def until(self, end: float) -> list[FindingSpan]:
         return [*self.ended, *(replace(s, end=end, ongoing=True) for s in self.begun.values())]
+
+
+def _leads_up_to(span: FindingSpan, later: FindingSpan) -> bool:
+    related = span.place == later.place or (
+        span.deployment == later.deployment and later.kind == "unavailable"
+    )
+    return related and span.touches(later, 1.0)
 
 
 def from_events(events: Iterable[Event], served: Iterable[str], end: float) -> list[FindingSpan]:
@@ -123,61 +171,3 @@ def time_in(spans: Iterable[FindingSpan]) -> float:
         seconds += max(span.end - max(span.start, reached), 0.0)
         reached = max(reached, span.end)
     return seconds
-
-
-def tidy(spans: Iterable[FindingSpan], start: float, end: float) -> list[FindingSpan]:
-    """Says each thing once and for its whole length, within a range."""
-    spans = _merged(span for span in spans if not span.row.planned)
-    index: dict[tuple[str, ...], list[FindingSpan]] = defaultdict(list)
-    for span in spans:
-        for kind in (span.kind, _LATE) if span.row.declared_late else (span.kind,):
-            index[kind, span.deployment].append(span)
-            index[kind, *span.place].append(span)
-    spans = _merged(filter(None, (_in_context(span, index) for span in spans)))
-    inside = (span for span in spans if span.end >= start and span.start <= end)
-    return [
-        replace(s, start=max(s.start, start), end=min(s.end, end), ongoing=s.ongoing or s.end > end)
-        for s in inside
-    ]
-
-
-def _merged(spans: Iterable[FindingSpan]) -> list[FindingSpan]:
-    merged: list[FindingSpan] = []
-    last: dict[tuple[str, ...], int] = {}
-    for span in sorted(spans, key=lambda span: span.start):
-        detail = span.detail if span.kind == "gpu" else ""  # a GPU can have several faults at once
-        key = (span.kind, span.host, span.subject, detail, "" if span.subject else span.deployment)
-        if key in last and (old := merged[last[key]]).touches(span, 1.0):
-            later = max(old, span, key=lambda each: each.end)
-            merged[last[key]] = replace(old, end=later.end, ongoing=later.ongoing)
-        else:
-            last[key] = len(merged)
-            merged.append(span)
-    return merged
-
-
-def _in_context(
-    span: FindingSpan, index: Mapping[tuple[str, ...], Sequence[FindingSpan]]
-) -> FindingSpan | None:
-    """`index` has the spans of each kind, by deployment and by place."""
-
-    def near(kind: str, *where: str) -> Iterator[FindingSpan]:
-        return (s for s in index.get((kind, *(where or (span.deployment,))), ()) if s.touches(span))
-
-    if span.kind in ("outage", "router"):
-        # A port that is closed before the first start is no fault. A dead worker is out until its
-        # restart is over.
-        if any(s.start >= span.start - SLACK for s in near("opening")):
-            return None if any(near("start")) or not span.ongoing else span
-        restart = next((s for s in near("start", *span.place) if s.end >= span.end), None)
-        if restart and span.finding == "worker_not_seen":
-            return None
-        return replace(span, end=restart.end, ongoing=restart.ongoing) if restart else span
-    if span.kind == "opening":  # unless we began to watch in the middle of a fault
-        faulty = any(s.start < span.end for s in near(_LATE))
-        return span.as_finding("unavailable") if faulty else span
-    if span.kind != "unavailable":
-        return span
-    # Clients fail from the moment of a hang, and not only once it is declared.
-    causes = (s for s in near(_LATE) if s.start < span.start < s.end + 1)
-    return replace(span, start=max((each.start for each in causes), default=span.start))

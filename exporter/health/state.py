@@ -73,6 +73,8 @@ class Evidence:
     pause_is_sure: bool = False
     excuse: str = ""  # what the other role does while this one waits for it
     progress: Progress | None = None
+    draining: bool = False
+    recipe: int | None = None  # of its command line
 
 
 def judge(seen: Evidence, limits: Timeouts) -> Verdict:

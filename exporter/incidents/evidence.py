@@ -22,7 +22,7 @@ from exporter.snapshot import LastSeen, Status, WorkerStatus
 from exporter.sources.memory import oom_victims
 from exporter.storage.answer import History, Question
 from exporter.storage.folder import log
-from exporter.storage.history import HistoryError
+from exporter.storage.store import StoreError
 from exporter.threads import in_thread
 from exporter.words import printable
 
@@ -43,7 +43,7 @@ class FaultContext:
     cards: Sequence[tuple[float, Sequence[Group]]]  # the GPUs' last few readings, with their times
     gpu_problem: str  # why there are none
     oom_killed: bool  # the kernel has just killed some process on this host
-    ask: Callable[[Question], Awaitable[History]] | None
+    ask: Callable[[Question], Awaitable[History]]
 
 
 async def gather(
@@ -52,7 +52,7 @@ async def gather(
     """Also gives the files, by their path in the incident's folder. Each is cut at `largest`."""
     span, server = scene.span, scene.traces.server
     folder = re.sub(r"[^A-Za-z0-9.-]+", "_", f"{number}-{span.kind}-{span.subject}")[:80]
-    capture, files = SavedEvidence(span.kind, span.host, span.subject, span.start, folder), {}
+    capture, files = SavedEvidence(span.kind, span.host, span.subject, span.first_dated, folder), {}
     pieces: dict[str, Awaitable[Piece]] = {}
     if server and span.kind == "outage" and scene.oom_killed:
         pieces["memory.txt"] = in_thread(partial(_oom, scene))
@@ -76,7 +76,7 @@ async def gather(
         if task.cancel():
             capture.missing.append(f"{name}, because reading it took over {PATIENCE:g} s")
         elif error := task.exception():
-            known = isinstance(error, ReadError | HistoryError)
+            known = isinstance(error, ReadError | StoreError)
             log.debug("%s", name, exc_info=error)
             capture.missing.append(f"{name}, because {error if known else type(error).__name__}")
         else:
@@ -138,8 +138,6 @@ def _gpus(scene: FaultContext) -> Piece:
 
 async def _figures(scene: FaultContext) -> Piece:
     span, end = scene.span, scene.status.time
-    if scene.ask is None:
-        raise ReadError("none", "no history is kept")
     start = max(span.start - LAST_MINUTES, end - 3 * LAST_MINUTES)
     worker = span.subject if span.row.about is About.WORKER else ""
     gpu = next((str(c.index) for c in scene.status.gpus if gpu_name(c.index) == span.subject), "")

@@ -1,16 +1,21 @@
 """What a person is told."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from exporter.health.incidents import happened
+from exporter.health.spans import FindingSpan
 from exporter.incidents.record import IncidentRecord, stamp
 from exporter.signals.availability import Level
-from exporter.signals.findings import About
+from exporter.signals.findings import About, FindingRow
 from exporter.snapshot import Status, WorkerStatus
 from exporter.words import duration, listed, plural, printable, sentence
 
 LONGEST_LINE = 400
 IN_FULL = 3  # of the messages that are sent as one
+MOST_TITLES = 300
 # Chat services find mentions, links and tags by these signs, so look-alikes take their place.
 _HARMLESS = str.maketrans("@<>[]", "\uff20\u2039\u203a\uff3b\uff3d")
 
@@ -22,6 +27,9 @@ class Message(NamedTuple):
     kind: str  # Apprise's: info, success, warning or failure
     title: str
     body: str
+    topic: str = ""  # a later message on the same one outdates it
+    urgent: bool = False  # a new fault, which must not wait for the receiver's budget
+    repeat: bool = False  # a flapping service, which can wait for the next message
 
 
 def _message(status: Status, kind: str, title: str, lines: Sequence[str], link: str) -> Message:
@@ -40,18 +48,38 @@ def link_to(record: IncidentRecord, url: str) -> str:
     return f"{url}/?incident={record.id}"
 
 
-def opened(record: IncidentRecord, status: Status, url: str, prefix: str = "") -> Message:
-    incident = record.incident
-    findings = [finding for capture in record.captures for finding in capture.findings]
+def opened(
+    record: IncidentRecord, spans: Sequence[FindingSpan], status: Status, url: str, prefix: str = ""
+) -> Message:
+    """Tells of these spans of an incident. The first is told in full."""
+    incident, first = record.incident, spans[0]
+    capture = record.capture_of(first)
+    also = replace(incident, cause=first, spans=tuple(spans)).followed
     lines = (
         *_clients(status, incident.deployment),
-        f"It began at {stamp(incident.start)}. {sentence(record.verdict)}".strip(),
-        sentence(f"evidence: {'; '.join(findings[:2])}") if findings else "",
-        sentence(f"also, {incident.followed}") if incident.followed else "",
-        f"What to do: {incident.cause.row.advice}",
+        f"It began at {stamp(first.start)}. {sentence(record.verdicts.get(first.key, ''))}".strip(),
+        sentence(f"evidence: {'; '.join(capture.findings[:2])}")
+        if capture and capture.findings
+        else "",
+        sentence(f"also, {also}") if also else "",
+        f"What to do: {advice}" if (advice := advice_for([first, *incident.spans], status)) else "",
     )
     kind = "failure" if incident.unavailable_seconds or incident.ongoing else "warning"
-    return _message(status, kind, prefix + incident.title, lines, link_to(record, url))
+    message = _message(status, kind, prefix + happened(first), lines, link_to(record, url))
+    return message._replace(topic=record.id, urgent=True)
+
+
+def advice_for(spans: Iterable[FindingSpan], status: Status) -> str:
+    """For the first of their subjects that is still unwell, by how it stands now."""
+    holding: dict[tuple[str, str, str], list[FindingRow]] = defaultdict(list)
+    for finding in status.findings:
+        holding[finding.place] += [finding.row] if finding.row.advice else []
+    for span in spans:
+        if span.row.instant:  # its GPU needs seeing to, although the moment has passed
+            return span.row.advice
+        if rows := holding[span.place]:
+            return (span.row if span.row in rows else rows[0]).advice
+    return ""
 
 
 def ended(record: IncidentRecord, status: Status, url: str) -> Message:
@@ -61,12 +89,21 @@ def ended(record: IncidentRecord, status: Status, url: str) -> Message:
     gone = cause.row.about in (About.WORKER, About.ROUTER) and cause.place not in watched
     lines = (
         *_clients(status, incident.deployment),
-        f"It lasted {duration(incident.end - incident.start)}, and {incident.effect}.",
+        f"It lasted {incident.lasted}. {sentence(incident.effect)}",
         f"{cause.subject} has not come back, and is no longer watched." if gone else "",
         sentence(f"also, {incident.followed}") if incident.followed else "",
     )
-    title = f"{'closed' if gone else 'recovered'} after {incident.title}"
-    return _message(status, "warning" if gone else "success", title, lines, link_to(record, url))
+    # As when the exporter was away for hours, and a new incident has taken over
+    unwell = any(each.place == cause.place and each.row.is_fault for each in status.findings)
+    unsure = gone or (unwell and not cause.row.instant)
+    kind, title = ("warning", "closed") if unsure else ("success", "recovered")
+    title += f" after {incident.title}"
+    if record.planned:
+        kind, title = "info", f"the stop of {cause.subject} was a planned restart"
+        return _message(status, kind, title, ["Nothing needs doing."], f"{url}/")._replace(
+            topic=record.id
+        )
+    return _message(status, kind, title, lines, link_to(record, url))._replace(topic=record.id)
 
 
 def started(starts: Sequence[tuple[WorkerStatus, float]], status: Status, url: str) -> Message:
@@ -86,12 +123,20 @@ def started(starts: Sequence[tuple[WorkerStatus, float]], status: Status, url: s
 
 
 def merged(messages: Sequence[Message]) -> Message:
-    """Those that had to wait go as one, with the newest first."""
+    """Those that had to wait go as one: the faults that still stand first, and then the newest."""
     if len(messages) == 1:
         return messages[0]
-    newest, *older = reversed(messages)
-    parts = [newest.body]
-    parts += [f"At {stamp(m.time)}, {m.title}\n{m.body}" for m in older[: IN_FULL - 1]]
-    parts += ["\n".join(f"At {stamp(m.time)}, {m.title}" for m in older[IN_FULL - 1 :])]
-    title = f"{newest.title} (and {len(older)} earlier)"
-    return newest._replace(title=title, body="\n\n".join(filter(None, parts)))
+    newest = list(reversed(messages))
+    latest = {message.topic: message for message in messages}
+    standing = [
+        m
+        for m in newest
+        if not m.topic or m is latest[m.topic] or latest[m.topic].kind == "failure"
+    ]
+    first, *full = sorted(standing, key=lambda message: message.kind != "failure")[:IN_FULL]
+    rest = [m for m in newest if not any(m is each for each in (first, *full))]
+    parts = [first.body, *(f"At {stamp(m.time)}, {m.title}\n{m.body}" for m in full)]
+    parts += ["\n".join(f"At {stamp(m.time)}, {m.title}" for m in rest[:MOST_TITLES])]
+    parts += [f"And {len(rest) - MOST_TITLES} more." if len(rest) > MOST_TITLES else ""]
+    title = f"{first.title} (and {len(messages) - 1} more)"
+    return first._replace(title=title, body="\n\n".join(filter(None, parts)))

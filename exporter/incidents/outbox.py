@@ -6,56 +6,66 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from pathlib import Path
+from math import inf
 
 from exporter.incidents.messages import Message, merged
 from exporter.signals import health
 from exporter.signals.declare import Points
-from exporter.storage.files import JsonFile
 from exporter.storage.folder import log
+from exporter.storage.migration import OUTBOX
+from exporter.storage.store import Store
 
-NAME = "outbox.json"
 # A receiver gets this many messages at once, and then one in each REFILL seconds. Those that
-# have to wait are sent as one.
-BURST, REFILL = 6, 300.0
+# have to wait are sent as one. A new fault waits only until PAUSE seconds after the last message.
+BURST, REFILL, PAUSE = 6, 300.0, 10.0
 FIRST_RETRY, LONGEST_RETRY = 2.0, 300.0
-OLDEST, MOST_WAITING = 6 * 3600.0, 20
+OLDEST, MOST_WAITING = 6 * 3600.0, 5000
 # An attempt that fails after this many seconds may have arrived, so few of those are made.
 SLOW, MOST_UNANSWERED = 15.0, 3
+SAVE_FIRST = 2.0  # seconds for which a message waits for the disk
 Deliver = Callable[[str, Message], Awaitable[bool]]
 
 
 class _Receiver:
     def __init__(self, number: int, url: str) -> None:
         self.number, self.url = number, url
-        self.name = sha256(url.encode()).hexdigest()[:16]  # in the file
-        self.waiting: list[Message] = []
+        self.name = sha256(url.encode()).hexdigest()[:16]  # in the store
+        self.waiting: list[tuple[float, Message]] = []  # each since when
         self.counts = Counter({"sent": 0, "failed": 0, "dropped": 0})
-        self.full_at = 0.0  # when it has its whole burst again
+        self.full_at = self.tried_at = -inf  # the first is when it has its whole burst again
         self.failures = self.unanswered = 0
         self.task: asyncio.Task[None] | None = None
+
+    @property
+    def due(self) -> float:
+        due = self.full_at - (BURST - 1) * REFILL
+        if self.failures:
+            due = self.tried_at + min(FIRST_RETRY * 2 ** min(self.failures - 1, 9), LONGEST_RETRY)
+        elif all(message.repeat for _, message in self.waiting):
+            due = max(due, self.tried_at + REFILL)
+        news = any(message.urgent and since >= self.tried_at for since, message in self.waiting)
+        return min(due, self.tried_at + PAUSE) if news else due
 
 
 class Outbox:
     def __init__(
         self,
-        folder: Path | None,
+        store: Store,
         urls: Sequence[str],
         deliver: Deliver,
         clock: Callable[[], float] = time.monotonic,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> None:
         self._receivers = [_Receiver(number, url) for number, url in enumerate(urls, 1)]
-        self._deliver, self._clock, self._sleep = deliver, clock, sleep
-        self._kept = JsonFile(folder / NAME if folder and urls else None)
-        left = self._kept.load(dict[str, list[Message]]) or {}
-        for receiver in self._receivers:
-            receiver.waiting = left.get(receiver.name, [])
+        self._store, self._deliver, self._clock, self._sleep = store, deliver, clock, sleep
+        for left in store.found(OUTBOX, dict[str, list[Message]]):
+            for receiver in self._receivers:
+                receiver.waiting = [(clock(), each) for each in left.get(receiver.name, ())]
         self._work()
 
     def post(self, message: Message) -> None:
         for receiver in self._receivers:
-            receiver.waiting.append(message)
+            receiver.waiting.append((self._clock(), message))
             receiver.counts["dropped"] += len(receiver.waiting[:-MOST_WAITING])
             del receiver.waiting[:-MOST_WAITING]
         self._save()
@@ -71,7 +81,6 @@ class Outbox:
                 receiver.task.cancel()
                 with suppress(asyncio.CancelledError):
                     await receiver.task
-        await self._kept.close()
 
     def points(self) -> Points:
         return {
@@ -81,7 +90,8 @@ class Outbox:
         }
 
     def _save(self) -> None:
-        self._kept.save({receiver.name: receiver.waiting for receiver in self._receivers})
+        if self._receivers:
+            self._store.put(OUTBOX, {r.name: [m for _, m in r.waiting] for r in self._receivers})
 
     def _work(self) -> None:
         for receiver in self._receivers:
@@ -90,26 +100,28 @@ class Outbox:
 
     async def _empty(self, receiver: _Receiver) -> None:
         while receiver.waiting:
-            await self._sleep(max(receiver.full_at - (BURST - 1) * REFILL - self._clock(), 0))
-            batch = list(receiver.waiting)
-            began = self._clock()
-            if await self._deliver(receiver.url, merged(batch)):
-                receiver.full_at = max(receiver.full_at, self._clock()) + REFILL
-                receiver.failures, outcome = 0, "sent"
-            else:
-                if not receiver.failures:
-                    log.warning("Receiver %d takes no message, so it is retried", receiver.number)
-                receiver.failures, outcome = receiver.failures + 1, "dropped"
-                receiver.counts["failed"] += 1
-                receiver.unanswered += self._clock() - began >= SLOW
-                if receiver.unanswered < MOST_UNANSWERED:
-                    batch = [message for message in batch if time.time() - message.time > OLDEST]
-            receiver.unanswered *= not batch
+            while (left := receiver.due - self._clock()) > 0:
+                await self._sleep(min(left, PAUSE / 5))  # an urgent message makes it due sooner
+            await self._store.saved(SAVE_FIRST)
+            await self._attempt(receiver)
+
+    async def _attempt(self, receiver: _Receiver) -> None:
+        batch, began = list(receiver.waiting), self._clock()
+        receiver.tried_at = began
+        if await self._deliver(receiver.url, merged([message for _, message in batch])):
+            # What was urgent leaves no debt, or the news of its end would wait for hours.
+            receiver.full_at = min(max(receiver.full_at, began) + REFILL, began + BURST * REFILL)
+            receiver.failures, outcome = 0, "sent"
+        else:
+            if not receiver.failures:
+                log.warning("Receiver %d takes no message, so it is retried", receiver.number)
+            receiver.failures, outcome = receiver.failures + 1, "dropped"
+            receiver.counts["failed"] += 1
+            receiver.unanswered += self._clock() - began >= SLOW
+            if receiver.unanswered < MOST_UNANSWERED:
+                batch = [each for each in batch if began - each[0] > OLDEST]
+        if batch:
+            done, receiver.unanswered = set(map(id, batch)), 0
             receiver.counts[outcome] += len(batch)
-            receiver.waiting = [message for message in receiver.waiting if message not in batch]
-            if batch:
-                self._save()
-            if receiver.failures:
-                await self._sleep(
-                    min(FIRST_RETRY * 2 ** min(receiver.failures - 1, 9), LONGEST_RETRY)
-                )
+            receiver.waiting = [each for each in receiver.waiting if id(each) not in done]
+            self._save()

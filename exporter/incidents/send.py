@@ -15,9 +15,12 @@ def main() -> int:
         return NOT_A_URL
     if message is None:
         return 0
-    for server in receiver:  # by default it would give up on a slow answer after 4 s
+    for server in receiver:
+        # By default it would give up on a slow answer after 4 s.
         server.socket_read_timeout = max(server.socket_read_timeout, 20.0)
-    _, kind, title, body = message
+        if server.overflow_mode == apprise.OverflowMode.UPSTREAM:  # which would refuse a long one
+            server.overflow_mode = apprise.OverflowMode.SPLIT
+    _, kind, title, body, *_ = message
     sent = receiver.notify(body, title, apprise.NotifyType(kind), apprise.NotifyFormat.TEXT)
     return 0 if sent else 1
 

@@ -23,15 +23,14 @@ from exporter.tracking.poll import ProcessLook
 
 # Totals are kept for as many workers as were ever watched at once, and this many more.
 SPARE_PARKED = 64
-# The last raw pages of this many workers are held in memory, as evidence.
-MOST_WITH_PAGES = 32
+# Of this many workers, the last raw pages are held as evidence, and /ready is asked at every poll.
+MOST_WATCHED_CLOSELY = 32
 
 
 class Fleet:
     def __init__(self, config: Config, calls: Calls, memory: Memory, starts: Starts) -> None:
         self._starts = starts
         self._config, self._calls, self._clock = config, calls, calls.clock
-        self.wall = calls.wall
         self.finder = config.finder
         self.workers: dict[str, WorkerWatch] = {}
         self.routers = {
@@ -88,7 +87,7 @@ class Fleet:
         self._introduce()
         for number, (key, watch) in enumerate(list(self.workers.items())):
             if self.workers.get(key) is watch:
-                watch.poll(keep_pages=number < MOST_WITH_PAGES)
+                watch.poll(closely=number < MOST_WATCHED_CLOSELY)
                 yield
         for router in self.routers.values():
             router.poll()
@@ -118,7 +117,7 @@ class Fleet:
 
     def saw_host(self, host: Host, cards: Sequence[Gpu], asked_at: float) -> None:
         self._servers, self._cards, now = host.servers, cards, self._clock()
-        self._looked = asked_at, now, self.wall()
+        self._looked = asked_at, now, self._calls.wall()
         opened = {
             watch.server.identity
             for watch in self.workers.values()
@@ -228,7 +227,7 @@ class Fleet:
             self.workers[key] = watch
             if is_new and self._begun:
                 self._attach(key, watch)
-                watch.poll(keep_pages=len(self.workers) <= MOST_WITH_PAGES)
+                watch.poll(closely=len(self.workers) <= MOST_WATCHED_CLOSELY)
         for key, watch in old.items():
             watch.close()
             self._parked[watch.deployment, key] = now, watch

@@ -4,10 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from aiohttp import ClientSession
 
 from exporter.config.target import Config, Router, Target
+from exporter.health.planned import Maintenance
 from exporter.health.starts import Starts
 from exporter.model import Host, Problem, Reason
 from exporter.monitor import discovery
@@ -47,23 +50,28 @@ class Monitor:
         memory: Memory | None = None,
         wall: Clock | None = None,
         starts: Starts | None = None,
+        maintenance: Callable[[], Maintenance | None] | None = None,
     ) -> None:
         """`memory` is what `remember` gave before the exporter restarted."""
         memory = memory or Memory()
         self._config, self._clock = config, clock
         key = config.finder.access.key if config.finder else None
         self._scan, self._sweep = scan or Scanner(key=key).scan, sweep or Driver().sweep
-        self._calls = Calls(session, clock, wall or (lambda: time.time()))
+        self._calls = Calls(session, clock, wall)
         self._fleet = Fleet(config, self._calls, memory, starts or Starts())
         self._host = PolledSource[Host]("processes", self._calls, self._took_host)
         self._gpus = PolledSource[tuple[Gpu, ...]]("no GPU metrics", self._calls, self._took_gpus)
+        self._read_window = maintenance
+        self._window = PolledSource[Maintenance | None]("maintenance", self._calls, None)
         self._cadence = Cadence(config.interval, clock())
         self._moved = asyncio.Event()
         self._round: asyncio.Task[None] | None = None
         self._round_began = asyncio.Event()
         self._crowded = False  # the last round was all work, for longer than a scrape would wait
         self._said_nothing_found = False
-        self._maker = SnapshotMaker(config, self._fleet, self._host, self._gpus, memory)
+        self._maker = SnapshotMaker(
+            config, self._calls, self._fleet, self._host, self._gpus, memory
+        )
         self._judging = asyncio.Lock()  # rounds can overlap
         self._journal, self._subscribers = Journal(), Subscribers(clock)
         self.subscribe(log_events, "log")
@@ -98,12 +106,12 @@ class Monitor:
         absence = self._calls.absence
         if self._clock is time.monotonic:  # on any other clock, real seconds mean nothing
             absence.start()
-        before = absence.seconds
+        before, began = absence.seconds, self._clock()
         await self._ask(patience)
         if absence.seconds - before >= NOTABLE:  # what was read before that is old
             await self._ask(patience)
         async with self._judging:
-            await self._publish()
+            await self._publish(began)
         self.ready = True
 
     async def _ask(self, patience: float) -> None:
@@ -117,6 +125,8 @@ class Monitor:
         if calls and not self.ready:
             await asyncio.wait(calls, timeout=patience / 2)
         self._gpus.start(lambda: in_thread(self._sweep))
+        if self._read_window:
+            self._window.start(partial(in_thread, self._read_window))
         # Asked all at once, a large fleet's answers would hold the event loop for seconds.
         for number, _ in enumerate(self._fleet.asking(), 1):
             if number % AT_ONCE == 0:
@@ -129,7 +139,7 @@ class Monitor:
                 while waiting := [call for call in calls if not call.done()]:
                     await asyncio.wait(waiting)
 
-    async def _publish(self) -> None:
+    async def _publish(self, began: float) -> None:
         seen = {}
         for number, (key, watch) in enumerate(list(self._fleet.workers.items()), 1):
             is_known, observed = watch.is_known, watch.observe()
@@ -140,7 +150,9 @@ class Monitor:
         seen = {key: each for key, each in seen.items() if key in self._fleet.workers}
         self._judged_at = self._clock()
         absent: Points = {(health.OWN_ABSENCE, ()): round(self._calls.absence.seconds, 3)}
-        self._snapshot = self._maker.make(seen, self._subscribers.points | absent, self._judged_at)
+        own, window = self._subscribers.points | absent, self._window.value
+        snapshot = self._maker.make(seen, own, window, self._judged_at)
+        self._snapshot = replace(snapshot, took=self._judged_at - began)
         self._subscribers.hand_out(self._snapshot)
 
     def close(self) -> None:
@@ -150,6 +162,7 @@ class Monitor:
         self._fleet.close()
         self._host.reset()
         self._gpus.reset()
+        self._window.reset()
 
     async def scrape(self) -> Snapshot:
         """Waits up to a second for a poll that is due or under way, unless polls take longer."""

@@ -1,8 +1,8 @@
 """Judges a poll, and puts all that is known into one immutable snapshot."""
 
-import socket
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -19,10 +19,12 @@ from exporter.health.availability import (
 from exporter.health.conditions import conditions
 from exporter.health.events import Changes
 from exporter.health.gpus import driver_fault
+from exporter.health.planned import Maintenance, Planner, maintenance
 from exporter.model import Host
+from exporter.monitor import plans
 from exporter.monitor.fleet import Fleet
 from exporter.monitor.host import Gpus, host_points, notes_of
-from exporter.monitor.source import PolledSource
+from exporter.monitor.source import Calls, PolledSource
 from exporter.signals import availability, health
 from exporter.signals.availability import Level
 from exporter.signals.capacity import NEEDED
@@ -46,19 +48,23 @@ class SnapshotMaker:
     def __init__(
         self,
         config: Config,
+        calls: Calls,
         fleet: Fleet,
         host: PolledSource[Host],
         gpus: PolledSource[tuple[Gpu, ...]],
         memory: Memory,
     ) -> None:
         self._config, self._fleet, self._host, self._sweep = config, fleet, host, gpus
-        self._downtime, self._changes, self._gpus = Downtime(config.fresh), Changes(), Gpus()
+        self._downtime, self._changes = Downtime(config.fresh), Changes(config.fresh)
+        self._planner = Planner(config.timing, deepcopy(memory.runs))
+        self._calls, self._gpus, self._oom_kills = calls, Gpus(), plans.OomKills()
         self._objectives = ObjectivesCheck(config.objectives)
         self._downtime.seconds |= memory.unavailable
         self._downtime.closed_at |= memory.unavailable_at
         self._changes.told |= memory.told
         self._changes.holding |= memory.holding
-        self._changes.told_at = memory.told_at
+        self._changes.told_at, self._changes.told_clock = memory.told_at, memory.told_clock
+        self._changes.last_id = memory.last_event
 
     def remember(self) -> Memory:
         downtime, changes = self._downtime, self._changes
@@ -71,16 +77,22 @@ class SnapshotMaker:
             told=dict(changes.told),
             told_at=changes.told_at,
             holding=dict(changes.holding),
+            told_clock=changes.told_clock,
+            last_event=changes.last_id,
+            runs=dict(self._planner.runs),
         )
 
     def empty(self, banner: str | None, time: float) -> Status:
-        config, machine = self._config, socket.gethostname()
+        config, machine = self._config, self._calls.host
         nothing = Status(__version__, machine, time, config.window, (), (), (), (), (), banner)
         return replace(nothing, objectives=config.objectives)
 
-    def make(self, seen: Mapping[str, Observation], own: Points, now: float) -> Snapshot:
+    def make(
+        self, seen: Mapping[str, Observation], own: Points, window: Maintenance | None, now: float
+    ) -> Snapshot:
         """`seen` has the workers that have been polled. `own` are series of the exporter itself."""
-        config, fleet, machine = self._config, self._fleet, socket.gethostname()
+        config, fleet, machine = self._config, self._fleet, self._calls.host
+        time = self._calls.wall()
         workers = judge_workers(list(seen.values()), config.limits, config.objectives)
         workers = self._objectives.corrected(workers, seen.values(), now)
         statuses = tuple(worker.status for worker in workers)
@@ -101,7 +113,7 @@ class SnapshotMaker:
         models, sides = _models(seen.values()), sides_of(statuses)
         cards = [self._gpus.judge(machine, card, workers, now) for card in self._sweep.value or ()]
         status = replace(
-            self.empty(None, fleet.wall()),
+            self.empty(None, time),
             workers=statuses,
             routers=tuple(
                 replace(router.status, availability=entrypoint.level)
@@ -121,15 +133,28 @@ class SnapshotMaker:
         )
         driver = driver_fault(machine, self._sweep.problem)
         faults = {card.status.index: card.faults for card in cards}
-        standing = conditions(status, workers, list(services.values()), faults, driver)
+        step = self._changes.stepped(time, now if self._calls.can_see_steps else None)
+        renamed = self._changes.renamed(machine, time)
+        self._planner.shift(step.time - step.began if step else 0.0)
+        oom_killed = self._oom_kills.are_recent(self._host.value, now)
+        closed = {
+            each.deployment for each in status.availability if each.level is Level.UNAVAILABLE
+        }
+        watched = list(plans.watched(by_key, seen, status.routers))
+        planned = self._planner.judge(watched, closed, window, oom_killed, time)
+        held = [*maintenance(window, machine, time), *planned.findings]
+        standing = conditions(status, workers, list(services.values()), faults, driver, held)
         unread, no_sweep = self._unread(seen), driver is not None or self._sweep.at is None
+        if not unread:
+            self._planner.keep_only({each.key for each in watched})
         events = self._changes.of(
-            standing, lambda kind, name: no_sweep if kind == "gpu" else name in unread, status.time
+            standing, lambda kind, name: no_sweep if kind == "gpu" else name in unread, time
         )
         pairs = list(zip(seen.values(), statuses, strict=True))
         groups = (
             *(_entrypoint(each, self._downtime) for each in entrypoints),
             *(group for pair in pairs for group in series_of(*pair)),
+            *plans.planned_restarts(self._planner, by_key),
             *(router.group for router in routers),
             *(group for group, _ in models),
             *(card.group for card in cards),
@@ -140,9 +165,11 @@ class SnapshotMaker:
         return Snapshot(
             groups,
             replace(status, findings=self._changes.findings),
-            tuple(events),
+            (*filter(None, (step, renamed)), *events),
             traces={worker.key: observed.last_seen for observed, worker in pairs},
             gpu_problem=self._sweep.problem.detail if self._sweep.problem else "",
+            oom_killed=oom_killed,
+            undecided=planned.undecided,
         )
 
     def _unread(self, seen: Mapping[str, Observation]) -> set[str]:

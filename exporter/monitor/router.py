@@ -38,7 +38,7 @@ class RouterWatch:
     ) -> None:
         """`then` runs after each new list."""
         self.deployment, self.router, self._config, self._then = deployment, router, config, then
-        self._session, self._clock = calls.session, calls.clock
+        self._session, self._clock, self._machine = calls.session, calls.clock, calls.machine
         self.listed: dict[str, Listed] = {}
         self.delisted: dict[str, float] = {}  # when each left a list that still had others
         name = f"router {router.api.address.name}"
@@ -155,12 +155,12 @@ class RouterWatch:
             facts.append(f"metrics at {where}: {self._page.problem.detail} (see --router-metrics)")
         labels = (
             ("deployment", self.deployment),
-            ("host", address.machine),
+            ("host", self._machine(address)),
             ("router", address.name),
         )
         status = RouterStatus(
             self.deployment,
-            address.machine,
+            self._machine(address),
             address.name,
             listing is not None,
             "; ".join(facts),

@@ -1,6 +1,8 @@
 """Timing and failure handling for every source: one call open, and what last came back."""
 
 import asyncio
+import socket
+import time
 from collections.abc import Awaitable, Callable, Container
 from itertools import count
 from math import inf
@@ -8,6 +10,7 @@ from typing import Generic, TypeVar
 
 from aiohttp import ClientSession
 
+from exporter.config.address import Address
 from exporter.model import Answer, Problem, ReadError, Reason
 from exporter.monitor.absence import NOTABLE, Absence
 from exporter.monitor.log import FailureLog, log
@@ -21,11 +24,18 @@ LONGEST_RETRY = 10.0  # seconds in which we were present
 class Calls:
     """What all sources share: the connections, the clock, and the calls begun in this round."""
 
-    def __init__(self, session: ClientSession, clock: Clock, wall: Clock) -> None:
-        """`clock` cannot be set. `wall` gives Unix time."""
-        self.session, self.clock, self.wall = session, clock, wall
+    def __init__(self, session: ClientSession, clock: Clock, wall: Clock | None) -> None:
+        """`clock` cannot be set. `wall` gives Unix time, and is the system's by default."""
+        self.session, self.clock, self.wall = session, clock, wall or (lambda: time.time())
+        # Beside a made-up clock, the system's would seem to be set at every poll.
+        self.can_see_steps = wall is not None or clock is time.monotonic
         self.begun: list[asyncio.Task[None]] = []
         self.absence = Absence()
+        self.host = socket.gethostname()  # once, because a series never changes its labels
+
+    def machine(self, address: Address) -> str:
+        """The `host` label."""
+        return self.host if address.is_local else address.host
 
     def begin_round(self) -> list[asyncio.Task[None]]:
         self.begun = []

@@ -35,7 +35,7 @@ class WorkerWatch:
         self.look: ProcessLook | None = None  # the last one at its processes
         self.last: Observation | None = None
         self.had_process = False
-        self._host, self._clock = target.address.machine, calls.clock
+        self._host, self._clock = calls.machine(target.address), calls.clock
         self._tracker = Tracker(config.timing, starts)
         self._endpoints = Endpoints(name, calls, config, self._took_page)
         self._errors: Counter[str] = Counter()
@@ -55,8 +55,9 @@ class WorkerWatch:
         """Nothing is known of a worker before its first poll ends."""
         return self._endpoints.page.value is not None or self.problem is not None
 
-    def poll(self, keep_pages: bool) -> None:
-        self._endpoints.keeps_pages, server = keep_pages, self.server
+    def poll(self, closely: bool) -> None:
+        """`closely` keeps its pages as evidence, and looks at every poll whether it drains."""
+        self._endpoints.keeps_pages, server = closely, self.server
         live_follower = bool(server and server.follower and server.tree and server.tree.schedulers)
         if self.blocked:
             self._endpoints.page.fail(self.blocked)
@@ -109,9 +110,8 @@ class WorkerWatch:
         """The `first` page since its port was closed may be that of a process that warms up."""
         questions = self._tracker.questions(self._clock())
         if questions and not (self.server and self.server.follower):
-            self._endpoints.ask_aside(
-                self.target, questions._replace(ready=questions.ready or first)
-            )
+            ready = questions.ready or first or self._endpoints.keeps_pages
+            self._endpoints.ask_aside(self.target, questions._replace(ready=ready))
 
     def _took_page(self) -> None:
         if self.problem:

@@ -3,6 +3,7 @@ exporter never loads Matplotlib."""
 
 import asyncio
 import sys
+from contextlib import suppress
 from pathlib import Path
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -11,6 +12,8 @@ import msgspec
 from exporter.config import thresholds
 from exporter.storage.answer import History
 from exporter.words import printable
+
+PATIENCE = 60.0
 
 
 class NoReport(Exception):
@@ -23,7 +26,15 @@ async def html_report(history: History, zone: str, thresholds_file: Path | None)
     child = await asyncio.create_subprocess_exec(
         sys.executable, *words, stdin=pipe, stdout=pipe, stderr=pipe
     )
-    page, complaint = await child.communicate(msgspec.json.encode(history))
+    try:
+        async with asyncio.timeout(PATIENCE):
+            page, complaint = await child.communicate(msgspec.json.encode(history))
+    except TimeoutError:
+        raise NoReport(f"The report took over {PATIENCE:g} s: choose a shorter range.") from None
+    finally:
+        with suppress(ProcessLookupError):
+            child.kill()
+        await child.wait()
     if child.returncode:
         raise NoReport(complaint.decode(errors="replace").strip().rpartition("\n")[2])
     return page

@@ -28,7 +28,7 @@ class Spread:
     p90: float
     p99: float
     objective: float | None = None
-    within: float | None = None  # of all requests: one that failed is a miss
+    within: float | None = None  # of the requests that were seen: one that failed is a miss
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ class Figures:
     cache_hit_ratio: float | None
     tokens_per_joule: float | None
     unavailable_seconds: float
-    # The 5xx answers, or the requests that usually come in the time without service if those are
-    # more: a dead router counts nothing.
-    failed: float
+    failed: float  # the 5xx answers
     concurrency: float | None  # the mean number of requests in flight
     min_requests: int  # with fewer, nothing is claimed
     room: Room | None
     met_objectives: float | None  # at least: a request may be slow in both ways
-    budget_left: float | None  # of the misses that this period allows; below 0 if overspent
+    # Of the misses that this period allows; below 0 if overspent. Nobody knows how many clients an
+    # outage has turned away, so after one, none is said to be left.
+    budget_left: float | None
     gpu_hours: float | None  # idle or not
     cost: float | None
     cost_per_million_input: float | None  # each is the whole cost over that kind of token
@@ -86,7 +86,7 @@ def figures_of(
     }
     served = sums.get("requests", 0.0)
     closed = time_in(span for span in spans if span.kind == "unavailable")
-    failed = max(numbers["errors"] or 0.0, served * closed / max(covered - closed, 1.0))
+    failed = numbers["errors"] or 0.0
     success = served / (served + failed) if failed else 1.0
     spreads = {
         name: _spread(figure, totals.counts.get(name), objectives, success)
@@ -99,6 +99,8 @@ def figures_of(
     met = max(sum(filter(None, shares)) - success * (len(shares) - 1), 0.0) if shares else None
     budget, hours = 1 - objectives.objective_ratio, sums.get(GPU_SECONDS, 0.0) / 3600
     cost, output = hours * objectives.gpu_hour_price or None, sums.get("generated")
+    left = 1 - (1 - met) / budget if met is not None and budget else None
+    outage = any(span.finding == "unavailable" for span in spans)
     energy = numbers["energy"]
     return Figures(
         flows={name: _flow(totals, name, covered) for name in FLOWS},
@@ -117,7 +119,7 @@ def figures_of(
         min_requests=objectives.min_requests,
         room=_room(sums),
         met_objectives=met,
-        budget_left=1 - (1 - met) / budget if met is not None and budget else None,
+        budget_left=None if outage and (left or 0) >= 0 else left,
         gpu_hours=hours or None,
         cost=cost,
         cost_per_million_input=1e6 * cost / prompt if cost and prompt else None,

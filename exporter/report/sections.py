@@ -146,10 +146,7 @@ def _latency(f: Figures) -> Section:
         "For speed, the high ones are the fastest transfers."
     )
     if f.failed >= 0.5:
-        text += (
-            " Requests that failed or could not be served count against the objectives, but are "
-            "not among the samples."
-        )
+        text += " Requests that failed count against the objectives, but are not among the samples."
     return Section(
         "How fast", [text], _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows)
     )

@@ -54,9 +54,10 @@ def _speed(f: Figures, objective_ratio: float) -> str:
         if spread.within is None or spread.objective is None:
             return ""
         within = f"{spread.within:.1%} were within {latency(spread.objective)}"
-        if spread.samples < f.min_requests:
+        enough = spread.within >= objective_ratio
+        if spread.samples < f.min_requests or (enough and f.unavailable_seconds):
             return f"; {within}"
-        verdict = "meeting" if spread.within >= objective_ratio else "missing"
+        verdict = "meeting" if enough else "missing"
         return f"; {within}, {verdict} the objective of {100 * objective_ratio:g}%"
 
     ttft, tpot, itl = (f.spreads[name] for name in ("ttft", "tpot", "itl"))
@@ -68,13 +69,10 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     elif itl:
         sentences.append(f"The median gap between tokens was {latency(itl.p50)}{met(itl)}.")
     if sentences and f.failed >= 0.5:
-        failed = plural(round(f.failed), "request")
-        sentences.append(
-            f"The misses include about {failed} that would usually have come during the time "
-            "without service."
-            if f.failed > (f.numbers["errors"] or 0)
-            else f"The misses include {failed} that failed."
-        )
+        sentences.append(f"The misses include {plural(round(f.failed), 'request')} that failed.")
+    if sentences and f.unavailable_seconds:
+        closed = lasted(f.unavailable_seconds)
+        sentences.append(f"That is of the requests seen, and leaves out {closed} without service.")
     if ttft and ttft.samples < FEW_SAMPLES:
         sentences.append(
             f"With only {plural(round(ttft.samples), 'sample')}, the tails say little."
@@ -89,6 +87,8 @@ def _budget(f: Figures) -> str:
     if not ttft or ttft.samples < f.min_requests:
         return ""
     met = f"At least {f.met_objectives:.1%} of requests met both objectives"
+    if f.unavailable_seconds and f.budget_left >= 0:
+        return ""
     if f.budget_left >= -1e-9:
         return f"{met}, which leaves {max(f.budget_left, 0):.0%} of this period's error budget."
     return f"{met}, which spends this period's error budget {1 - f.budget_left:.1f} times over."
@@ -128,7 +128,10 @@ def _service(account: Account) -> str:
     closed = [each for each in account.incidents if each.kind == "unavailable"]
     unseen = seconds + time_in(gaps) - time_in([*gaps, *closed])
     share = min(seconds / max(account.covered_seconds + unseen, 1), 1)
-    return f"Clients could not be served for {lasted(seconds)}, which is {share:.1%} of the time."
+    said = f"Clients could not be served for {lasted(seconds)}, which is {share:.1%} of the time."
+    planned = time_in(each for each in closed if each.finding == "planned_unavailable")
+    whole = "All" if planned >= seconds - 0.5 else lasted(planned)
+    return f"{said} {whole} of that was in planned restarts." if planned else said
 
 
 def _trouble(account: Account) -> str:

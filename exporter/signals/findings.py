@@ -66,7 +66,7 @@ class FindingRow:
     evidence: int = 0  # if above 0, evidence is saved; the highest goes first
     effect: int = 0  # if above 0, it is more likely an effect than a first cause
     declared_late: bool = False  # clients fail from its beginning, long before it can be told
-    planned: bool = False  # somebody asked for it, so no account lists it
+    unlisted: bool = False  # no account lists it
     instant: bool = False  # it happens at one moment, however long it is shown
     band: bool = False  # it shades a chart's whole height
     gpu_fault: str = ""  # its label in sglx_gpu_fault_info
@@ -373,7 +373,46 @@ _ROWS = (  # the gravest first
         colour=palette.PAUSED,
         incident_after=None,
         detail="{evidence}",
-        planned=True,
+        unlisted=True,
+    ),
+    FindingRow(
+        name="planned_unavailable",
+        about=About.DEPLOYMENT,
+        origin=Origin.TOTALS,
+        family="unavailable",
+        noun="planned time without service",
+        severity=Severity.INFO,
+        colour=palette.PAUSED,
+        band=True,
+        incident_after=None,
+    ),
+    FindingRow(
+        name="planned_restart",
+        about=About.WORKER,
+        noun="planned restart",
+        severity=Severity.INFO,
+        colour=palette.PAUSED,
+        band=True,
+        incident_after=None,
+        detail="{evidence}",
+    ),
+    FindingRow(
+        name="planned_router_restart",
+        about=About.ROUTER,
+        family="planned_restart",
+        noun="planned restart of a router",
+        severity=Severity.INFO,
+        colour=palette.PAUSED,
+        incident_after=None,
+        detail="{evidence}",
+    ),
+    FindingRow(
+        name="maintenance",
+        about=About.HOST,
+        noun="maintenance",
+        severity=Severity.INFO,
+        colour=palette.PAUSED,
+        incident_after=None,
     ),
     FindingRow(
         name="start",
@@ -383,6 +422,7 @@ _ROWS = (  # the gravest first
         severity=Severity.INFO,
         colour=palette.WAIT,
         incident_after=None,
+        advice="The worker is starting again, so wait. The log of its last run says why it ended.",
     ),
     FindingRow(
         name="opening",

@@ -152,6 +152,13 @@ NOTIFICATIONS = Metric(
 BUILD = Metric(
     "sglx_exporter_build_info", Kind.GAUGE, "Always 1, with the version.", HOST, ("version",)
 )
+PLANNED_RESTARTS = Metric(
+    "sglx_worker_planned_restarts_total",
+    Kind.COUNTER,
+    "Those of `sglx_worker_restarts_total` that were planned.",
+    WORKER,
+    note="See [Planned restarts](incidents.md#planned-restarts).",
+)
 CPU_PRESSURE = Metric(
     "sglx_host_cpu_pressure_seconds_total",
     Kind.COUNTER,

@@ -1,6 +1,5 @@
-"""Small JSON files with a format version. They are written whole, and off the event loop."""
+"""Small JSON files with a format version. They are written whole."""
 
-import asyncio
 import os
 from contextlib import suppress
 from functools import partial
@@ -9,9 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from exporter.storage.folder import log, set_aside
-from exporter.threads import in_thread
-from exporter.words import printable
+from exporter.storage.folder import set_aside
 
 FORMAT = 1  # of each such file. A new field needs a default, and any other change a migration
 T = TypeVar("T")
@@ -41,46 +38,14 @@ def read(path: Path, shape: type[T], ours: bool = True) -> T | None:
     return None
 
 
-def write(path: Path, data: bytes) -> None:
-    """For its owner alone. A reader sees the old file or the new one."""
+def write(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """A reader sees the old file or the new one."""
     new = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with open(new, "wb", opener=partial(os.open, mode=0o600)) as file:
+        new.unlink(missing_ok=True)
+        with open(new, "xb", opener=partial(os.open, mode=0o600)) as file:
+            os.fchmod(file.fileno(), mode)
             file.write(data)
         new.replace(path)
     finally:
         new.unlink(missing_ok=True)
-
-
-class JsonFile:
-    """One such file. Without a path, it keeps nothing."""
-
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._waiting: bytes | None = None
-        self._task: asyncio.Task[None] | None = None
-        self.failing = False
-
-    def load(self, shape: type[T]) -> T | None:
-        return read(self._path, shape) if self._path else None
-
-    def save(self, content: object) -> None:
-        if self._path:
-            self._waiting = encode(content)
-            if self._task is None or self._task.done():
-                self._task = asyncio.create_task(self._write(self._path))
-
-    async def close(self) -> None:
-        if self._task:
-            await asyncio.wait([self._task], timeout=2)
-
-    async def _write(self, path: Path) -> None:
-        while data := self._waiting:
-            self._waiting, failed = None, False
-            try:
-                await in_thread(partial(write, path, data))
-            except OSError as error:
-                failed = True
-                if not self.failing:
-                    log.warning("%s cannot be saved: %s", printable(str(path)), error.strerror)
-            self.failing = failed

@@ -1,15 +1,19 @@
 """Answers a question from the history."""
 
-import json
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from contextlib import suppress
+from itertools import accumulate
+from math import inf
+from typing import Any, TypeVar
 
 import msgspec
 
-from exporter.health.spans import AFRESH, SERVING, FindingSpan, from_events, tidy
-from exporter.signals.figures import FIGURES, FLOWS
-from exporter.signals.findings import Severity, gpu_name
+from exporter.health.events import AFRESH, CLOCK, RENAMED, STEPPED
+from exporter.health.spans import SERVING, FindingSpan, from_events
+from exporter.health.tidying import tidy
+from exporter.signals.figures import FIGURES, FLOWS, Shape, shaped
+from exporter.signals.findings import FINDINGS, Severity, gpu_name
 from exporter.snapshot import Event
 from exporter.storage.answer import History, Question, RangeTotals, Summary, WorkerPeriod
 from exporter.storage.database import Database
@@ -24,16 +28,18 @@ MOST_EVENTS = 200
 MOST_POLL_ROWS = 80_000  # two days of one model
 # What came just before a range explains it: an outage goes on through its restart.
 LOOK_BACK = 3600.0
+T = TypeVar("T")
 
 
-def answer(db: Database, question: Question, interval: float) -> History:
-    start, end = round(1000 * question.start), round(1000 * question.end)
+def answer(db: Database, question: Question, interval: float, whole_until: float = inf) -> History:
+    """Rates after `whole_until` are left out, because they still lack a late answer."""
+    start, end = round(1000 * question.start), round(1000 * min(question.end, whole_until))
     subjects = _subjects(db, question)
     rows, seconds = Rows(db, subjects), question.end - question.start
     step = next((s for s in STEPS if seconds <= MOST_POINTS * (s or max(interval, 2))), STEPS[-1])
     times, points = _points(rows.at_step(step, start, end), step, interval)
     names = sorted({name for point in points for name in point})
-    newest = db.wholes().get(POLL, (0, 0))[1] / 1000
+    newest = db.last_poll() / 1000
     events = [event for event in _events(db, question) if _concerns(event, question)]
     gaps = _gaps(db, question, 3 * interval + 1)
     served = _served(db, question.start - LOOK_BACK)
@@ -106,25 +112,42 @@ def _points(
 
 
 def _events(db: Database, asked: Question) -> list[Event]:
-    """Those of the range, after the last earlier one on each subject."""
+    """Those of the range, after the last earlier one on each subject. They are chosen by their
+    order, because a wrong clock may have dated some of them."""
     start, end = round(1000 * (asked.start - LOOK_BACK)), round(1000 * (asked.end + LOOK_BACK))
+    inside = "SELECT min(rowid), max(rowid) FROM events WHERE time > ? AND time <= ?"
+    first, last = db.sql.execute(inside, (start, end)).fetchone()
+    if first is None:
+        last = db.value("SELECT max(rowid) FROM events WHERE time <= ?", start)
+        first = last + 1
     rows = db.sql.execute(
-        """SELECT max(rowid) AS n, data FROM events WHERE time <= ?1 GROUP BY topic
-        UNION ALL SELECT rowid, data FROM events WHERE time > ?1 AND time <= ?2 ORDER BY n""",
-        (start, end),
+        """SELECT rowid, data FROM events WHERE rowid <= ?2 AND (rowid >= ?1 OR after = ?3
+        OR rowid IN (SELECT max(rowid) FROM events WHERE rowid < ?1 GROUP BY topic))
+        ORDER BY rowid""",
+        (first, last, STEPPED),
     )
-    return [msgspec.json.decode(data, type=Event) for _, data in rows]
+    return [event for _, data in rows if (event := _decoded(data, Event)) and _is_known(event)]
+
+
+def _decoded(data: bytes | str, shape: type[T]) -> T | None:
+    with suppress(ValueError, TypeError):
+        return msgspec.json.decode(data, type=shape)
+    return None
+
+
+def _is_known(event: Event) -> bool:
+    return all(finding.name in FINDINGS for finding in event.findings or ())
 
 
 def _served(db: Database, before: float) -> set[str]:
     levels = ", ".join("?" * len(SERVING))
     query = f"SELECT DISTINCT topic FROM events WHERE after IN ({levels}) AND time < ?"
     rows = db.sql.execute(query, (*SERVING, 1000 * before))
-    return {json.loads(topic)[1] for (topic,) in rows}
+    return {name for (topic,) in rows for name in (_decoded(topic, list[str]) or ())[1:2]}
 
 
 def _concerns(event: Event, asked: Question) -> bool:
-    if event.kind == AFRESH:
+    if event.kind in (AFRESH, CLOCK, RENAMED):
         return True
     if asked.gpu or asked.worker:
         return event.subject == (asked.worker or gpu_name(asked.gpu)) and asked.host in (
@@ -136,13 +159,15 @@ def _concerns(event: Event, asked: Question) -> bool:
 
 def _spells(db: Database, asked: Question) -> list[tuple[float, float, str]]:
     query = "SELECT start / 1000.0, end / 1000.0, facts FROM spells WHERE end > ? AND start < ?"
-    return sorted(db.sql.execute(query, (1000 * asked.start, 1000 * asked.end)))
+    rows = db.sql.execute(query, (1000 * asked.start, 1000 * asked.end))
+    return sorted((start, end, str(facts)) for start, end, facts in rows)
 
 
 def _gaps(db: Database, asked: Question, least: float) -> list[FindingSpan]:
     runs = [(start, end) for start, end, facts in _spells(db, asked) if facts == POLLING]
-    edges = [(0.0, asked.start), *runs, (asked.end, 0.0)]
-    holes = ((end, start) for (_, end), (start, _) in pairwise(edges) if start - end > least)
+    reached = accumulate([asked.start, *(end for _, end in runs)], max)
+    begins = [*(start for start, _ in runs), asked.end]
+    holes = (hole for hole in zip(reached, begins, strict=True) if hole[1] - hole[0] > least)
     return [FindingSpan(*hole, "gap", "", "", "the exporter has no data") for hole in holes]
 
 
@@ -163,16 +188,17 @@ def _summary(
         counts={
             name: cumulative(counts, len(FIGURES[name].bounds) + 1)
             for name, counts in whole.counts.items()
+            if name in shaped(Shape.SPREAD)
         },
     )
     spells, cards = [], {}
     for since, until, text in _spells(db, asked):
-        facts = json.loads(text)
+        facts = _decoded(text, dict[str, Any]) or {}
         if "gpu" in facts:
-            cards[facts["gpu"]] = facts["name"]
-        elif "worker" in facts and asked.deployment in ("", facts["deployment"]):
-            times = {"start": max(since, asked.start), "end": min(until, asked.end)}
-            spells.append(msgspec.convert(facts | times, WorkerPeriod))
+            cards[str(facts["gpu"])] = str(facts.get("name"))
+        elif (spell := _decoded(text, WorkerPeriod)) and asked.deployment in ("", spell.deployment):
+            spell.start, spell.end = max(since, asked.start), min(until, asked.end)
+            spells.append(spell)
     spells = [spell for spell in spells if asked.model in ("", spell.model)]
     return Summary(totals, spells, dict(Counter(cards.values())))
 

@@ -1,12 +1,15 @@
 """Turns each snapshot into samples, and into the facts of what was running."""
 
 import json
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import product
+from math import inf
+from types import MappingProxyType
 from typing import NamedTuple
 
-from exporter.model import Distribution, Labels
+from exporter.model import Distribution, Labels, Reason
 from exporter.signals import traffic
 from exporter.signals.capacity import Headroom
 from exporter.signals.declare import Group, Key, Merge, Metric, Points, number
@@ -21,6 +24,7 @@ from exporter.storage.sample import Sample, Subject, added, counts_between
 # more groups of series, than `monitor/fleet.py` keeps such workers.
 REMEMBERED, SPARE = 1200.0, 256
 POLLING = '{"exporter": true}'  # the fact that holds at every poll
+INSTANT = 0.001  # the seconds of a poll after a gap, which measures no time
 
 
 class SampledPoll(NamedTuple):
@@ -28,6 +32,16 @@ class SampledPoll(NamedTuple):
     seconds: float
     samples: dict[Subject, Sample]
     facts: list[str]  # each is JSON, and stays the same text while it holds
+    # What a late answer adds to the polls before, by their times
+    earlier: Mapping[tuple[float, Subject], Sample] = MappingProxyType({})
+
+
+class _Interval(NamedTuple):
+    """What one poll covers, on the clock that cannot be set."""
+
+    start: float
+    end: float
+    time: float  # its end as Unix time
 
 
 class _Feed(NamedTuple):
@@ -60,26 +74,31 @@ def _feeds_of(key: Key, role: str) -> tuple[_Feed, ...]:
 
 
 class Sampler:
-    def __init__(self, recalled: Iterable[Group], interval: float, fresh: float) -> None:
+    def __init__(self, recalled: Iterable[Group], fresh: float) -> None:
         """`recalled` has the totals that the exporter's last run left."""
-        self._interval, self._fresh = interval, fresh
+        self.whole_until = inf  # Unix time; later polls still wait for a late answer
+        self._fresh = fresh
         self._before: dict[Labels, tuple[float | None, Points]] = {
             group.labels: (None, group.points) for group in recalled
         }
         self._left_at: dict[Labels, float] = {}
         self._most_groups = 0
-        self._at: float | None = None
+        self._recent: deque[_Interval] = deque()
+        self._earlier: dict[tuple[float, Subject], Sample] = {}
 
     def take(self, snapshot: Snapshot, now: float) -> SampledPoll:
         """`now` is on a clock that cannot be set."""
-        status, elapsed = snapshot.status, now - (self._at or now)
-        seconds = round(elapsed if 0 < elapsed <= self._fresh else self._interval, 3)
-        self._at = now
+        status, elapsed = snapshot.status, now - self._recent[-1].end if self._recent else 0.0
+        seconds = max(round(elapsed, 3) if elapsed <= self._fresh else 0.0, INSTANT)
+        self._recent.append(_Interval(now - elapsed, now, status.time))
+        while self._recent[0].end < now - 2 * self._fresh:
+            self._recent.popleft()
+        self._earlier, self.whole_until = defaultdict(Sample), inf
         samples: dict[Subject, Sample] = defaultdict(lambda: Sample(seconds))
         workers = {worker.key: worker for worker in status.workers}
         for group in snapshot.groups:
             if not _FEEDS.keys().isdisjoint(metric for metric, _ in group.points):
-                self._take_group(group, workers, samples, now)
+                self._take_group(group, snapshot, workers, samples, now)
         for each in status.availability:
             if (serves := each.level.row.serves) is not None:
                 closed = 0.0 if serves else seconds
@@ -94,7 +113,7 @@ class Sampler:
         self._forget({group.labels for group in snapshot.groups}, now)
         facts = [POLLING, *map(_facts, status.workers)]
         facts += [json.dumps({"gpu": card.index, "name": card.name}) for card in status.gpus]
-        return SampledPoll(status.time, seconds, dict(samples), facts)
+        return SampledPoll(status.time, seconds, dict(samples), facts, dict(self._earlier))
 
     def _forget(self, present: set[Labels], now: float) -> None:
         gone = (key for key, (at, _) in self._before.items() if at and key not in present)
@@ -108,35 +127,41 @@ class Sampler:
     def _take_group(
         self,
         group: Group,
+        snapshot: Snapshot,
         workers: Mapping[tuple[str, str, str], WorkerStatus],
         samples: Mapping[Subject, Sample],
         now: float,
     ) -> None:
         labels = dict(group.labels)
         deployment, host, role = (labels.get(name, "") for name in ("deployment", "host", "role"))
+        at, before = self._before.get(group.labels, (None, {}))
+        read_at = now
         if "worker" in labels:
             worker = workers[deployment, host, labels["worker"]]
             if role and worker.problem:  # its totals stand still, which is not a rate of 0
+                slow = worker.problem == Reason.TIMEOUT  # and so it may be serving
+                self._before[group.labels] = at if slow else -inf, before
                 return
+            read_at = self._read_at(snapshot, worker, at, now) if role else now
             own = Subject("worker", deployment, "", host, worker.worker)
-            gauged = counted = [
-                samples[own],
-                samples[Subject("model", deployment, worker.model or "")],
-            ]
+            subjects = [own, Subject("model", deployment, worker.model or "")]
         elif "gpu" in labels:  # what a GPU counts is shared among the models that run on it
             users = [w for w in workers.values() if int(labels["gpu"]) in w.gpus]
-            gauged = [samples[Subject("gpu", host=host, name=labels["gpu"])]]
-            counted = [samples[Subject("model", w.deployment, w.model or "")] for w in users]
+            subjects = [Subject("model", w.deployment, w.model or "") for w in users]
         elif "model" in labels:
-            gauged = counted = [samples[Subject("model", deployment, labels["model"])]]
+            subjects = [Subject("model", deployment, labels["model"])]
         else:
-            subject = (
+            subjects = [
                 Subject("deployment", deployment) if deployment else Subject("host", host=host)
-            )
-            gauged = counted = [samples[subject]]
-        at, before = self._before.get(group.labels, (now, {}))
-        self._before[group.labels] = now, group.points
-        late = at is None or now - at > self._fresh  # it was last seen before a gap
+            ]
+        gauged = counted = [samples[subject] for subject in subjects]
+        if "gpu" in labels:
+            gauged = [samples[Subject("gpu", host=host, name=labels["gpu"])]]
+        self._before[group.labels] = read_at, group.points
+        late = at is None or read_at - at > self._fresh  # it was last seen before a gap
+        shares = [(sample, 1.0) for sample in counted]
+        if at is not None and not late and (at, read_at) != (self._recent[-1].start, now):
+            shares = self._shares(subjects, samples, at, read_at)
         spare = {own for own, real in traffic.STANDS_IN_FOR.items() if (real, ()) in group.points}
         for key, value in group.points.items():
             if key[0] not in _FEEDS or key[0] in spare:
@@ -148,10 +173,39 @@ class Sampler:
                 elif feed.figure.shape is Shape.SPREAD:
                     _add_counts(counted, feed.name, old, value)
                 elif deployment:  # its counters are ours, and start at 0
-                    _add_sum(counted, feed, _part(value, feed) - _part(old, feed), late)
+                    _add_sum(shares, feed, _part(value, feed) - _part(old, feed), late)
                 elif old is not None and counted:
                     grown = _part(value, feed) - _part(old, feed)
-                    _add_sum(counted, feed, grown / len(counted), late)
+                    _add_sum(shares, feed, grown / len(counted), late)
+
+    def _read_at(
+        self, snapshot: Snapshot, worker: WorkerStatus, before: float | None, now: float
+    ) -> float:
+        """A page that came in this round counts as read at its end."""
+        seen = snapshot.traces.get(worker.key)
+        if seen is None or seen.unseen_for <= snapshot.took or before is None:
+            return now
+        read_at = max(now - seen.unseen_for, before)
+        whole = (poll.time for poll in reversed(self._recent) if poll.end <= read_at)
+        self.whole_until = min(self.whole_until, next(whole, inf))
+        return read_at
+
+    def _shares(
+        self,
+        subjects: Iterable[Subject],
+        samples: Mapping[Subject, Sample],
+        start: float,
+        end: float,
+    ) -> list[tuple[Sample, float]]:
+        """Spreads what has grown between two readings over the polls in which it grew."""
+        shares = []
+        for subject, poll in product(subjects, self._recent):
+            share = max(min(poll.end, end) - max(poll.start, start), 0.0) / (end - start or 1.0)
+            if poll is self._recent[-1]:
+                shares.append((samples[subject], share if end > start else 1.0))
+            elif share:
+                shares.append((self._earlier[poll.time, subject], share))
+        return shares
 
 
 def _part(value: object, feed: _Feed) -> float:
@@ -160,11 +214,11 @@ def _part(value: object, feed: _Feed) -> float:
     return value if isinstance(value, float) else 0.0
 
 
-def _add_sum(samples: Iterable[Sample], feed: _Feed, grown: float, late: bool) -> None:
+def _add_sum(shares: Iterable[tuple[Sample, float]], feed: _Feed, grown: float, late: bool) -> None:
     if grown > 0 or (feed.keeps_zero and not late):
-        for sample in samples:
+        for sample, share in shares:
             sums = sample.late if late else sample.sums
-            sums[feed.name] = sums.get(feed.name, 0) + max(grown, 0)
+            sums[feed.name] = sums.get(feed.name, 0) + max(grown, 0) * share
 
 
 def _add_level(samples: Iterable[Sample], figure: Figure, value: object, points: Points) -> None:

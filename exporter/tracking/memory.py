@@ -1,6 +1,6 @@
 """What a restart of the exporter needs. These records are stored, so they are a format.
 
-A new field needs a default. Any other change needs a new `FORMAT` and a migration. That also holds
+A new field needs a default. Any other change needs a new format and a migration. That also holds
 for the records that these contain.
 """
 
@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from exporter.counting.saved import SavedCounts
 from exporter.health.clocks import RunClocks
+from exporter.health.planned import Run
 from exporter.health.startup import Activity, Mark
 from exporter.model import Role, Server, Setup
 from exporter.snapshot import Finding
 from exporter.speed.costs import LearnedCosts
 
-FORMAT = 1
 Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
 
 
@@ -75,15 +75,19 @@ class Memory:
     told: dict[str, str] = field(default_factory=dict)  # what the last event said of each subject
     told_at: float = 0.0
     holding: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
+    told_clock: float | None = None  # `told_at` on the monotonic clock
+    last_event: int = 0
+    runs: dict[str, Run] = field(default_factory=dict)  # by each worker's key
 
-    def from_zero(self) -> "Memory":
-        """For when later values may have been scraped. Prometheus would take a slightly lower one
-        for a reset, and count all of it again."""
+    def without_counts(self) -> "Memory":
+        """For when later values may have been scraped. Prometheus would take a lower one for a
+        reset, and count all of it again."""
         return replace(
             self,
-            workers=[replace(each, counts=each.counts.from_zero()) for each in self.workers],
-            routers=[replace(each, counts=each.counts.from_zero()) for each in self.routers],
+            workers=[replace(each, counts=SavedCounts([], [], [])) for each in self.workers],
+            routers=[replace(each, counts=SavedCounts([], [], [])) for each in self.routers],
             unavailable={},
+            unavailable_at={},
         )
 
     def only_costs(self) -> "Memory":
@@ -107,4 +111,4 @@ class Memory:
     def after_reboot(self) -> "Memory":
         workers = [replace(each, clocks=None) for each in self.workers]
         routers = [replace(each, seen_at=None, mute_since=None) for each in self.routers]
-        return replace(self, workers=workers, routers=routers, unavailable_at={})
+        return replace(self, workers=workers, routers=routers, unavailable_at={}, told_clock=None)

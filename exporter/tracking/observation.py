@@ -146,6 +146,8 @@ def _evidence(
         paused=clocks.paused,
         pause_is_sure=clocks.pause_is_sure,
         progress=worker.progress(now),
+        draining=clocks.draining,
+        recipe=usage.server.recipe if usage.server else None,
     )
 
 

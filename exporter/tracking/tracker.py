@@ -156,8 +156,13 @@ class Tracker:
         clocks, loop, flag = known.clocks, known.loop(now), known.answers.ready.value
         if flag:
             clocks.pause(False, True, now)
+            clocks.told_to_pause, clocks.draining = False, False
         # A frozen loop fails its health probes, and that also makes /ready answer 503.
         alive = (loop.silence or 0.0) < known.timing.interval or clocks.beat_at == -inf
+        stuck = clocks.stuck_for(-inf, 0.0) >= known.timing.fresh
+        if flag is False and clocks.ready and clocks.was_ready and alive and not stuck:
+            clocks.draining = not (clocks.told_to_pause or clocks.updating)
+        clocks.was_ready = flag is True or (clocks.was_ready and flag is None)
         if flag is False and clocks.ready and alive and clocks.moved_at < clocks.read_at:
             frozen = known.answers.loads.value is not None and loop.loads is None
             has_work = clocks.waiting_since is not None

@@ -12,6 +12,8 @@ from exporter.web import exposition, manual, past
 from exporter.web.incidents import routes as incident_routes
 from exporter.web.site import Site, live
 
+SAVE_FIRST = 0.25  # seconds
+
 
 def make_app(site: Site, config: WebConfig) -> web.Application:
     publisher, incidents = site.publisher, site.incidents
@@ -21,7 +23,11 @@ def make_app(site: Site, config: WebConfig) -> web.Application:
         if compressed := "gzip" in request.headers.get("Accept-Encoding", ""):
             headers["Content-Encoding"] = "gzip"
         body = site.metrics.prepared(compressed) if publisher.snapshot().live else None
-        body = body or await site.metrics.of(live(await publisher.scrape()), compressed)
+        if not body:
+            snapshot = live(await publisher.scrape())
+            # After a kill, the counters go on from the store, and must not be lower than these.
+            await site.store.saved(SAVE_FIRST)
+            body = await site.metrics.of(snapshot, compressed)
         return web.Response(body=body, headers=headers)
 
     async def status(_: web.Request) -> web.Response:
@@ -76,7 +82,7 @@ def make_app(site: Site, config: WebConfig) -> web.Application:
             web.get("/api/events", events),
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
-            *past.routes(site.history),
+            *past.routes(site.store),
             *incident_routes(lambda: publisher.snapshot(), incidents),
             *manual.routes(),
             web.static("/static", Path(__file__).with_name("static")),

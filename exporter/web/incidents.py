@@ -49,12 +49,12 @@ def routes(snapshot: Callable[[], Snapshot], incidents: IncidentManager) -> list
 
     async def download(request: web.Request) -> web.Response:
         record = next((r for r in incidents.records if r.id == request.match_info["id"]), None)
-        if not (record and incidents.store):
+        if not (record and incidents.archive.folders):
             raise web.HTTPNotFound(
                 text="No files of that incident are kept. /api/incidents lists them.\n"
             )
         headers = {"Content-Disposition": f'attachment; filename="incident-{record.id}.zip"'}
-        body = await in_thread(partial(incidents.store.zipped, record))
+        body = await in_thread(partial(incidents.archive.folders.zipped, record))
         return web.Response(body=body, content_type="application/zip", headers=headers)
 
     return [

@@ -11,7 +11,7 @@ from aiohttp import web
 from exporter.config.settings import parse_duration
 from exporter.report.child import NoReport, html_report
 from exporter.storage.answer import History, Question
-from exporter.storage.history import HistoryError, HistoryStore
+from exporter.storage.store import Store, StoreError
 
 LONGEST = 400 * 86400
 PATIENCE = 60.0
@@ -31,30 +31,39 @@ def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
     return Question(start, end, **names, summary=summary or "summary" in query)
 
 
-def routes(history_store: HistoryStore | None) -> list[web.RouteDef]:
-    one_report = asyncio.Lock()
+def _unless_abandoned(request: web.Request) -> None:
+    if request.transport is None or request.transport.is_closing():
+        raise web.HTTPRequestTimeout
 
-    async def ask(question: Question) -> History:
-        if history_store is None:
+
+def routes(store: Store) -> list[web.RouteDef]:
+    # Queries take turns here, so that at most one is ahead of a save or of evidence.
+    one_query, one_report = asyncio.Lock(), asyncio.Lock()
+
+    async def ask(request: web.Request, question: Question) -> History:
+        if not store.config.storage_size:
             raise web.HTTPNotFound(text="No history is kept, because --storage.size is 0.\n")
         try:
-            return await asyncio.wait_for(history_store.ask(question), PATIENCE)
-        except (HistoryError, TimeoutError) as error:
+            async with asyncio.timeout(PATIENCE), one_query:
+                _unless_abandoned(request)
+                return await store.ask(question)
+        except (StoreError, TimeoutError) as error:
             cause = str(error) or "its disk does not answer"
             raise web.HTTPServiceUnavailable(
                 text=f"The history cannot be read: {cause}.\n"
             ) from None
 
     async def history(request: web.Request) -> web.Response:
-        body = msgspec.json.encode(await ask(question_of(request.query)))
+        body = msgspec.json.encode(await ask(request, question_of(request.query)))
         return web.Response(body=body, content_type="application/json")
 
     async def report(request: web.Request) -> web.Response:
         whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
-        answer = await ask(question_of(whole, summary=True))
-        thresholds = history_store.config.thresholds_file if history_store else None
+        answer = await ask(request, question_of(whole, summary=True))
+        thresholds = store.config.thresholds_file
         try:
             async with one_report:
+                _unless_abandoned(request)
                 page = await html_report(answer, request.query.get("zone", ""), thresholds)
         except NoReport as error:
             raise web.HTTPUnprocessableEntity(text=f"{error}\n") from None

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from exporter.incidents.manager import IncidentManager
 from exporter.snapshot import Event, Snapshot
-from exporter.storage.history import HistoryStore
+from exporter.storage.store import Store
 from exporter.web.metrics import MetricsPage
 
 
@@ -23,7 +23,7 @@ class Publisher(Protocol):
 class Site(NamedTuple):
     publisher: Publisher
     metrics: MetricsPage
-    history: HistoryStore | None
+    store: Store
     incidents: IncidentManager
 
 

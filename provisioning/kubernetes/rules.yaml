@@ -8,14 +8,14 @@ spec:
   - name: sglang-workers
     rules:
     - alert: SGLangUnavailable
-      expr: ((max by (deployment) (min by (deployment, host, address) ((sglx_available{kind="router"}
+      expr: (((max by (deployment) (min by (deployment, host, address) ((sglx_available{kind="router"}
         or (sglx_available{kind="worker"} unless on (deployment) sglx_available{kind="router"})))) ==
         0) unless on (deployment) ((sglx_unavailable_reason_info{kind="router", reason=~"paused|worker
         paused"} or (sglx_unavailable_reason_info{kind="worker", reason=~"paused|worker paused"} unless
         on (deployment) sglx_available{kind="router"})) unless on (deployment) (sglx_unavailable_reason_info{kind="router",
         reason!~"paused|worker paused"} or (sglx_unavailable_reason_info{kind="worker", reason!~"paused|worker
         paused"} unless on (deployment) sglx_available{kind="router"})))) and on (deployment) max_over_time(sglx_available[1d])
-        == 1
+        == 1) unless on (deployment) sglx_finding_start_time_seconds{finding=~"planned_restart|planned_router_restart"}
       for: 1m
       labels:
         severity: critical
@@ -26,9 +26,10 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangunavailable
     - alert: SGLangWorkerDown
-      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
+      expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down"}
         == 1) and on (deployment, host, worker) (min_over_time(sglx_worker_state{state="down"}[1d]) ==
-        0 or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)
+        0 or min_over_time(sglx_follower_state{state="down"}[1d]) == 0)) unless on (deployment, host,
+        worker) sglx_finding_start_time_seconds{finding=~"planned_restart"}
       for: 2m
       labels:
         severity: critical
@@ -53,8 +54,9 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkernotseen
     - alert: SGLangRouterDown
-      expr: max by (deployment, host, router) (sglx_router_state{state=~"hung|down"} == 1) and on (deployment,
-        host, router) min_over_time(sglx_router_state{state="down"}[1d]) == 0
+      expr: (max by (deployment, host, router) (sglx_router_state{state=~"hung|down"} == 1) and on (deployment,
+        host, router) min_over_time(sglx_router_state{state="down"}[1d]) == 0) unless on (deployment,
+        host, router) sglx_finding_start_time_seconds{finding=~"planned_router_restart"}
       for: 2m
       labels:
         severity: warning
@@ -77,8 +79,8 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerhung
     - alert: SGLangWorkerStalled
-      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"stalled"}
-        == 1)
+      expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"stalled"}
+        == 1)) unless on (deployment) sglx_finding_start_time_seconds{finding=~"planned_restart|planned_router_restart"}
       for: 1m
       labels:
         severity: critical
@@ -89,8 +91,8 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerstalled
     - alert: SGLangWorkerUnreadable
-      expr: max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
-        == 1)
+      expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
+        == 1)) unless on (deployment, host, worker) sglx_finding_start_time_seconds{finding=~"planned_restart"}
       for: 5m
       labels:
         severity: warning
@@ -113,7 +115,9 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerwaiting
     - alert: SGLangWorkerRestartLoop
-      expr: max by (deployment, host, worker) (sglx_worker_restarts_total - min_over_time(sglx_worker_restarts_total[30m]))
+      expr: (max by (deployment, host, worker) (sglx_worker_restarts_total - min_over_time(sglx_worker_restarts_total[30m]))
+        - max by (deployment, host, worker) (sglx_worker_planned_restarts_total - min_over_time(sglx_worker_planned_restarts_total[30m]))
+        or max by (deployment, host, worker) (sglx_worker_restarts_total - min_over_time(sglx_worker_restarts_total[30m])))
         >= 3
       labels:
         severity: critical
@@ -139,13 +143,13 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangrolemissing
     - alert: SGLangRouterTrustsDeadWorker
-      expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down|hung"}
+      expr: ((max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"down|hung"}
         == 1) and on (deployment, host, worker) sglx_router_worker_healthy{worker=~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
         == 1) or (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state",
         state=~"down|hung"} == 1) and on (deployment, worker) sglx_router_worker_healthy{worker!~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
         == 1) or max by (deployment, host, worker) ((sglx_worker_state_code == 5 or sglx_worker_state_code
         == 6) and on (deployment, address) label_replace(sglx_router_worker_healthy{worker!~"(127[.].*|localhost|0[.]0[.]0[.]0|.::1?.):.*"}
-        == 1, "address", "$1", "worker", "(.*)")) * 0 + 1
+        == 1, "address", "$1", "worker", "(.*)")) * 0 + 1) unless on (deployment, host, worker) sglx_finding_start_time_seconds{finding=~"planned_restart"}
       for: 1m
       labels:
         severity: critical
@@ -159,7 +163,7 @@ spec:
   - name: sglang-serving
     rules:
     - alert: SGLangErrorRate
-      expr: clamp_max((max by (deployment) (((sum by (deployment) (increase(sglx_responses_total{code=~"5.."}[5m])))
+      expr: (clamp_max((max by (deployment) (((sum by (deployment) (increase(sglx_responses_total{code=~"5.."}[5m])))
         and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
         == 1)) or label_replace(sum by (deployment) (label_replace(sum by (deployment) (max by (deployment,
         host, router, code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on
@@ -173,7 +177,10 @@ spec:
         == 1), "side", "router", "", ""))) > 0), 1) > 0.02 and max by (deployment) ((sum by (deployment)
         (increase(sglx_responses_total[10m]))) or label_replace(sum by (deployment) (max by (deployment,
         host, router) (increase(sglx_router_requests_total[10m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
-        exported_endpoint!="workers"} == 1), "side", "router", "", "")) >= 20
+        exported_endpoint!="workers"} == 1), "side", "router", "", "")) >= 20) unless on (deployment)
+        (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m]) and on (deployment)
+        ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
+        unless on (deployment) sglx_available{kind="router"})) == 0))
       for: 5m
       labels:
         severity: critical
@@ -184,12 +191,15 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorrate
     - alert: SGLangTransferFailures
-      expr: round(max by (deployment, model) ((sum by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m])))
+      expr: (round(max by (deployment, model) ((sum by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m])))
         and on (deployment, model, role) (sglx_kv_transfer_failures_total and on (deployment, host, worker)
         {__name__=~"sglx_worker_up|sglx_follower_up"} == 1))) >= 3 unless max by (deployment, model) ((sum
         by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m]))) and on (deployment,
         model, role) (sglx_kv_transfer_failures_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
-        == 1)) < 0.02 * sum by (deployment, model) (increase(sglx_requests_finished_total[5m]))
+        == 1)) < 0.02 * sum by (deployment, model) (increase(sglx_requests_finished_total[5m]))) unless
+        on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
+        unless on (deployment) sglx_available{kind="router"})) == 0))
       for: 5m
       labels:
         severity: critical
@@ -430,56 +440,48 @@ spec:
   - name: sglang-room
     rules:
     - alert: SGLangErrorBudgetFastBurn
-      expr: (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1h])))
+      expr: ((clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1h])))
         / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1h]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1h]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1h])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h])
-        or rate(sglx_router_refusals_total[1h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[1h])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[1h]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[1h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1h])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 1h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.144 and clamp(sum
-        by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace((((sum
+        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h]) or rate(sglx_router_refusals_total[1h])))
+        / ((sum by (deployment) (rate(sglx_router_requests_total[1h]))) > 0)) or on (deployment) ((sum
+        by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h]))) / ((sum by (deployment) (rate(sglx_responses_total[1h])))
+        > 0))), "part", "2", "", "")), 0, 1) > 0.144 and clamp(sum by (deployment) (label_replace(1 -
+        (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m])))
+        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m])))
+        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by
+        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m])))
+        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])
         or rate(sglx_router_refusals_total[5m]))) / ((sum by (deployment) (rate(sglx_router_requests_total[5m])))
         > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[5m])))
-        / ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[5m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[5m])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 5m > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.144 and sum
-        by (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) or (clamp(sum by (deployment)
+        / ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0))), "part", "2", "", "")), 0, 1)
+        > 0.144 and sum by (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) unless on
+        (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
+        unless on (deployment) sglx_available{kind="router"})) == 0))) or ((clamp(sum by (deployment)
         (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum
         by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])
-        or rate(sglx_router_refusals_total[6h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[6h])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 6h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.06 and clamp(sum
-        by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace((((sum
+        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]) or rate(sglx_router_refusals_total[6h])))
+        / ((sum by (deployment) (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum
+        by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h]))) / ((sum by (deployment) (rate(sglx_responses_total[6h])))
+        > 0))), "part", "2", "", "")), 0, 1) > 0.06 and clamp(sum by (deployment) (label_replace(1 - (sum
+        by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m])))
+        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m])))
+        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by
+        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m])))
+        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m])
         or rate(sglx_router_refusals_total[30m]))) / ((sum by (deployment) (rate(sglx_router_requests_total[30m])))
         > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[30m])))
-        / ((sum by (deployment) (rate(sglx_responses_total[30m]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[30m]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[30m])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 30m > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.06 and sum
-        by (deployment) (increase(sglx_requests_finished_total[6h])) >= 50)
+        / ((sum by (deployment) (rate(sglx_responses_total[30m]))) > 0))), "part", "2", "", "")), 0, 1)
+        > 0.06 and sum by (deployment) (increase(sglx_requests_finished_total[6h])) >= 50) unless on (deployment)
+        (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[30m]) and on (deployment)
+        ((min_over_time(sglx_available{kind="router"}[30m]) or (min_over_time(sglx_available{kind="worker"}[30m])
+        unless on (deployment) sglx_available{kind="router"})) == 0)))
       for: 5m
       labels:
         severity: critical
@@ -491,56 +493,48 @@ spec:
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorbudgetfastburn
     - alert: SGLangErrorBudgetSlowBurn
-      expr: (clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1d])))
+      expr: ((clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[1d])))
         / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1d]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1d]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1d])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d])
-        or rate(sglx_router_refusals_total[1d]))) / ((sum by (deployment) (rate(sglx_router_requests_total[1d])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d])))
-        / ((sum by (deployment) (rate(sglx_responses_total[1d]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[1d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[1d])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 1d > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.03 and clamp(sum
-        by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace((((sum
+        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d]) or rate(sglx_router_refusals_total[1d])))
+        / ((sum by (deployment) (rate(sglx_router_requests_total[1d]))) > 0)) or on (deployment) ((sum
+        by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d]))) / ((sum by (deployment) (rate(sglx_responses_total[1d])))
+        > 0))), "part", "2", "", "")), 0, 1) > 0.03 and clamp(sum by (deployment) (label_replace(1 - (sum
+        by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h])))
+        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h])))
+        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by
+        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h])))
+        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h])
         or rate(sglx_router_refusals_total[2h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[2h])))
         > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[2h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[2h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[2h])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 2h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.03 and sum by
-        (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) or (clamp(sum by (deployment)
+        / ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0))), "part", "2", "", "")), 0, 1)
+        > 0.03 and sum by (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) unless on
+        (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[2h])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[2h]) or (min_over_time(sglx_available{kind="worker"}[2h])
+        unless on (deployment) sglx_available{kind="router"})) == 0))) or ((clamp(sum by (deployment)
         (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d]))) / ((sum
         by (deployment) (rate(sglx_ttft_seconds_count[3d]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[3d]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[3d])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d])
-        or rate(sglx_router_refusals_total[3d]))) / ((sum by (deployment) (rate(sglx_router_requests_total[3d])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d])))
-        / ((sum by (deployment) (rate(sglx_responses_total[3d]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[3d]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[3d])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 3d > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.01 and clamp(sum
-        by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
-        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
-        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
-        (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(max
-        by (deployment) ((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace((((sum
+        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d]) or rate(sglx_router_refusals_total[3d])))
+        / ((sum by (deployment) (rate(sglx_router_requests_total[3d]))) > 0)) or on (deployment) ((sum
+        by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d]))) / ((sum by (deployment) (rate(sglx_responses_total[3d])))
+        > 0))), "part", "2", "", "")), 0, 1) > 0.01 and clamp(sum by (deployment) (label_replace(1 - (sum
+        by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h])))
+        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h])))
+        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by
+        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h])))
+        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])
         or rate(sglx_router_refusals_total[6h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[6h])))
         > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0))) or label_replace(((min by (deployment)
-        ((rate(sglx_unavailable_seconds_total{kind="router"}[6h]) or (rate(sglx_unavailable_seconds_total{kind="worker"}[6h])
-        unless on (deployment) sglx_available{kind="router"}))) and on (deployment) sglx_requests_finished_total
-        offset 6h > 0) > 0), "part", "closed", "", "")), "part", "2", "", "")), 0, 1) > 0.01 and sum by
-        (deployment) (increase(sglx_requests_finished_total[3d])) >= 300)
+        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0))), "part", "2", "", "")), 0, 1)
+        > 0.01 and sum by (deployment) (increase(sglx_requests_finished_total[3d])) >= 300) unless on
+        (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[6h])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[6h]) or (min_over_time(sglx_available{kind="worker"}[6h])
+        unless on (deployment) sglx_available{kind="router"})) == 0)))
       for: 60m
       labels:
         severity: warning

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from urllib.request import Request
 
 from exporter.sources.http import open_session
-from exporter.storage.history import HistoryStore
+from exporter.storage.store import Store
 from tests.dashboards.simulated import Machine, with_features
 from tests.support.captures import Replay
 from tests.support.programs import Prometheus, free_port, get, need, running, until
@@ -27,7 +27,7 @@ class Scene:
     start: int
     scrapes: list = field(default_factory=list)
     offset: int = 0  # from the recording's clock to Prometheus's
-    history_store: HistoryStore | None = None  # the first exporter's own history
+    history_store: Store | None = None  # the first exporter's own history
 
     @property
     def end(self):
@@ -83,7 +83,7 @@ class Scene:
                 for host, mine in hosts.items()
             ]
             rig = watchers[0].rig
-            self.history_store = HistoryStore(None, configure(), lambda: rig.now)
+            self.history_store = Store(None, configure(), lambda: rig.now)
             rig.monitor.subscribe(self.history_store.take)
             for t in range(first, last + 1, STEP):
                 await replay.seek(t)

@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from exporter.health.incidents import group
-from exporter.health.spans import from_events, tidy
+from exporter.health.spans import from_events
+from exporter.health.tidying import tidy
 from exporter.model import Host
 from exporter.sources.networks import pod_of
 from exporter.sources.procfs import Procfs

@@ -1,24 +1,28 @@
 """From polls to incidents and messages, on a clock that the test moves."""
 
 import asyncio
+import os
 import shutil
-import time
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from exporter.health import probes
 from exporter.health.incidents import group
-from exporter.health.spans import FindingSpan, SpanLog, from_events, tidy
-from exporter.incidents import evidence, ranks, store
+from exporter.health.spans import FindingSpan, SpanLog, from_events
+from exporter.health.tidying import tidy
+from exporter.incidents import evidence, ranks
+from exporter.incidents.folders import EvidenceFolders
 from exporter.incidents.manager import IncidentManager
 from exporter.incidents.messages import Message
-from exporter.incidents.outbox import BURST, MOST_WAITING, OLDEST, Outbox
+from exporter.incidents.outbox import Outbox
+from exporter.incidents.record import IncidentRecord
 from exporter.model import Frame, Host
 from exporter.sources.memory import oom_victims
-from exporter.storage.files import read
 from exporter.storage.starts import StartsSaver
+from exporter.storage.store import Store
 from tests.support.captures import Replay, play
 from tests.support.rig import configure
 from tests.support.workers import Worker, call, server
@@ -30,7 +34,7 @@ SAMPLE = Path(__file__).with_name("format-1")
 def attend(tmp_path, monkeypatch):
     """Gives a Rig an IncidentManager, whose messages land in `sent`."""
 
-    def make(watching, *flags, afresh=True):
+    def make(watching):
         async def deliver(_, message):
             watching.sent.append(message)
             return True
@@ -39,14 +43,13 @@ def attend(tmp_path, monkeypatch):
             for _ in range(seconds // 5):
                 await watching.poll()
                 await watching.incidents.settled()
+                await store.saved(10)
                 await asyncio.sleep(0)
 
         monkeypatch.setattr("time.time", lambda: 1.8e9 + watching.now)
         watching.sent, watching.run = [], run
-        outbox = Outbox(None, ["url"], deliver, lambda: watching.now, lambda _: asyncio.sleep(0))
-        watching.incidents = IncidentManager(
-            tmp_path, configure("--storage.retention=99999d", *flags), None, outbox, afresh
-        )
+        store, ticks = Store(tmp_path, configure(), lambda: watching.now), count(step=1000)
+        watching.incidents = IncidentManager(store, Outbox(store, ["url"], deliver, ticks.__next__))
         watching.monitor.subscribe(watching.incidents.take)
         return watching
 
@@ -90,18 +93,6 @@ async def test_a_hundred_workers_that_fail_at_once_give_two_messages(deploy, att
     assert [message.kind for message in watching.sent] == ["failure", "success"]
     assert "96 more faults" in watching.sent[1].body
     assert len(list(tmp_path.glob("incidents/*/*/"))) == 6
-
-
-async def test_an_hour_of_flapping_gives_four_messages(deploy, attend):
-    watching = attend(await deploy(worker := Worker("unified")))
-    for _ in range(30):
-        await watching.run(60)
-        await worker.stub.stop()
-        await watching.run(60)
-        await worker.stub.start()
-    await watching.run(400)
-    assert [message.kind for message in watching.sent] == ["failure", "success"] * 2
-    assert len(watching.incidents.records) == 1
 
 
 async def test_a_fault_that_lasts_does_not_hide_a_later_one(deploy, attend):
@@ -218,67 +209,29 @@ def test_the_rank_that_does_not_wait_for_the_others_comes_first(count):
 
 
 def test_the_oldest_folders_make_room(tmp_path):
-    own = store.IncidentStore(tmp_path, 10**6)
+    own, names = EvidenceFolders(tmp_path, 10**6), []
     for number in range(10):
-        own.save(f"2026-{number}", {"1-hang/stacks.txt": bytes(30_000)})
-        own.trim(0)
+        names.insert(0, f"2026-{number}")
+        own.save(names[0], {"1-hang/stacks.txt": bytes(30_000)})
+        own.trim(names)
     assert sorted(path.name for path in own.path.iterdir()) == ["2026-8", "2026-9"]
+    for number in range(2, 10):
+        own.save(names[0], {f"{number}-hang/stacks.txt": bytes(30_000)})
+        os.utime(own.path / names[0] / f"{number}-hang", (2e9 + number,) * 2)
+    own.trim(names)
+    assert sorted(path.name for path in own.path.glob("*/*")) == ["1-hang", "9-hang"]
 
 
-async def test_a_receiver_gets_a_burst_and_then_the_rest_as_one():
-    sent, waits, go_on = [], [], asyncio.Event()
-
-    async def deliver(_, message):
-        return sent.append(message) or True
-
-    async def sleep(seconds):
-        waits.append(seconds)
-        await (go_on.wait() if seconds else asyncio.sleep(0))
-
-    outbox = Outbox(None, ["url"], deliver, lambda: 1000.0, sleep)
-    for number in range(40):
-        outbox.post(Message(number, "failure", f"fault {number}", ""))
-        await outbox.flush(0.001 if number >= BURST else 5)
-    assert (len(sent), waits[-1]) == (BURST, 300)
-    go_on.set()
-    await outbox.flush(5)
-    assert sent[-1].title == f"fault 39 (and {MOST_WAITING - 1} earlier)"
-    counts = {labels[1]: count for (_, labels), count in outbox.points().items()}
-    assert counts == {
-        "sent": BURST + MOST_WAITING,
-        "failed": 0,
-        "dropped": 40 - BURST - MOST_WAITING,
-    }
-
-
-async def test_a_receiver_that_stays_away_is_given_up(monkeypatch):
-    waits = []
-
-    async def refuse(*_):
-        return False
-
-    async def sleep(seconds):
-        waits.append(seconds)
-
-    monkeypatch.setattr("time.time", lambda: sum(waits))
-    outbox = Outbox(None, ["url"], refuse, lambda: 0.0, sleep)
-    outbox.post(Message(0, "failure", "", ""))
-    await outbox.flush(5)
-    counts = {labels[1]: count for (_, labels), count in outbox.points().items()}
-    assert counts["dropped"] == 1
-    assert OLDEST / 300 < counts["failed"] < OLDEST / 300 + 12
-
-
-def test_files_of_format_1_open_whole(tmp_path):
+async def test_files_of_format_1_open_whole(tmp_path):
     folder = shutil.copytree(SAMPLE, tmp_path / "exporter")
-    (record,) = store.read_all(folder)
-    assert (record.incident.cause.kind, record.told, record.has_files) == (
-        "hang",
-        "unavailable",
-        True,
-    )
-    assert {span.kind for span in read(folder / "faults.json", SpanLog).begun.values()} >= {"hang"}
-    ((_, message),) = read(folder / "outbox.json", dict[str, list[Message]]).values()
+    await Store(folder, configure(), float).close()
+    assert not (folder / "outbox.json").exists()
+    store = Store(folder, configure(), float)
+    (record,) = store.found("incident/", IncidentRecord)
+    assert (record.incident.cause.kind, record.told) == ("hang", "unavailable")
+    assert record.has_files
+    assert {span.kind for span in store.found("faults", SpanLog)[0].begun.values()} >= {"hang"}
+    ((_, message),) = store.found("outbox", dict[str, list[Message]])[0].values()
     assert message.title.endswith("hung")
     ((run,),) = StartsSaver(folder, tmp_path).starts.runs.values()
     assert run.took > 0
@@ -291,36 +244,6 @@ def test_a_fault_that_comes_back_joins_its_own_incident_and_brings_its_effect():
     closed = FindingSpan(260, 900, "unavailable", "", "", deployment="d")
     first, second = group([hang(0, 50, "A"), hang(200, 900, "B"), hang(260, 900, "A"), closed])
     assert (first.end, first.unavailable_seconds, second.cause.subject) == (900, 640, "B")
-
-
-async def test_a_fault_that_ended_while_the_exporter_was_stopped_ends_where_it_was_last_seen(
-    deploy, rig, attend
-):
-    watching = attend(await deploy(worker := Worker("unified")))
-    worker.frozen_for = 70
-    await watching.run(90)
-    seen = watching.incidents.records[0].incident.end
-    await watching.incidents.close()
-    worker.frozen_for = 0
-    again = attend(
-        rig(*watching.flags, memory=watching.monitor.remember(), now=watching.now + 3000),
-        afresh=False,
-    )
-    await again.run(30)
-    assert [record.incident.end for record in again.incidents.records] == [seen]
-
-
-async def test_a_receiver_that_never_answers_gets_a_message_three_times():
-    now = [0.0]
-
-    async def hang(*_):
-        now[0] += 20
-        return False
-
-    outbox = Outbox(None, ["url"], hang, lambda: now[0], lambda _: asyncio.sleep(0))
-    outbox.post(Message(time.time(), "failure", "", ""))
-    await outbox.flush(5)
-    assert list(outbox.points().values()) == [0, 3, 1]
 
 
 @pytest.mark.parametrize("others", [0, 1])

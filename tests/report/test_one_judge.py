@@ -15,7 +15,7 @@ from exporter.signals import gpu
 from exporter.signals.gpu import Gpu
 from exporter.sources.http import open_session
 from exporter.storage.answer import Question
-from exporter.storage.history import HistoryStore
+from exporter.storage.store import Store
 from tests.dashboards.history import EPOCH, Scene, stored
 from tests.support.rig import Rig, configure
 from tests.support.stub import Stub
@@ -47,7 +47,7 @@ async def record():
     served = await Stub(worker.routes).start()
     async with open_session() as session:
         rig = Rig(session, "--worker", served.address, sweep=lambda: cards(rig.now - 5), now=0)
-        history = HistoryStore(None, configure(), lambda: rig.now)
+        history = Store(None, configure(), lambda: rig.now)
         rig.monitor.subscribe(history.take)
         for t in range(0, END + 1, 5):
             worker.queues = {"waiting": 3} if 100 <= t < 250 else {}

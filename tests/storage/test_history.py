@@ -1,8 +1,6 @@
-"""The history keeps exact totals and peaks at every age, and its faults cost only history."""
+"""The history keeps exact totals and peaks at every age."""
 
-import asyncio
 import shutil
-import sqlite3
 from pathlib import Path
 from random import Random
 
@@ -10,15 +8,12 @@ import pytest
 
 from exporter.signals.findings import Severity
 from exporter.snapshot import Event
-from exporter.storage import reader, writer
+from exporter.storage import ageing, reader, writer
 from exporter.storage.answer import Question
 from exporter.storage.database import NAME, Database
-from exporter.storage.history import HistoryError, HistoryStore
 from exporter.storage.retention import DAY
 from exporter.storage.sample import PARTS, Sample, Subject
 from exporter.storage.sampler import POLLING, SampledPoll
-from tests.support.rig import configure
-from tests.support.workers import Worker
 
 SAMPLE = Path(__file__).with_name("history-format-1.sqlite")
 START, EVERY = 1_800_000_000 - 1_800_000_000 % 10800, 30
@@ -43,8 +38,8 @@ def fill(db, days, retention=90 * DAY, size=2**30):
         last = first + DAY // 4
         with db.sql:
             writer.add(db, list(polls(first, last)), [hang] * (first < FAULT_AT <= last))
-            writer.expire(db, last, retention)
-            writer.shrink(db, size)
+            ageing.expire(db, last, retention)
+            ageing.shrink(db, size)
     return db
 
 
@@ -125,7 +120,7 @@ def test_a_workers_name_is_kept_for_as_long_as_its_rows(tmp_path):
                 p._replace(samples={worker: p.samples[MODEL]}) for p in polls(first, first + 3600)
             ]
             writer.add(db, some, [])
-            writer.expire(db, first + 3600, DAY + 3600)
+            ageing.expire(db, first + 3600, DAY + 3600)
         with_rows = {number for (number,) in db.sql.execute("SELECT subject FROM samples")}
         assert set(db.subjects.values()) == with_rows
     assert [s.name for s in Database(tmp_path / NAME).subjects] == [
@@ -149,7 +144,7 @@ def test_the_size_limit_takes_short_steps_first(tmp_path):
 
 def test_a_file_of_format_1_opens_whole(tmp_path):
     """It holds the capture 1.0.1-pd-router-killed, from its first load on."""
-    db = Database(shutil.copy(SAMPLE, tmp_path))
+    db = Database(shutil.copy(SAMPLE, tmp_path / NAME))
     seen = reader.answer(db, Question(START, START + 3600, summary=True), 5)
     totals = seen.summary.totals
     early = reader.answer(db, Question(START, START + 85, summary=True), 5).summary.totals.sums
@@ -159,83 +154,3 @@ def test_a_file_of_format_1_opens_whole(tmp_path):
     (closed,) = (span for span in seen.spans if span.kind == "unavailable")
     assert closed.end - closed.start == pytest.approx(52, abs=5)
     assert 0.1 < max(filter(None, seen.series["ttft_p50"])) < 2
-
-
-@pytest.fixture
-async def kept(watch, tmp_path, monkeypatch):
-    """A watched worker that ends one request a poll, with its history in `tmp_path`."""
-    page = Worker("unified").page
-    watching = await watch(page)
-    watching.shift = START - watching.now
-    monkeypatch.setattr("time.time", lambda: watching.now + watching.shift)
-    history_store = HistoryStore(tmp_path, configure(), lambda: watching.now)
-    watching.monitor.subscribe(history_store.take)
-
-    async def serve(count):
-        for _ in range(count):
-            page.add("num_requests_total")
-            assert (await watching.poll()).sum("worker_up") == 1
-            await asyncio.wait(
-                [history_store._task]
-                if history_store._task
-                else [asyncio.create_task(asyncio.sleep(0))]
-            )
-
-    async def counted():
-        answer = await history_store.ask(Question(START, START + DAY, summary=True))
-        return answer.summary.totals.sums["requests"]
-
-    watching.serve, watching.counted = serve, counted
-    return watching
-
-
-async def test_a_kill_loses_less_than_a_minute(kept, tmp_path):
-    await kept.serve(23)
-    on_disk = reader.answer(
-        Database(tmp_path / NAME), Question(START, START + DAY, summary=True), 5
-    )
-    assert on_disk.summary.totals.sums["requests"] >= 23 - 11
-
-
-async def test_a_locked_file_is_said_once_and_catches_up(kept, tmp_path, caplog):
-    await kept.serve(11)
-    other = sqlite3.connect(tmp_path / NAME, isolation_level=None)
-    other.execute("BEGIN EXCLUSIVE")
-    await kept.serve(12)
-    with pytest.raises(HistoryError):
-        await kept.counted()
-    other.close()
-    assert await kept.counted() == 23
-    assert caplog.messages == ["The history cannot be kept just now: database is locked"]
-
-
-async def test_a_full_disk_is_said_once(kept, monkeypatch, caplog):
-    def full(*_):
-        raise sqlite3.OperationalError("database or disk is full")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Database, "write", full)
-        await kept.serve(20)
-    assert (await kept.counted(), len(caplog.messages)) == (20, 1)
-
-
-async def test_a_damaged_file_is_set_aside(kept, tmp_path, caplog):
-    (tmp_path / NAME).write_bytes(b"not a database" * 500)
-    await kept.serve(14)
-    assert (await kept.counted(), len(caplog.messages)) == (14, 1)
-    assert (tmp_path / f"{NAME}.damaged").read_bytes().startswith(b"not a")
-
-
-async def test_a_newer_format_is_left_alone(kept, tmp_path, caplog):
-    sqlite3.connect(tmp_path / NAME).execute("PRAGMA user_version = 2")
-    before = (tmp_path / NAME).read_bytes()
-    await kept.serve(14)
-    assert ((tmp_path / NAME).read_bytes(), len(caplog.messages)) == (before, 1)
-
-
-@pytest.mark.parametrize("leap", [-DAY, 365 * DAY])
-async def test_a_clock_that_leaps_and_returns_costs_only_the_time_between(kept, caplog, leap):
-    for shift in (0, leap, -leap):
-        kept.shift += shift
-        await kept.serve(130)
-    assert (await kept.counted(), len(caplog.messages)) == (260, 1)

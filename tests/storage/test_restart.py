@@ -1,6 +1,5 @@
 """A restart of the exporter loses nothing."""
 
-import asyncio
 import shutil
 import zlib
 from pathlib import Path
@@ -10,9 +9,11 @@ import pytest
 
 from exporter.model import Host
 from exporter.storage import restart
+from exporter.storage.store import Store
 from exporter.tracking.memory import Memory
 from tests.support.captures import Replay
 from tests.support.programs import exporter, free_port
+from tests.support.rig import configure
 from tests.support.stub import HANG
 from tests.support.workers import Worker, server
 
@@ -20,25 +21,22 @@ SAMPLE = Path(__file__).with_name("restart-format-1.bin")
 
 
 @pytest.fixture
-def restarted(rig, tmp_path):
-    async def again(old, clean=True, away=10):
-        saver = restart.RestartSaver(tmp_path, old.monitor.remember)
-        saver.take(old.monitor.snapshot())
-        await (saver.close() if clean else asyncio.wait([saver._writing]))
+def restarted(rig):
+    async def again(old, away=10):
+        memory = restart.usable(restart.encode(old.monitor.remember()), is_latest=True)
         old.monitor.close()
-        new = rig(*old.flags, memory=restart.load(tmp_path), now=old.now + away)
+        new = rig(*old.flags, memory=memory, now=old.now + away)
         new.host, new.patience = old.host, old.patience
         return new
 
     return again
 
 
-@pytest.mark.parametrize("clean", [True, False], ids=["stopped", "killed"])
-async def test_traffic_served_meanwhile_is_counted(rig, restarted, clean):
+async def test_traffic_served_meanwhile_is_counted(rig, restarted):
     async with Replay("1.0.1-pd-router-killed") as replay:
         watching, phases = rig(*replay.flags), replay.capture.phases
         for n, t in enumerate((phases["load"], 62, 67, 77, phases["load_aborts"])):
-            watching = await restarted(watching, clean) if n == 3 else watching
+            watching = await restarted(watching) if n == 3 else watching
             await replay.seek(t)
             out = await watching.poll()
     sent = [request for request in replay.capture.requests if request["phase"] == "load"]
@@ -46,20 +44,6 @@ async def test_traffic_served_meanwhile_is_counted(rig, restarted, clean):
     assert out.sum("prefill_tokens_total") == sum(each["prompt_tokens"] for each in sent)
     assert out.sum("request_duration_seconds_count") == out.sum("router_requests_total") == 40
     assert [event for event in watching.monitor.events() if event.severity != "routine"] == []
-
-
-async def test_after_a_power_cut_counters_start_from_0_and_still_catch_up(
-    watch, restarted, monkeypatch
-):
-    page = Worker("decode").page
-    watching = await watch(page)
-    page.add("num_requests_total", 100)
-    await watching.poll()
-    boots = iter("ab")
-    monkeypatch.setattr(restart, "_boot", lambda: next(boots))
-    watching = await restarted(watching, clean=False)
-    page.add("num_requests_total", 7)
-    assert (await watching.poll()).sum("requests_finished_total") == 7
 
 
 @pytest.mark.parametrize(
@@ -121,23 +105,21 @@ async def test_the_fleet_behind_a_dead_router_and_its_downtime_are_kept(rig, stu
         lambda data: data[: len(data) // 2],
         lambda data: b"",
         lambda data: zlib.compress(b"\xc1"),
-        lambda data: zlib.compress(msgspec.msgpack.encode({"format": 2})),
         lambda data: zlib.compress(msgspec.msgpack.encode({"format": 1, "memory": 5})),
     ],
 )
-def test_a_damaged_file_is_set_aside(tmp_path, caplog, damage):
-    (tmp_path / restart.NAME).write_bytes(data := damage(SAMPLE.read_bytes()))
-    assert restart.load(tmp_path) == Memory()
-    assert (tmp_path / "restart.bin.damaged").read_bytes() == data
-    assert len(caplog.messages) == 1
+async def test_a_damaged_file_of_format_1_costs_only_itself(tmp_path, damage):
+    (tmp_path / "restart.bin").write_bytes(damage(SAMPLE.read_bytes()))
+    assert Store(tmp_path, configure(), float).memory == Memory()
 
 
-def test_a_file_of_format_1_opens_whole(tmp_path, monkeypatch):
-    shutil.copy(SAMPLE, tmp_path / restart.NAME)
+async def test_a_file_of_format_1_opens_whole(tmp_path, monkeypatch):
+    shutil.copy(SAMPLE, tmp_path / "restart.bin")
     stored = msgspec.msgpack.decode(zlib.decompress(SAMPLE.read_bytes()))
     monkeypatch.setattr("time.time", lambda: stored["time"])
-    monkeypatch.setattr(restart, "_boot", lambda: stored["boot"])
-    opened = msgspec.msgpack.decode(msgspec.msgpack.encode(restart.load(tmp_path)))
+    monkeypatch.setattr(restart, "boot", lambda: stored["boot"])
+    memory = Store(tmp_path, configure(), float).memory
+    opened = msgspec.msgpack.decode(msgspec.msgpack.encode(memory))
 
     def holds(new, old):
         if isinstance(old, dict):

@@ -30,7 +30,7 @@ async def busy(watch):
 
 
 async def test_a_worker_that_returns_is_not_counted_again_but_few_are_remembered(watch):
-    snapshot, sampler = await busy(watch), Sampler((), 5, 15)
+    snapshot, sampler = await busy(watch), Sampler((), 15)
     assert generated(sampler.take(snapshot, 1))
     for n in range(SPARE):
         sampler.take(renamed(snapshot, f"w{n}"), 2 + n)
@@ -39,7 +39,7 @@ async def test_a_worker_that_returns_is_not_counted_again_but_few_are_remembered
 
 
 async def test_a_long_outage_beside_departures_counts_nothing_again(watch):
-    snapshot, sampler = await busy(watch), Sampler((), 5, 15)
+    snapshot, sampler = await busy(watch), Sampler((), 15)
     sampler.take(snapshot, 1)
     for n in range(10):
         sampler.take(renamed(snapshot, f"w{n}"), 2 + n)

@@ -9,6 +9,7 @@ from exporter.incidents.manager import IncidentManager
 from exporter.incidents.outbox import Outbox
 from exporter.model import Host
 from exporter.monitor.loop import Monitor
+from exporter.storage.store import Store
 from exporter.web.exposition import render
 from exporter.web.metrics import MetricsPage
 from exporter.web.site import Site
@@ -22,7 +23,7 @@ def configure(*flags):
 
 
 class Rig:
-    def __init__(self, session, *flags, scan=None, sweep=None, memory=None, now=1000.0):
+    def __init__(self, session, *flags, scan=None, sweep=None, memory=None, now=1000.0, **more):
         self.session, self.flags, self.now = session, flags, now
         self.host, self.gpus = Host(), ()
         self.monitor = Monitor(
@@ -32,6 +33,7 @@ class Rig:
             scan or (lambda: self.host),
             sweep or (lambda: self.gpus),
             memory,
+            **more,
         )
         self.patience = 10.0  # real seconds; lower it where a call is meant to hang
 
@@ -51,8 +53,9 @@ class Rig:
     @property
     def site(self):
         """What the routes read, without a history or receivers."""
-        incidents = IncidentManager(None, configure(), None, Outbox(None, (), None), afresh=True)
-        return Site(self.monitor, MetricsPage(dict), None, incidents)
+        store = Store(None, configure("--storage.size=0"), lambda: self.now)
+        incidents = IncidentManager(store, Outbox(store, (), None))
+        return Site(self.monitor, MetricsPage(dict), store, incidents)
 
     def output(self):
         return Output(render(self.monitor.snapshot().groups).decode())

@@ -1,10 +1,11 @@
-"""The incidents on disk: a folder for each, which only its owner can read."""
+"""The evidence on disk: a folder for each incident, which only its owner can read."""
 
 import io
+import os
 import shutil
 import threading
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,17 +14,10 @@ from exporter.storage import files
 
 NAME, RECORD = "incidents", "incident.json"
 SHARE_OF_SIZE = 0.1
-MOST_RECORDS = 500
 BLOCK = 4096  # a file or a folder takes at least this much of a disk
 
 
-def read_all(folder: Path, ours: bool = True) -> list[IncidentRecord]:
-    """Oldest first. `folder` is an exporter's own."""
-    records = (files.read(path, IncidentRecord, ours) for path in folder.glob(f"{NAME}/*/{RECORD}"))
-    return sorted(filter(None, records), key=lambda record: record.incident.start)
-
-
-class IncidentStore:
+class EvidenceFolders:
     """Its methods block."""
 
     def __init__(self, folder: Path, storage_size: int) -> None:
@@ -39,17 +33,26 @@ class IncidentStore:
                 (self.path / name / inner).parent.mkdir(mode=0o700, exist_ok=True)
                 files.write(self.path / name / inner, data)
 
-    def trim(self, oldest: float) -> set[str]:
-        """Removes the oldest until all fit, and those last written before `oldest`."""
+    def trim(self, names: Sequence[str]) -> set[str]:
+        """Keeps as many of these as fit, from the first on. Returns those that had no room."""
         with self._lock:
             removed, used = set(), 0
-            for number, folder in enumerate(sorted(self.path.glob("*/"), reverse=True)):
-                used += BLOCK + sum(max(p.lstat().st_size, BLOCK) for p in folder.rglob("*"))
-                full = number and (used > self.room or number >= MOST_RECORDS)
-                if full or folder.stat().st_mtime < oldest:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    removed.add(folder.name)
+            for number, name in enumerate(names):
+                used += _size(self.path / name)
+                # An incident that is too large by itself keeps its first evidence and its latest.
+                inner = sorted((self.path / name).glob("*/"), key=os.path.getmtime)[1:-1]
+                for folder in inner if not number else ():
+                    if used > self.room:
+                        used -= _size(folder)
+                        shutil.rmtree(folder, ignore_errors=True)
+                if number and used > self.room:
+                    shutil.rmtree(self.path / name, ignore_errors=True)
+                    removed.add(name)
             return removed
+
+    def remove(self, name: str) -> None:
+        with self._lock:
+            shutil.rmtree(self.path / name, ignore_errors=True)
 
     def zipped(self, record: IncidentRecord) -> bytes:
         data, own = io.BytesIO(), files_of(record)
@@ -60,6 +63,10 @@ class IncidentStore:
                 with suppress(OSError):
                     archive.write(path, path.relative_to(self.path))
         return data.getvalue()
+
+
+def _size(folder: Path) -> int:
+    return BLOCK + sum(max(path.lstat().st_size, BLOCK) for path in folder.rglob("*"))
 
 
 def files_of(record: IncidentRecord) -> dict[str, bytes]:

@@ -52,6 +52,8 @@ class WorkerMemory:
     costs: LearnedCosts | None = None
     name: str = ""
     earlier_costs: tuple[LearnedCosts, ...] = ()  # under other launch settings
+    # As its page and its processes showed them. During a start, the page has yet to show one.
+    restarts_seen: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,7 @@ class Memory:
                     counts=nothing,
                     setup=Setup(),
                     restarts=0,
+                    restarts_seen=None,
                     clocks=None,
                     found_at=None,
                     name="",

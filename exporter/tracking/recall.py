@@ -35,6 +35,7 @@ def remember(deployment: str, key: str, worker: Knowledge) -> WorkerMemory:
         clocks,
         costs=costs,
         earlier_costs=worker.learner.earlier,
+        restarts_seen=(worker.page_restarts, usage.restarts),
     )
 
 
@@ -44,7 +45,7 @@ def recall(worker: Knowledge, memory: WorkerMemory) -> None:
     worker.setup = memory.setup
     worker.learner.costs = memory.costs or worker.learner.costs
     worker.learner.earlier = memory.earlier_costs
-    worker.page_restarts = usage.restarts = memory.restarts
+    worker.page_restarts, usage.restarts = memory.restarts_seen or (memory.restarts,) * 2
     if clocks := memory.clocks:
         worker.clocks, worker.startup_took = clocks.life, clocks.startup_took
     if clocks and (seen := clocks.processes):

@@ -109,5 +109,11 @@ async def test_all_accounts_agree_with_what_happened(whole, seed):
     for message, incident in zip(it.sent[1::2], incidents, strict=True):
         assert incident.title in message.title
         assert f"It lasted {incident.lasted}." in message.body
+    restarts = sum(truth.fault != "hang" for truth in truths)
+    assert (
+        account.figures.numbers["restarts"]
+        == it.rig.output().sum("worker_restarts_total")
+        == restarts
+    )
     plans = [span for span in history.spans if span.kind == "planned_restart"]
     assert [span.subject for span in plans] == [t.worker for t in truths if t.is_planned]

@@ -106,7 +106,8 @@ async def test_one_start_with_a_wrong_clock_deletes_nothing(whole, wrong):
     assert history.summary.totals.sums["requests"] == worker.ended - meanwhile
     assert (closed_for(history), history.newest, len(it.records)) == (30, it.time, 1)
     assert list(it.folder.glob("incidents/*/*/setup.txt"))
-    assert (await it.history(it.time - 3 * DAY)).series["requests"][-1] == pytest.approx(0.4, 0.1)
+    assert (await it.history(it.time - 100)).series["requests"] == [0.4] * 20
+    assert await counted(it, it.time - 3 * DAY) == worker.ended - meanwhile
 
 
 async def test_data_and_incidents_age_while_the_exporter_runs(whole):

@@ -17,7 +17,7 @@ class Served:
             "/metrics": self._metrics,
             "/v1/loads": lambda request: self._run.routes["/v1/loads"](request),
             "/ready": lambda _: 503 if self.draining else 200,
-            "/server_info": lambda _: {"version": "1.0.1", "max_running_requests": self.slots},
+            "/server_info": self._info,
         }
         self.is_up, self._process = True, None
         self._begin()
@@ -60,6 +60,10 @@ class Served:
     def _begin(self):
         self._run, self.hung, self.draining = Worker("unified"), False, False
         self._run.page.add("generation_tokens_total", 5)
+
+    def _info(self, _):
+        """It needs the scheduler, as in SGLang."""
+        return 504 if self.hung else {"version": "1.0.1", "max_running_requests": self.slots}
 
     def _metrics(self, request):
         self._run.page.add("http_requests_total", endpoint="/metrics")

@@ -185,7 +185,7 @@ class Planner:
 
     def _in_doubt(self, seen: Watched, stop: Stop, time: float) -> bool:
         """A relaunch by hand takes some seconds. Without clients, nobody is hurt by waiting."""
-        polls, most = (4, 20.0) if stop.busy else (12, 60.0)
+        polls, most = (2, 10.0) if stop.busy else (12, 60.0)
         grace = max(min(polls * self._timing.interval, most), POD_GRACE if seen.in_pod else 6.0)
         is_back = seen.restarts > stop.restarts and seen.launch != Signature()
         return not (stop.why or stop.faulty or is_back) and time - stop.at < grace

@@ -61,7 +61,7 @@ async def test_every_loss_of_service_is_told(whole):
     for _ in range(4):
         began, count = it.now, len(it.sent)
         await crash(it, worker, 40)
-        assert (it.kinds[count:], it.sent_at[count] - began) == (["failure"], 25)
+        assert (it.kinds[count:], it.sent_at[count] - began) == (["failure"], 15)
         await it.run(270)
     await it.run(60)
     assert (len(it.records), it.kinds[-1]) == (1, "success")
@@ -108,7 +108,7 @@ async def test_a_death_after_a_rolling_restart_has_its_evidence_and_its_message(
         for at, m in zip(it.sent_at, it.sent, strict=True)
         if at > began and workers[3].name in m.title
     ]
-    assert told[0] - began <= 35
+    assert told[0] - began <= 25
     captures = [each for record in it.records for each in record.captures if each.began > since]
     assert [(each.subject, bool(each.folder)) for each in captures] == [(workers[3].name, True)]
 

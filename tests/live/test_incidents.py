@@ -1,6 +1,8 @@
 """Evidence, messages and probes on real SGLang, at the default settings."""
 
+import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -78,3 +80,38 @@ def test_a_frozen_rank_a_killed_worker_and_its_second_start(lab):
         }
         assert [message["type"] for message in told()] == ["failure", "success"] * 2
         assert expected == pytest.approx(took, rel=0.25)
+
+
+def test_a_drain_and_new_settings_are_planned_and_a_kill_is_not(lab):
+    def stop(number):
+        launcher = psutil.Process(lab.pid("unified"))
+        family = [launcher, *launcher.children(recursive=True)]
+        launcher.send_signal(number) if number == signal.SIGTERM else lab.kill("unified")
+        until(lambda: not any(p.is_running() and p.status() != "zombie" for p in family), 120)
+        (lab.folder / "unified.flags").unlink()
+
+    def launch(*flags):
+        lab.up("unified", *flags)
+        lab.becomes("unified", "starting")
+        lab.becomes("unified", "idle", within=600)
+        time.sleep(12)
+
+    with receiver() as hook:
+        lab.watch("--notify.url", hook.url)
+        launch()
+        with ThreadPoolExecutor() as pool:
+            answers = pool.submit(send, load.alike(50, 600, 3), 2)
+            time.sleep(4)
+            stop(signal.SIGTERM)
+        assert [row["error"] for row in answers.result()] == [None, None]
+        launch()
+        stop(signal.SIGKILL)
+        launch("--mem-fraction-static", "0.3")
+        told = [each["title"] for each in hook.messages if "started" not in each["title"]]
+        assert (lab.exporter.incidents(), told) == ([], [])
+        print(*(each["sentence"] for each in lab.exporter.events("planned_restart")), sep="\n")
+        assert lab.exporter.output().sum("worker_planned_restarts_total") == 2
+        stop(signal.SIGKILL)
+        launch("--mem-fraction-static", "0.3")
+        (crash,) = lab.exporter.incidents()
+        assert crash["title"] == f"worker {FRONT} went down"

@@ -21,6 +21,7 @@ from exporter.words import listed
 WINDOW = 60.0
 BACKLOG = 2  # requests that wait on one worker, for half of the window
 PATIENCE = 0.5  # seconds; a busy worker's queues are never empty, but they move faster than this
+A_FEW_STEPS = 2.0  # seconds, for prefill
 SLOTS_FULL = 0.9
 # SGLang stops admitting well before the pool is full: it sets room aside for future output tokens,
 # and a decode worker also needs room for the whole next prompt.
@@ -138,6 +139,9 @@ def charge(
     if role is Role.PREFILL:
         # Unsent KV that fills prefill's pool or its slots also holds up the requests behind it.
         unsent = backlog("inflight")
+        # SGLang looks at its transfers only between steps, so a few wait for any busy worker.
+        if computing and not no_room and 0 < unsent <= max(2 * BACKLOG, A_FEW_STEPS * admitted):
+            return Charge(Bottleneck.PREFILL.cause, unsent + usual["waiting"])
         fills = no_room or (slots is not None and unsent >= SLOTS_FULL * slots and not computing)
         if unsent and (unsent > usual["waiting"] or fills):
             return Charge(Bottleneck.KV_TRANSFER.cause, unsent)

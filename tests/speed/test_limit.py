@@ -36,6 +36,10 @@ CASES = {
         "Prefill",
         split({"waiting": 1, "bootstrap": 30}, running=1, transfer=15, prealloc=30, usage=0.9),
     ),
+    "long prompts under overlap, as the lab gives them": (
+        "Prefill",
+        split({"waiting": 1, "inflight": 3, "per_second": 3, "busy": 1, "usage": 0.28}, transfer=7),
+    ),
     "slow link": ("KV transfer", split({"waiting": 2, "inflight": 12}, running=2, transfer=14)),
     "slow link that backs up both ways": (
         "KV transfer",

@@ -14,6 +14,7 @@ from exporter.words import duration
 
 POD_GRACE = 30.0  # seconds that Kubernetes gives a deleted pod to end, by default
 LATELY = 60.0
+SHOWN = 30.0  # a planned restart holds for at least this long, so that a scrape sees it
 _AWAY = (State.DOWN, State.STARTING, State.HUNG, State.UNREADABLE)
 Place = tuple[str, str, str]
 
@@ -63,6 +64,7 @@ class Stop:
     why: str = ""  # it is planned
     tries: int = 0  # launches in a row with the same command
     back_at: float | None = None
+    shown: float = 0.0  # seconds for which it has been known to be planned
 
 
 @dataclass
@@ -127,7 +129,7 @@ class Planner:
                 stop.why = stop.why or "it stopped along with a worker whose restart is planned"
             if stop.why:
                 self.runs[each.key].planned += each.restarts - stop.restarts
-                stop.restarts = each.restarts
+                stop.restarts, stop.shown = each.restarts, stop.shown + self._timing.interval
         doubted = {each.place[0] for each, stop in workers if self._in_doubt(each, stop, time)}
         return Plans(
             [(Finding(e.finding, *e.place, s.why), time - s.at) for e, s in stops if s.why],
@@ -168,7 +170,8 @@ class Planner:
         elif stop.back_at is None:
             stop.back_at = None if seen.state in _AWAY else time
         elif stop.why:  # a router takes a while to trust it again
-            run.stop = stop if closed and time - stop.back_at < self._patience(stop) else None
+            untrusted = closed and time - stop.back_at < self._patience(stop)
+            run.stop = stop if untrusted or stop.shown < SHOWN else None
         elif time - stop.back_at > LATELY:  # by now its settings are known
             run.stop = None
 

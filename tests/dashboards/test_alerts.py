@@ -90,6 +90,8 @@ def merged(parts):
 LEADER = worker("serving", host="b")
 FAILING = series("kv_transfer_failures_total", rising(1), stage="transfer")
 LOST = "1+0x9 0+0x110"
+PLANNED = series("finding_start_time_seconds", "0+0x120", finding="planned_restart")
+THREE_RESTARTS = "0+0x9 1+0x9 2+0x9 3+0x90"
 DIES = (("serving", 4), "down")
 # The alerts that fire, and what differs from a healthy deployment.
 FAULTS = [
@@ -116,7 +118,15 @@ FAULTS = [
         dict.fromkeys(worker("idle"), "0 stale") | worker(*DIES, kind="follower") | LEADER,
     ),
     ("WorkerNotSeen", worker("down", **REMOTE)),
-    ("WorkerRestartLoop", series("worker_restarts_total", "0+0x9 1+0x9 2+0x9 3+0x90")),
+    ("WorkerRestartLoop", series("worker_restarts_total", THREE_RESTARTS)),
+    (
+        "WorkerRestartLoop",
+        series("worker_restarts_total", THREE_RESTARTS)
+        | series("worker_planned_restarts_total", 4),
+    ),
+    ("WorkerHung", worker(("starting", 20), "hung") | PLANNED),
+    ("WorkerDown", worker(*DIES, **PREFILL) | PLANNED),  # another worker's plan
+    ("ErrorRate", answers(90, 10) | PLANNED | series("available", 1)),  # others could serve
     ("RoleMissing", dict.fromkeys(worker("serving"), "stale")),
     ("RouterTrustsDeadWorker WorkerDown", worker(*DIES) | trusted()),
     ("RouterTrustsDeadWorker WorkerHung", worker("hung", **REMOTE) | trusted(worker="10.0.0.2:2")),
@@ -161,6 +171,14 @@ FAULTS = [
 # The alert that must stay silent, and what resembles its fault. Nothing else may fire either.
 LOOKALIKES = [
     ("Unavailable", series("available", "0+0x60 1+0x60")),  # a first start
+    ("Unavailable", series("available", LOST) | worker(*DIES) | trusted() | PLANNED),
+    ("WorkerStalled", worker(*DIES) | worker("stalled", **PREFILL) | PLANNED),
+    ("ErrorRate", series("available", LOST) | routed(100, 100) | ended(100) | FAILING | PLANNED),
+    (
+        "WorkerRestartLoop",
+        series("worker_restarts_total", THREE_RESTARTS)
+        | series("worker_planned_restarts_total", THREE_RESTARTS),
+    ),
     ("Unavailable", series("available", LOST) | series("available", 1, address="another")),
     (
         "Unavailable",

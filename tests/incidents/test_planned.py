@@ -154,3 +154,29 @@ def test_the_command_reaches_a_running_exporter(launch, tmp_path):
         assert command("maintenance", "off", *storage).stdout == "Maintenance is over.\n"
         until(lambda: "maintenance" not in findings())
         assert watching.incidents() == []
+
+
+@pytest.mark.parametrize("drains", [True, False])
+async def test_a_router_that_stops_along_with_it_is_planned_too(whole, stub, drains):
+    worker, trusted = Served(), [True]
+    worker.stub = await stub(worker.routes)
+    listing = {"url": f"http://{worker.name}"}
+    router = await stub(
+        {
+            "/workers": lambda _: {"workers": [listing | {"is_healthy": trusted[0]}]},
+            "/readiness": 200,
+        }
+    )
+    it = await whole(flags=[f"--router={router.address}", f"--router-metrics={router.address}"])
+    await it.run(60)
+    await (drain(it, worker) if drains else worker.die())
+    await router.stop()
+    await it.run(60)
+    trusted[0] = False  # a router wants two good health checks
+    await router.start()
+    await worker.open()
+    await it.run(120)
+    trusted[0] = True
+    await it.run(60)
+    assert closed_for(await it.history()) == 180
+    assert it.kinds == ([] if drains else ["failure", "success"])

@@ -31,6 +31,8 @@ TRUTH = [
     ("pause", 400, 500),
     ("outage", 500, 600),
     ("unavailable", 500, 600),
+    ("planned_restart", 635, 680),  # until the poll after its return
+    ("planned_unavailable", 635, 675),
     ("gpu_remap_failed", 700, END),
 ]
 
@@ -53,8 +55,9 @@ async def record():
             worker.queues = {"waiting": 3} if 100 <= t < 250 else {}
             if t in (400, 600):
                 call(worker, "/pause_generation" if t == 400 else "/continue_generation")
-            if t in (500, 600):
-                await (served.stop() if t == 500 else served.start())
+            served.routes["/ready"] = 503 if t == 630 or 400 <= t < 500 else 200  # it drains at 630
+            if t in (500, 600, 635, 675):
+                await (served.stop() if t in (500, 635) else served.start())
             with patch("time.time", lambda t=t: EPOCH + t):
                 scene.scrapes.append((EPOCH + t, "a:1", (await rig.poll()).text))
         answer = await history.ask(Question(EPOCH, EPOCH + END, summary=True))

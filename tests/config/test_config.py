@@ -40,7 +40,7 @@ def load(tmp_path):
 )
 def test_spellings_of_one_worker(text):
     address = parse_address(text)
-    assert (address.url, address.name, address.machine) == (
+    assert (address.url, address.name, address.host) == (
         "http://gpu-1:30000",
         "gpu-1:30000",
         "gpu-1",

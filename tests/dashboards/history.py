@@ -93,7 +93,7 @@ class Scene:
                 for watcher in watchers:
                     text = await watcher.scrape(t, self.offset)
                     self.scrapes.append((t + self.offset, watcher.instance, text))
-            await self.history_store.write()
+            await self.history_store.close()
             for watcher in watchers:
                 watcher.rig.monitor.close()
         return self
@@ -121,7 +121,7 @@ class _Watcher:
             self.rig.host = self.machine.host(now, launched)
             busy = phases.get("load", 0) <= t < phases.get("idle_after_load", t + 1)
             self.rig.gpus = self.machine.gpus(now, STEP, launched, busy)
-        with patch("socket.gethostname", lambda: self.host), patch("time.time", lambda: now):
+        with patch("time.time", lambda: now):
             if not self.rig.monitor.ready:  # GPUs are tied to workers from the second poll on
                 await self.rig.poll(0)
             text = (await self.rig.poll(STEP)).text

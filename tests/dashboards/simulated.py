@@ -3,7 +3,7 @@
 import math
 import re
 
-from exporter.model import Host, Io, Scheduler, Server, Tree
+from exporter.model import Host, Io, Pressure, Scheduler, Server, Tree
 from exporter.signals import gpu
 from exporter.signals.gpu import Gpu
 
@@ -25,7 +25,11 @@ class Machine:
         """`launched` has the start time of each role's process that is alive."""
         servers = tuple(self._server(role, at, now) for role, at in launched.items())
         memory = {"memory_total": 1024 * GIB, "memory_available": 610 * GIB}
-        return Host(servers, memory | {"swap_total": 8 * GIB, "swap_used": 0})
+        return Host(
+            servers,
+            memory | {"swap_total": 8 * GIB, "swap_used": 0},
+            cpu_pressure=Pressure(0.02 * (now % 10**6), 0.02),
+        )
 
     def gpus(self, now, step, launched, busy):
         return tuple(self._card(n, now, step, launched, busy) for n in range(8))

@@ -261,23 +261,6 @@ def test_a_slow_burn_takes_an_hour_to_tell(tmp_path, good, fires):
     promtool(tmp_path, given, "1m", ["rules.yml"], promql_expr_test=tests)
 
 
-@pytest.mark.parametrize(
-    ("closed", "served", "fires"),
-    [("0+0x70 60+60x50", rising(100), True), ("0+60x40 2400+0x80", "0+0x40 100+100x80", False)],
-    ids=["an outage", "a first start"],
-)
-def test_time_without_service_burns_the_budget(tmp_path, closed, served, fires):
-    (tmp_path / "rules.yml").write_text(json.dumps(DOCUMENT))
-    fired = 'count(last_over_time(ALERTS{alertstate="firing", alertname=~".*FastBurn"}[2h]))'
-    test = {
-        "expr": fired,
-        "eval_time": "100m",
-        "exp_samples": [{"labels": "{}", "value": 1}] * fires,
-    }
-    given = series("unavailable_seconds_total", closed) | series("requests_finished_total", served)
-    promtool(tmp_path, HEALTHY | given, "1m", ["rules.yml"], promql_expr_test=[test])
-
-
 def test_every_alert_has_both_cases_and_a_runbook_entry():
     assert {names.split()[0] for names, _ in FAULTS} | {"ErrorBudgetSlowBurn"} == RULES.keys()
     assert {name for name, _ in LOOKALIKES} == RULES.keys()

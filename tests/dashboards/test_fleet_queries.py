@@ -34,13 +34,13 @@ def test_workers_needed_is_absent_while_a_worker_cannot_be_modelled(tmp_path, re
     gives(tmp_path, given, capacity.needed(SCOPE), needed)
 
 
-@pytest.mark.parametrize(("closed", "missed"), [(0, 0.375), (7.5, 0.375), (15, 0.5)])
-def test_refusals_miss_the_objectives_once_and_probes_never(tmp_path, closed, missed):
-    """Of 80 requests, 20 fail and 10 are refused. `closed` is of each 30 seconds."""
+@pytest.mark.parametrize("closed", [0, 15])
+def test_refusals_miss_the_objectives_once_and_probes_never(tmp_path, closed):
+    """Of 80 requests, 20 fail and 10 are refused. Time without service adds no request."""
     given = series("router_requests_total", rising(80)) | series(
         "router_refusals_total", rising(10)
     )
     given |= series("unavailable_seconds_total", rising(closed))
     for code, step in (("500", 10), ("502", 10), ("503", 40), ("429", 10)):
         given |= series("router_responses_total", rising(step), code=code)
-    gives(tmp_path, given, objectives.missed(SCOPE, "5.0", "0.2"), missed)
+    gives(tmp_path, given, objectives.missed(SCOPE, "5.0", "0.2"), 0.375)

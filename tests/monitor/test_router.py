@@ -136,7 +136,7 @@ async def test_the_key_goes_to_listed_workers_only_when_shared(
 
 def test_a_remote_routers_loopback_is_its_own_host():
     address = listed_address("http://127.0.0.1:30001", parse_address("gpu-7.example:30000"))
-    assert (address.name, address.machine) == ("gpu-7.example:30001", "gpu-7.example")
+    assert (address.name, address.host) == ("gpu-7.example:30001", "gpu-7.example")
 
 
 async def test_a_worker_that_moves_to_another_router_changes_deployment(rig, stub, tmp_path):

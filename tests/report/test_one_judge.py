@@ -31,6 +31,7 @@ TRUTH = [
     ("pause", 400, 500),
     ("outage", 500, 600),
     ("unavailable", 500, 600),
+    ("pause", 630, 635),
     ("planned_restart", 635, 680),  # until the poll after its return
     ("planned_unavailable", 635, 675),
     ("gpu_remap_failed", 700, END),

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import re
 import threading
 import time
 from statistics import median
@@ -223,18 +222,15 @@ async def test_credentials_and_a_path_prefix_are_sent(stub, tmp_path, capsys, sc
     assert sent == {"Basic": "bWU6aHVudGVyMg==", "Bearer": "hunter2"}[scheme]
 
 
-def test_clients_time_without_service_is_the_outage_and_its_requests_are_misses(write, past):
+def test_clients_time_without_service_is_the_outage_and_no_request_is_made_up(write, past):
     report, phases = write(past.life.at(80), past.life.end), capture("1.0.1-pd").phases
     frozen = phases["sigcont"] - phases["sigstop_decode_scheduler"]
     dead = phases["load_after_restart"] - phases["decode_killed"]
     assert report["figures"]["unavailable_seconds"] == pytest.approx(frozen + dead, abs=10)
     assert "Clients could not be served for 4 min" in report["summary"][1]
-    assert "missing the objective" in report["summary"][0]
-    missed = int(re.search(r"misses include about (\d+) requests", report["summary"][0])[1])
-    usual = report["figures"]["requests"]["total"] / (
-        past.life.end - past.life.at(80) - frozen - dead
-    )
-    assert missed == pytest.approx(usual * (frozen + dead), rel=0.1)
+    assert "leaves out 4 min" in report["summary"][0]
+    assert "meeting" not in report["summary"][0]
+    assert (report["figures"]["failed"], report["figures"]["budget_left"]) == (0, None)
     (outage,) = (each for each in report["incidents"] if each["kind"] == "outage")
     assert outage["end"] - outage["start"] > 140  # until its port opened again
 

@@ -107,7 +107,7 @@ async def test_nothing_that_generates_is_ever_called(watch):
     )
     for _ in range(3):
         await watching.poll()
-    assert watching.stub.calls == {"/metrics": 4, "/v1/loads": 4, "/server_info": 1, "/ready": 1}
+    assert watching.stub.calls == {"/metrics": 4, "/v1/loads": 4, "/server_info": 1, "/ready": 4}
 
 
 async def test_a_private_ca_is_trusted_only_when_given(rig, stub, tmp_path):

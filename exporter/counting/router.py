@@ -3,7 +3,7 @@
 from math import inf
 
 from exporter.counting.growth import CounterGrowth
-from exporter.counting.saved import SavedCounts, pack_page, pack_points, unpack_page, unpack_points
+from exporter.counting.saved import PagePacker, SavedCounts, pack_points, unpack_page, unpack_points
 from exporter.counting.totals import RunningTotals
 from exporter.model import Page, Role, Setup
 from exporter.signals import router
@@ -51,7 +51,7 @@ class RouterTraffic:
             self.refused_at = now
 
     def remember(self) -> SavedCounts:
-        return SavedCounts(pack_page(self._growth.known), [], pack_points(self.totals))
+        return SavedCounts(PagePacker().pack(self._growth.known), [], pack_points(self.totals))
 
     def recall(self, counts: SavedCounts) -> None:
         self._growth.resume(unpack_page(counts.page))

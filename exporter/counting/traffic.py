@@ -6,7 +6,7 @@ from exporter.counting.audit import Audit
 from exporter.counting.copies import Peers, Share, share_sent
 from exporter.counting.flight import Flight, Held
 from exporter.counting.growth import CounterGrowth
-from exporter.counting.saved import SavedCounts, pack_page, pack_points, unpack_page, unpack_points
+from exporter.counting.saved import PagePacker, SavedCounts, pack_points, unpack_page, unpack_points
 from exporter.counting.settlement import FIGURES, Settlement, TokenGrowth
 from exporter.counting.totals import RunningTotals, growth
 from exporter.counting.window import Window
@@ -43,7 +43,7 @@ class Traffic:
         self._setup, self._peers, self._share = Setup(), Peers(), Share()
         # A worker that goes back to an earlier model or role takes up its old totals.
         self._books: dict[Identity, tuple[RunningTotals, Settlement]] = {}
-        self._flight = Flight()
+        self._flight, self._packers = Flight(), (PagePacker(), PagePacker())
         self._plan = Plan({}, (), {})
         self._reader = PulseReader(())
         self._surveyed_for: object = None
@@ -58,7 +58,7 @@ class Traffic:
         totals, settlement = self._books.get(
             self.identity or _NOBODY, (RunningTotals(self._refine), Settlement())
         )
-        levels = pack_page(self._pages.known), pack_page(self._loads.known)
+        levels = self._packers[0].pack(self._pages.known), self._packers[1].pack(self._loads.known)
         return SavedCounts(
             *levels, pack_points(totals.points), dict(settlement.totals), self.identity
         )

@@ -16,9 +16,9 @@ class Absence:
     @property
     def seconds(self) -> float:
         """So far. Time in which we were late because of our own work is left out."""
-        if self._timer is None:
-            return self._past
-        late = time.monotonic() - self._due - (time.process_time() - self._cpu)
+        late = time.monotonic() - self._due if self._timer else 0.0
+        if late > JITTER:
+            late -= time.process_time() - self._cpu
         return self._past + (late if late > JITTER else 0.0)
 
     def start(self) -> None:

@@ -51,12 +51,13 @@ class PageLayout:
             else:
                 self._broken[series] = nan
 
-    def fits(self, lines: list[bytes]) -> list[bytes] | None:
-        """What follows the start of each line, or None if any line starts otherwise."""
+    def fits(self, lines: list[bytes], length: int) -> list[bytes] | None:
+        """What follows the start of each line, or None if any line starts otherwise. `length` is
+        that of all the lines."""
         if len(lines) != len(self._starts):
             return None
         rests = self.rests(lines)
-        return rests if sum(map(len, lines)) - sum(map(len, rests)) == self._length else None
+        return rests if length - sum(map(len, rests)) == self._length else None
 
     def rests(self, lines: list[bytes]) -> list[bytes]:
         return list(map(bytes.removeprefix, lines, self._starts))

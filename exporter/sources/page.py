@@ -74,10 +74,12 @@ class PageParser:
         if is_full or time.monotonic() - self._memo_began > MEMO_SECONDS:
             self._older, self._memo, self._memo_began = self._memo, {}, time.monotonic()
             self._older_layouts, self._layouts = self._layouts, {}
-        lines = list(filter(None, body.split(b"\n")))
+        *lines, _ = body.split(b"\n")
+        length = len(body) - len(lines)
+        lines = lines if all(lines) else list(filter(None, lines))
         layout = self._layouts.pop(source, None) or self._older_layouts.pop(source, None)
         try:
-            if layout is None or (rests := layout.fits(lines)) is None:
+            if layout is None or (rests := layout.fits(lines, length)) is None:
                 layout = PageLayout(self._meanings(lines), self._bucketed)
                 rests = layout.rests(lines)
             page, self._layouts[source] = layout.read(rests), layout

@@ -51,6 +51,7 @@ class Backlog:
     def __init__(self) -> None:
         self._past: deque[_Reading] = deque()
         self.last: dict[str, float] = {}  # the last levels that were known
+        self._usual: dict[str, float] = {}  # their medians
 
     def add(
         self, gauges: Points, totals: Points, now: float, reserved: float, loads: Loads | None
@@ -74,6 +75,8 @@ class Backlog:
         self._past.append(
             _Reading(now, count, computed, number(totals, traffic.PREFILL_BUSY), levels)
         )
+        past = [each.levels for each in self._past]
+        self._usual = {name: median([p[name] for p in past if name in p]) for name in levels}
 
     def _lately(self) -> list[_Reading]:
         """The half of the window for which a backlog has held."""
@@ -93,8 +96,7 @@ class Backlog:
         if not self._past or "waiting" not in self._past[-1].levels:
             return Charge(NOT_KNOWN)
         first, last = self._past[0], self._past[-1]
-        past = [each.levels for each in self._past]
-        usual = {name: median([p[name] for p in past if name in p]) for name in last.levels}
+        usual = self._usual
         seconds, busy = last.at - first.at, self.prefill_busy
         if busy is None and role is Role.PREFILL and len(lately := self._lately()) > 1:
             busy = fmean(

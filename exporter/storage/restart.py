@@ -2,7 +2,6 @@
 
 import time
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -21,7 +20,6 @@ class _Saved(msgspec.Struct):
     clock: float | None = None  # the monotonic one
 
 
-@cache
 def boot() -> str:
     with suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -57,7 +57,7 @@ class Incident:
         if not self.unseen:
             return length
         return (
-            f"at least {length}, and ended while the exporter was away for {duration(self.unseen)}"
+            f"at least {length}: it ended while the exporter was away for {duration(self.unseen)}"
         )
 
     @property

@@ -119,6 +119,8 @@ class IncidentManager:
     def _excuse(self, span: FindingSpan, begun: int) -> str:
         if self.archive.folders is None:
             return "this is the demo, --storage.size is 0, or --storage.path cannot be used"
+        if span.unseen:
+            return "it happened while the exporter was away"
         if begun >= AT_ONCE:
             return f"it is gathered of {AT_ONCE} faults at once at most"
         captures = (c for record in self._tracker.records.values() for c in record.captures)

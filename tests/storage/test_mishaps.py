@@ -323,6 +323,7 @@ async def test_a_worker_that_recovers_unseen_is_one_incident_which_says_so(
     (record,) = it.records
     assert (record.incident.end, record.incident.unseen) == (seen_until, away + 5)
     assert it.kinds == ["failure", "success"]
+    assert sum(bool(capture.folder) for capture in record.captures) == 1  # none of the new process
     for text in (it.sent[1].body, summary(record)):
         assert "ended while the exporter was away" in text
     assert closed_for(await it.history()) == record.incident.unavailable_seconds

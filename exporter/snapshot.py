@@ -190,6 +190,7 @@ class Event:
     sentence: str = ""  # all of it in words
     findings: tuple[Finding, ...] | None = None  # that hold of its subject from now on
     unseen: float = 0.0  # it happened in these seconds after `began`, while the exporter was away
+    unseen_before: float = 0.0  # or in these before `began`
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ With --storage.path, or if the local exporter is not running, it reads the store
 
 import asyncio
 import json
+import time
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,7 +73,7 @@ def _stored(base: Path) -> list[tuple[IncidentRecord, str]]:
         for record in decoded(state_of(folder), INCIDENT, IncidentRecord)
         if record.stands
     ]
-    return sorted(found, key=lambda pair: -pair[0].incident.start)
+    return sorted(found, key=lambda pair: pair[0].age(time.time()))
 
 
 def _line(record: IncidentRecord) -> str:

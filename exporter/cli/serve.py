@@ -111,7 +111,7 @@ async def serve(
     try:
         url = await listener.open(*config.listen)
     except ListenError as error:
-        await listener.close()
+        await asyncio.gather(listener.close(), incidents.outbox.close())
         raise Failure(f"{error} (see --web.listen-address)") from None
     monitor.subscribe(store.take, "history")
     for name, subscriber in subscribers.items():

@@ -159,7 +159,9 @@ class Changes:
         same_findings = not held or dates.keys() == {(each.name, each.code) for each in findings}
         if (new == old and same_findings) or (old is None and condition.kind in _MOMENTS):
             return None
-        return self._event(replace(condition, findings=findings), old, began, time, unseen)
+        event = self._event(replace(condition, findings=findings), old, began, time, unseen)
+        undated = since and findings and not held and began == time and old in _ORDINARY
+        return replace(event, unseen_before=time - (since or time)) if undated else event
 
     def _was_replaced_unseen(self, condition: Condition) -> bool:
         """Unless a worker that was well is now out, which makes its restart the present fault."""

@@ -51,14 +51,19 @@ class Incident:
         return max(span.unseen for span in self.spans if span.end >= self.end - 1)
 
     @property
+    def absence(self) -> str:
+        """Why its length is only a lower bound, or nothing."""
+        before = max(span.unseen_before for span in self.spans if span.start <= self.start + 1)
+        after = "after it was last seen" if self.end > self.start else "when it happened"
+        ends = (("when it began", before), (after, self.unseen))
+        parts = [f"for {duration(seconds)} {when}" for when, seconds in ends if seconds]
+        return f"the exporter was away {listed(parts)}" if parts else ""
+
+    @property
     def lasted(self) -> str:
         """As in "it lasted ..."."""
         length = duration(self.end - self.start)
-        if not self.unseen:
-            return length
-        return (
-            f"at least {length}: it ended while the exporter was away for {duration(self.unseen)}"
-        )
+        return f"at least {length}: {self.absence}" if self.absence else length
 
     @property
     def effect(self) -> str:
@@ -66,8 +71,10 @@ class Incident:
 
     def effect_in(self, words_for: Callable[[float], str]) -> str:
         if closed := [span for span in self.spans if span.kind == "unavailable"]:
-            least = "at least " if any(span.unseen for span in closed) else ""
-            return f"clients could not be served for {least}{words_for(self.unavailable_seconds)}"
+            least = "at least " if any(span.unseen or span.unseen_before for span in closed) else ""
+            said = f"clients could not be served for {least}{words_for(self.unavailable_seconds)}"
+            planned = sum(span.excused for span in closed)
+            return f"{said}, after {words_for(planned)} in a planned restart" if planned else said
         return "no time without service was seen"
 
 

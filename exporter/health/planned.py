@@ -58,7 +58,7 @@ class Stop:
     at: float
     launch: Signature  # of the process that ended
     restarts: int
-    faulty: bool  # it had hung or stalled, or the kernel had just killed something
+    faulty: bool  # it had hung or stalled, the kernel had killed something, or it stayed away
     busy: bool
     due_from: float  # when the wait for its return began
     why: str = ""  # it is planned
@@ -124,21 +124,16 @@ class Planner:
             _remember(each, run)
         workers = [(each, stop) for each, stop in stops if not each.dependent]
         planned = {each.place[0]: stop.at for each, stop in workers if stop.why}
+        planned = {each.place[0]: time for each in watched if each.draining} | planned
         for each, stop in stops:
             if each.dependent and stop.at >= planned.get(each.place[0], inf) - SLACK:
                 stop.why = stop.why or "it stopped along with a worker whose restart is planned"
             if stop.why:
                 self.runs[each.key].planned += each.restarts - stop.restarts
                 stop.restarts, stop.shown = each.restarts, stop.shown + self._timing.interval
-        doubted = {each.place[0] for each, stop in workers if self._in_doubt(each, stop, time)}
         return Plans(
             [(Finding(e.finding, *e.place, s.why), time - s.at) for e, s in stops if s.why],
-            frozenset(
-                each.place
-                for each, stop in stops
-                if self._in_doubt(each, stop, time)
-                and (not each.dependent or each.in_pod or each.place[0] in doubted)
-            ),
+            frozenset(each.place for each, stop in stops if self._in_doubt(each, stop, time)),
         )
 
     def keep_only(self, keys: Container[str]) -> None:
@@ -162,7 +157,10 @@ class Planner:
             other = seen.launch.differs(run.launch)
             stop.tries = 1 if other else stop.tries + 1
             stop.due_from = time if other and stop.why else stop.due_from
-            stop.faulty |= time - stop.at > self._patience(stop)  # it was a real outage by then
+            # By then it was a real outage, and the new settings may be its cure.
+            cut_off = stop.busy and stop.launch.recipe is not None
+            patience = self._grace(seen, stop) if cut_off else self._patience(stop)
+            stop.faulty |= time - stop.at > patience + self._timing.interval / 2
         failing = seen.state is State.DOWN or stop.tries > 2
         overdue = failing and called and time - stop.due_from > self._patience(stop)
         if seen.state is State.HUNG or (stop.why and overdue):
@@ -186,12 +184,14 @@ class Planner:
         changed = seen.restarts > stop.restarts and seen.launch.differs(stop.launch)
         return "it came back with other launch settings" if changed and not stop.faulty else ""
 
-    def _in_doubt(self, seen: Watched, stop: Stop, time: float) -> bool:
+    def _grace(self, seen: Watched, stop: Stop) -> float:
         """A relaunch by hand takes some seconds. Without clients, nobody is hurt by waiting."""
         polls, most = (2, 10.0) if stop.busy else (12, 60.0)
-        grace = max(min(polls * self._timing.interval, most), POD_GRACE if seen.in_pod else 6.0)
+        return max(min(polls * self._timing.interval, most), POD_GRACE if seen.in_pod else 6.0)
+
+    def _in_doubt(self, seen: Watched, stop: Stop, time: float) -> bool:
         is_back = seen.restarts > stop.restarts and seen.launch != Signature()
-        return not (stop.why or stop.faulty or is_back) and time - stop.at < grace
+        return not (stop.why or stop.faulty or is_back) and time - stop.at < self._grace(seen, stop)
 
 
 def _remember(seen: Watched, run: Run) -> None:

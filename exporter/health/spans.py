@@ -29,6 +29,8 @@ class FindingSpan:
     deployment: str = ""
     finding: str = ""  # the name of its row
     unseen: float = 0.0  # it ended in these seconds after `end`, while the exporter was away
+    unseen_before: float = 0.0  # it began in these seconds before `start`, for the same reason
+    excused: float = 0.0  # seconds for which it had been a planned restart, before `start`
     first_dated: float = field(default=0.0, compare=False)  # its start, before any correction
 
     def __post_init__(self) -> None:
@@ -106,6 +108,7 @@ class SpanLog:
         findings = uncoded.findings_of_event(event) if event.findings is None else event.findings
         for finding in findings:
             span = FindingSpan.of(finding, event.began, event.began)
+            span = replace(span, unseen_before=event.unseen_before)
             if event.kind == "availability" and event.deployment not in self.served:
                 span = span.as_finding("opening")
             if not span.row.instant:

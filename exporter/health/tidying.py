@@ -96,6 +96,7 @@ def _part(span: FindingSpan, start: float, end: float) -> FindingSpan:
         end=end,
         ongoing=span.ongoing and is_last,
         unseen=span.unseen if is_last else 0.0,
+        excused=start - span.start,
         first_dated=span.first_dated if start == span.start else start,
     )
 

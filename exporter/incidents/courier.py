@@ -34,6 +34,7 @@ async def deliver(url: str, message: Message | None) -> bool:
         finally:
             with suppress(ProcessLookupError):
                 child.kill()
+            await child.wait()
         if child.returncode == _NOT_A_URL and message is None:
             raise ValueError
         return child.returncode == 0

@@ -2,6 +2,7 @@
 the `alive` probe fail."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -46,7 +47,8 @@ class IncidentManager:
     def records(self) -> list[IncidentRecord]:
         """Newest first."""
         own = (record for record in self._tracker.records.values() if record.stands)
-        return sorted(own, key=lambda record: -record.incident.start)
+        now = self._recent.time or time.time()
+        return sorted(own, key=lambda record: record.age(now))
 
     def holds(self, worker: WorkerStatus) -> bool:
         return self._held[worker.key] > 0

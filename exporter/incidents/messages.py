@@ -58,6 +58,10 @@ def opened(
     lines = (
         *_clients(status, incident.deployment),
         f"It began at {stamp(first.start)}. {sentence(record.verdicts.get(first.key, ''))}".strip(),
+        f"It had stopped as planned {duration(first.excused)} before, and has not come back."
+        if first.excused and not first.row.effect
+        else "",
+        sentence(incident.absence),
         sentence(f"evidence: {'; '.join(capture.findings[:2])}")
         if capture and capture.findings
         else "",
@@ -100,9 +104,13 @@ def ended(record: IncidentRecord, status: Status, url: str) -> Message:
     title += f" after {incident.title}"
     if record.planned:
         kind, title = "info", f"the stop of {cause.subject} was a planned restart"
-        return _message(status, kind, title, ["Nothing needs doing."], f"{url}/")._replace(
-            topic=record.id
-        )
+        return _message(
+            status,
+            kind,
+            title,
+            ["It is no incident.", *_clients(status, incident.deployment)],
+            f"{url}/",
+        )._replace(topic=record.id)
     return _message(status, kind, title, lines, link_to(record, url))._replace(topic=record.id)
 
 

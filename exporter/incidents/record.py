@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from math import inf
 
 from msgspec import Struct
 
@@ -44,6 +45,10 @@ class IncidentRecord(Struct):
     @property
     def stands(self) -> bool:
         return not (self.part_of or self.withdrawn)
+
+    def age(self, now: float) -> float:
+        """One that a wrong clock has dated far in the future counts as the oldest."""
+        return age if (age := now - self.incident.start) > -3600 else inf
 
     def capture_of(self, span: FindingSpan) -> SavedEvidence | None:
         wanted = span.kind, span.subject, span.first_dated

@@ -153,7 +153,9 @@ def _room(sums: dict[str, float]) -> Room | None:
 def _flow(totals: RangeTotals, name: str, covered: float) -> Flow | None:
     if name not in totals.sums:
         return None
-    mean = max(totals.sums[name] - totals.late.get(name, 0.0), 0.0) / covered
+    mean = max(totals.sums[name] - totals.late.get(name, 0.0), 0.0) / max(
+        totals.seconds or covered, 1
+    )
     # Some minute was at least as busy as the mean, whichever minutes were looked at.
     return Flow(totals.sums[name], mean, max(totals.peaks.get(name, 0.0), mean))
 

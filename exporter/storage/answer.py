@@ -26,6 +26,7 @@ class RangeTotals(Struct):
     late: dict[str, float] = {}  # the part of each sum that was served during gaps in the data
     peaks: dict[str, float] = {}  # rates in the busiest minute
     counts: dict[str, list[float]] = {}  # cumulative, at the bounds of each histogram
+    seconds: float | None = None  # in which rates were measured, if the source can tell
 
 
 class WorkerPeriod(Struct):

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import msgspec
 
+from exporter.storage.retention import BLOCK, KEPT
 from exporter.storage.sample import Counts, Sample, Subject
 
 FORMAT = 2
@@ -59,6 +60,8 @@ class Database:
         self.sql = _connect(path, patience)
         try:
             version = self.value("PRAGMA user_version")
+            if not 0 <= version < 256:
+                raise sqlite3.DatabaseError("its format is none that a release would have")
             if version > FORMAT:
                 raise NewerFormat(
                     f"it has format {version}, and this release reads format {FORMAT}"
@@ -201,6 +204,15 @@ def state_in(folder: Path) -> dict[str, bytes]:
     return {}
 
 
+def _restore_steps(db: Database) -> None:
+    if first := db.value("SELECT min(end) FROM samples"):
+        for step, kept in KEPT.items():
+            last = db.value("SELECT max(end) FROM samples WHERE step = ?", step)
+            last = last or (first - 1) // (1000 * step or 1) * (1000 * step or 1)
+            whole_from = int(max(last / 1000 - kept, 0) // BLOCK) * BLOCK * 1000
+            db.sql.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?)", (step, whole_from, last))
+
+
 def salvage(damaged: Path, new: Path) -> None:
     """Reads each table from both ends, as far as its damage."""
     db = Database(new)
@@ -217,3 +229,4 @@ def salvage(damaged: Path, new: Path) -> None:
                 db.sql.executemany(
                     f"INSERT OR IGNORE INTO {table} ({listed}) VALUES ({marks})", rows
                 )
+        _restore_steps(db)

@@ -184,6 +184,11 @@ def _summary(
     totals = RangeTotals(
         sums={n: whole.sums.get(n, 0) + whole.late.get(n, 0) for n in whole.sums | whole.late},
         late=whole.late,
+        seconds=sum(
+            min(until, asked.end) - max(since, asked.start)
+            for since, until, facts in _spells(db, asked)
+            if facts == POLLING
+        ),
         peaks=_peaks(rows, whole, start, end, len(kinds) * (end - start) / 1000 / interval),
         counts={
             name: cumulative(counts, len(FIGURES[name].bounds) + 1)

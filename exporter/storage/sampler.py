@@ -24,6 +24,7 @@ from exporter.storage.sample import Sample, Subject, added, counts_between
 # more groups of series, than `monitor/fleet.py` keeps such workers.
 REMEMBERED, SPARE = 1200.0, 256
 POLLING = '{"exporter": true}'  # the fact that holds at every poll
+LATEST_ANSWER = 4  # times for which a reading stands. A later one follows a gap
 INSTANT = 0.001  # the seconds of a poll after a gap, which measures no time
 
 
@@ -88,10 +89,13 @@ class Sampler:
 
     def take(self, snapshot: Snapshot, now: float) -> SampledPoll:
         """`now` is on a clock that cannot be set."""
-        status, elapsed = snapshot.status, now - self._recent[-1].end if self._recent else 0.0
-        seconds = max(round(elapsed, 3) if elapsed <= self._fresh else 0.0, INSTANT)
-        self._recent.append(_Interval(now - elapsed, now, status.time))
-        while self._recent[0].end < now - 2 * self._fresh:
+        status, before = snapshot.status, self._recent[-1].end if self._recent else -inf
+        if now - before > self._fresh:
+            before = now
+            self._recent.clear()
+        seconds = max(round(now - before, 3), INSTANT)
+        self._recent.append(_Interval(before, now, status.time))
+        while self._recent[0].end < now - LATEST_ANSWER * self._fresh:
             self._recent.popleft()
         self._earlier, self.whole_until = defaultdict(Sample), inf
         samples: dict[Subject, Sample] = defaultdict(lambda: Sample(seconds))
@@ -143,6 +147,8 @@ class Sampler:
                 self._before[group.labels] = at if slow else -inf, before
                 return
             read_at = self._read_at(snapshot, worker, at, now) if role else now
+            if role and read_at == at and read_at < now:  # it has not answered yet
+                return
             own = Subject("worker", deployment, "", host, worker.worker)
             subjects = [own, Subject("model", deployment, worker.model or "")]
         elif "gpu" in labels:  # what a GPU counts is shared among the models that run on it
@@ -158,7 +164,7 @@ class Sampler:
         if "gpu" in labels:
             gauged = [samples[Subject("gpu", host=host, name=labels["gpu"])]]
         self._before[group.labels] = read_at, group.points
-        late = at is None or read_at - at > self._fresh  # it was last seen before a gap
+        late = at is None or at < self._recent[0].start  # it was last seen before a gap
         shares = [(sample, 1.0) for sample in counted]
         if at is not None and not late and (at, read_at) != (self._recent[-1].start, now):
             shares = self._shares(subjects, samples, at, read_at)

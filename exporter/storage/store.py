@@ -183,7 +183,7 @@ class Store:
                 self._db = None
             if path and may_mend and type(error) in (sqlite3.DatabaseError, sqlite3.IntegrityError):
                 with suppress(OSError, sqlite3.Error):
-                    salvage(set_aside(path, "it is damaged. What can be read of it is kept"), path)
+                    salvage(set_aside(path, "it is damaged. Whatever can be read is copied"), path)
                 return self._guarded(work, may_mend=False)
             raise StoreError(str(error)) from None
 

@@ -85,6 +85,15 @@ async def test_new_settings_after_a_fault_do_not_hide_it(whole, fault):
     assert it.records[0].incident.unavailable_seconds >= 70
 
 
+@pytest.mark.parametrize(("load", "kinds"), [(2, ["failure", "success"]), (0, ["failure", "info"])])
+async def test_a_crash_that_cut_clients_off_stays_one_if_a_flag_cures_it_later(whole, load, kinds):
+    it = await watched(whole, worker := Served(load), local=True)
+    await worker.die()
+    await it.run(90)
+    await come_back(it, worker, local=True, slots=8)
+    assert (it.kinds, [record.has_files for record in it.records]) == (kinds, [True] * bool(load))
+
+
 async def test_a_start_that_hangs_is_an_incident(whole):
     it = await watched(whole, worker := Served(), local=True)
     await drain(it, worker)
@@ -109,6 +118,7 @@ async def test_one_that_does_not_return_is_an_incident_if_clients_call(whole, lo
     assert it.kinds == ["failure"] * bool(load)
     assert [r.incident.end - r.incident.start for r in it.records] == [1185] * bool(load)
     assert closed_for(await it.history()) == (0 if others else 1490)
+    assert all("stopped as planned 5 min before" in message.body for message in it.sent)
 
 
 async def test_a_crash_beside_a_planned_restart_is_told(whole):
@@ -169,8 +179,9 @@ async def test_a_router_that_stops_along_with_it_is_planned_too(whole, stub, dra
     )
     it = await whole(flags=[f"--router={router.address}", f"--router-metrics={router.address}"])
     await it.run(60)
-    await (drain(it, worker) if drains else worker.die())
     await router.stop()
+    await it.run(5)
+    await (drain(it, worker) if drains else worker.die())
     await it.run(60)
     trusted[0] = False  # a router wants two good health checks
     await router.start()
@@ -178,5 +189,5 @@ async def test_a_router_that_stops_along_with_it_is_planned_too(whole, stub, dra
     await it.run(120)
     trusted[0] = True
     await it.run(60)
-    assert closed_for(await it.history()) == 180
+    assert closed_for(await it.history()) == 185 + 5 * drains
     assert it.kinds == ([] if drains else ["failure", "success"])

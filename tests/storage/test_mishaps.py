@@ -325,15 +325,16 @@ async def test_a_worker_that_recovers_unseen_is_one_incident_which_says_so(
     assert it.kinds == ["failure", "success"]
     assert sum(bool(capture.folder) for capture in record.captures) == 1  # none of the new process
     for text in (it.sent[1].body, summary(record)):
-        assert "ended while the exporter was away" in text
+        assert "the exporter was away for " in text
     assert closed_for(await it.history()) == record.incident.unavailable_seconds
 
 
+@pytest.mark.parametrize("missed", [2, 4])
 @pytest.mark.parametrize("others", [0, 1])
-async def test_a_late_answer_makes_no_dip_and_no_peak(whole, others):
+async def test_a_late_answer_makes_no_dip_and_no_peak(whole, others, missed):
     it = await watched(whole, worker := Served(), *(Served() for _ in range(others)))
     worker.stub.routes["/metrics"], it.rig.patience = HANG, 0.2
-    for _ in range(2):
+    for _ in range(missed):
         await it.poll()
         assert set((await it.history()).series["requests"][1:]) == {0.4 * (1 + others)}
     worker.stub.routes["/metrics"], it.rig.patience = worker.routes["/metrics"], 10
@@ -356,3 +357,47 @@ async def test_rates_are_right_at_once_after_a_restart(whole, remembered):
     assert history.latest["requests"] == pytest.approx(0.4, 1e-3)
     assert set(history.series["requests"]) - {None} == {0.4}
     assert it.status.models[0].decode_per_second == 20
+
+
+async def test_a_death_while_the_exporter_is_away_lasted_at_least_as_long_as_it_was_seen(whole):
+    it = await watched(whole, worker := Served())
+    await it.kill()
+    await worker.die()
+    await it.run(25)
+    await it.start().run(20)
+    await worker.open()
+    await it.run(30)
+    assert "at least 20 s: the exporter was away for 30 s when it began" in it.sent[1].body
+    assert "served for at least 20 s" in it.sent[1].body
+
+
+async def test_short_restarts_do_not_lower_the_reports_means(whole):
+    it = await watched(whole, Served())
+    for _ in range(4):
+        await it.kill()
+        await it.run(5)
+        await it.start().run(20)
+    requests = from_history(await it.history(), thresholds.load()).account.figures.flows["requests"]
+    assert requests.mean == pytest.approx(0.4, 0.001)
+
+
+async def test_the_steps_are_found_again_if_their_table_is_damaged(whole):
+    it = await watched(whole, worker := Served())
+    await it.run(400)
+    await it.stop()
+    with closing(sqlite3.connect(it.folder / NAME)) as sql:
+        ((page,),) = sql.execute("SELECT rootpage FROM sqlite_master WHERE name = 'steps'")
+    with (it.folder / NAME).open("r+b") as file:
+        file.seek(4096 * (page - 1))
+        file.write(b"\xff")
+    await it.start().run(120)
+    assert await counted(it) == worker.ended
+
+
+async def test_an_incident_that_a_wrong_clock_dated_is_not_the_last_for_a_year(whole):
+    it = await watched(whole, worker := Served())
+    for step in (YEAR, -YEAR):
+        it.offset += step
+        await outage(it, worker, 30)
+        await it.run(400)
+    assert [record.incident.start < it.time for record in it.records] == [True, False]

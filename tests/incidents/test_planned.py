@@ -190,4 +190,4 @@ async def test_a_router_that_stops_along_with_it_is_planned_too(whole, stub, dra
     trusted[0] = True
     await it.run(60)
     assert closed_for(await it.history()) == 185 + 5 * drains
-    assert it.kinds == ([] if drains else ["failure", "success"])
+    assert it.kinds == ([] if drains else ["failure", "failure", "success"])  # one for each

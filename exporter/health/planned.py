@@ -25,6 +25,9 @@ class Maintenance(NamedTuple):
     since: float
     until: float
 
+    def covers(self, time: float) -> bool:
+        return self.since <= time <= self.until
+
 
 class Signature(NamedTuple):
     """Of a launch. What is not known is None."""
@@ -116,7 +119,7 @@ class Planner:
                 called = time - self._called_at.get(each.place[0], -inf) <= LATELY
                 # Nobody counts the calls to a closed port, so those that it last had stand.
                 called |= stop.busy and each.place[0] not in heard
-                excused = window is not None and window.since <= time <= window.until
+                excused = window is not None and window.covers(time)
                 self._follow(each, run, stop, each.place[0] in closed, called and not excused, time)
             if stop := run.stop:
                 stop.why = stop.why or self._why(each, stop, window)
@@ -179,7 +182,7 @@ class Planner:
         return self._timing.limits.startup_hung_after * (UNSEEN_PATIENCE if unseen else 1)
 
     def _why(self, seen: Watched, stop: Stop, window: Maintenance | None) -> str:
-        if window and window.since <= stop.at <= window.until:
+        if window and window.covers(stop.at):
             return "it stopped during maintenance"
         changed = seen.restarts > stop.restarts and seen.launch.differs(stop.launch)
         return "it came back with other launch settings" if changed and not stop.faulty else ""
@@ -205,7 +208,7 @@ def _remember(seen: Watched, run: Run) -> None:
 
 
 def maintenance(window: Maintenance | None, host: str, time: float) -> list[tuple[Finding, float]]:
-    if window is None or not window.since <= time <= window.until:
+    if window is None or not window.covers(time):
         return []
     left = f"stops are planned for another {duration(window.until - time)}"
     return [(Finding("maintenance", "", host, "", left), 0.0)]

@@ -25,7 +25,7 @@ def news(
     # An effect is told together with its cause.
     new = [span for span in untold if span not in held and not (held and span.row.effect)]
     message = None
-    if any(not span.row.effect for span in new) or (new and not held):
+    if new:
         message = _of_faults(record, new, told_of, status, url)
         record.told_of = [s.key for s in incident.spans if s.key in told_of or s in new]
         lost = any(span.kind == "unavailable" for span in incident.spans if span not in held)

@@ -54,10 +54,10 @@ class NewerFormat(Exception):
 class Database:
     """One thread at a time may use it."""
 
-    def __init__(self, path: Path | None, patience: float = 1.0) -> None:
+    def __init__(self, path: Path | None) -> None:
         """Without a path, it is kept in memory. An old file is upgraded by its first transaction,
         so it can be read on a full disk."""
-        self.sql = _connect(path, patience)
+        self.sql = _connect(path, 1)
         try:
             version = self.value("PRAGMA user_version")
             if not 0 <= version < 256:

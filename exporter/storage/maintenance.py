@@ -16,6 +16,6 @@ def read(base: Path) -> Maintenance | None:
 def write(base: Path, now: float, seconds: float) -> None:
     """A stop that no poll has seen yet stays planned when maintenance is renewed or ended."""
     old = read(base)
-    since = old.since if old and old.since <= now <= old.until else now
+    since = old.since if old and old.covers(now) else now
     # Root may write it for an exporter that runs as another user.
     files.write(base / NAME, files.encode(Maintenance(since, now + seconds)), mode=0o644)

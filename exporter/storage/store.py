@@ -95,8 +95,7 @@ class Store:
             await asyncio.wait([self._saving], timeout=patience)
 
     async def ask(self, question: Question) -> History:
-        if self._saving and not self._saving.done():
-            await asyncio.wait([self._saving], timeout=1)
+        await self.saved(1)
         interval, whole_until = self.config.interval, self._sampler.whole_until
         return await self._use(lambda db: reader.answer(db, question, interval, whole_until))
 

@@ -257,6 +257,7 @@ class Host:
     oom_kills: float | None = None  # since the host booted
     pods: frozenset[str] = frozenset()  # the ids of those whose sandbox runs
     cpu_pressure: Pressure | None = None
+    clean_exits: frozenset[int] = frozenset()  # the PIDs of launchers that ended on purpose
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,7 @@ class Watched(NamedTuple):
     launch: Signature = Signature()
     draining: bool = False
     in_pod: bool = False
+    pid: int | None = None
 
 
 @dataclass
@@ -68,6 +69,7 @@ class Stop:
     tries: int = 0  # launches in a row with the same command
     back_at: float | None = None
     shown: float = 0.0  # seconds for which it has been known to be planned
+    pid: int | None = None
 
 
 @dataclass
@@ -81,6 +83,13 @@ class Run:
     busy: bool = False
     stop: Stop | None = None
     planned: int = 0  # of its restarts
+    pid: int | None = None
+
+
+class HostFacts(NamedTuple):
+    window: Maintenance | None = None
+    oom_killed: bool = False  # the kernel has just killed some process
+    clean_exits: Container[int | None] = ()
 
 
 class Plans(NamedTuple):
@@ -101,12 +110,7 @@ class Planner:
             stop.back_at = stop.back_at and stop.back_at + seconds
 
     def judge(
-        self,
-        watched: Sequence[Watched],
-        closed: Container[str],
-        window: Maintenance | None,
-        oom_killed: bool,
-        time: float,
+        self, watched: Sequence[Watched], closed: Container[str], host: HostFacts, time: float
     ) -> Plans:
         """`closed` has the deployments that cannot serve."""
         self._called_at |= {each.place[0]: time for each in watched if each.busy}
@@ -114,15 +118,15 @@ class Planner:
         stops = []
         for each in watched:
             run = self.runs.setdefault(each.key, Run(each.state, each.restarts))
-            self._note_stop(each, run, oom_killed, time)
+            self._note_stop(each, run, host.oom_killed, time)
             if stop := run.stop:
                 called = time - self._called_at.get(each.place[0], -inf) <= LATELY
                 # Nobody counts the calls to a closed port, so those that it last had stand.
                 called |= stop.busy and each.place[0] not in heard
-                excused = window is not None and window.covers(time)
+                excused = host.window is not None and host.window.covers(time)
                 self._follow(each, run, stop, each.place[0] in closed, called and not excused, time)
             if stop := run.stop:
-                stop.why = stop.why or self._why(each, stop, window)
+                stop.why = stop.why or _why(each, stop, host, time)
                 stops.append((each, stop))
             _remember(each, run)
         workers = [(each, stop) for each, stop in stops if not each.dependent]
@@ -150,7 +154,9 @@ class Planner:
         if replaced or (died and (was_running or not (stop and stop.why))):
             faulty = oom_killed or run.state in (State.HUNG, State.STALLED)
             why = "it drained before it ended" if run.draining and not faulty else ""
-            run.stop = Stop(time, run.launch, run.restarts, faulty, run.busy, time, why)
+            run.stop = Stop(
+                time, run.launch, run.restarts, faulty, run.busy, time, why, pid=run.pid
+            )
 
     def _follow(
         self, seen: Watched, run: Run, stop: Stop, closed: bool, called: bool, time: float
@@ -160,10 +166,7 @@ class Planner:
             other = seen.launch.differs(run.launch)
             stop.tries = 1 if other else stop.tries + 1
             stop.due_from = time if other and stop.why else stop.due_from
-            # By then it was a real outage, and the new settings may be its cure.
-            cut_off = stop.busy and stop.launch.recipe is not None
-            patience = self._grace(seen, stop) if cut_off else self._patience(stop)
-            stop.faulty |= time - stop.at > patience + self._timing.interval / 2
+            stop.faulty |= time - stop.at > self._patience(stop) + self._timing.interval / 2
         failing = seen.state is State.DOWN or stop.tries > 2
         overdue = failing and called and time - stop.due_from > self._patience(stop)
         if seen.state is State.HUNG or (stop.why and overdue):
@@ -181,12 +184,6 @@ class Planner:
         unseen = stop.launch.recipe is None and stop.launch.settings is not None
         return self._timing.limits.startup_hung_after * (UNSEEN_PATIENCE if unseen else 1)
 
-    def _why(self, seen: Watched, stop: Stop, window: Maintenance | None) -> str:
-        if window and window.covers(stop.at):
-            return "it stopped during maintenance"
-        changed = seen.restarts > stop.restarts and seen.launch.differs(stop.launch)
-        return "it came back with other launch settings" if changed and not stop.faulty else ""
-
     def _grace(self, seen: Watched, stop: Stop) -> float:
         """A relaunch by hand takes some seconds. Without clients, nobody is hurt by waiting."""
         polls, most = (2, 10.0) if stop.busy else (12, 60.0)
@@ -197,12 +194,25 @@ class Planner:
         return not (stop.why or stop.faulty or is_back) and time - stop.at < self._grace(seen, stop)
 
 
+def _why(seen: Watched, stop: Stop, host: HostFacts, time: float) -> str:
+    if host.window and host.window.covers(stop.at):
+        return "it stopped during maintenance"
+    if stop.faulty:
+        return ""
+    if seen.restarts > stop.restarts and seen.launch.differs(stop.launch):
+        return "it came back with other launch settings"
+    # Later than that, somebody has stopped what a fault had left running.
+    ended_well = stop.pid in host.clean_exits and time - stop.at <= POD_GRACE
+    return "it was told to stop, and ended in good order" if ended_well else ""
+
+
 def _remember(seen: Watched, run: Run) -> None:
     if seen.state is not State.DOWN:
         if seen.restarts > run.restarts:
             run.launch = Signature()
         recipe, settings = seen.launch
         run.launch = Signature(recipe or run.launch.recipe, settings or run.launch.settings)
+        run.pid = seen.pid or run.pid
         run.busy = seen.busy or (run.busy and seen.draining)
     run.state, run.restarts, run.draining = seen.state, seen.restarts, seen.draining
 

@@ -50,6 +50,7 @@ def watched(
             launch=Signature(evidence.recipe, settings if status.settings else None),
             draining=evidence.draining,
             in_pod=bool(server and server.pod),
+            pid=status.pid,
         )
     for each in routers:
         if state := each.state:

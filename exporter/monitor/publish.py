@@ -19,7 +19,7 @@ from exporter.health.availability import (
 from exporter.health.conditions import conditions
 from exporter.health.events import Changes
 from exporter.health.gpus import driver_fault
-from exporter.health.planned import Maintenance, Planner, maintenance
+from exporter.health.planned import HostFacts, Maintenance, Planner, maintenance
 from exporter.model import Host
 from exporter.monitor import plans
 from exporter.monitor.fleet import Fleet
@@ -141,7 +141,8 @@ class SnapshotMaker:
             each.deployment for each in status.availability if each.level is Level.UNAVAILABLE
         }
         watched = list(plans.watched(by_key, seen, status.routers))
-        planned = self._planner.judge(watched, closed, window, oom_killed, time)
+        facts = HostFacts(window, oom_killed, (self._host.value or Host()).clean_exits)
+        planned = self._planner.judge(watched, closed, facts, time)
         held = [*maintenance(window, machine, time), *planned.findings]
         standing = conditions(status, workers, list(services.values()), faults, driver, held)
         unread, no_sweep = self._unread(seen), driver is not None or self._sweep.at is None

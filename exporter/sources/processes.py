@@ -15,6 +15,7 @@ import yaml
 from exporter import yamlfile
 from exporter.model import Host, Server
 from exporter.sources import networks
+from exporter.sources.exits import Exits
 from exporter.sources.launch import Launch, recognise, whole_number
 from exporter.sources.locks import Locks
 from exporter.sources.memory import cpu_pressure, host_memory, oom_kills
@@ -48,6 +49,7 @@ class Scanner:
         self._places: dict[tuple[int, int], tuple[str | None, ...]] = {}
         self._schedulers: set[tuple[int, int]] = set()
         self._locks, self._weights = Locks(self._proc), WeightFiles(self._proc)
+        self._exits = Exits(self._proc)
 
     def scan(self) -> Host:
         self._scans += 1
@@ -99,7 +101,8 @@ class Scanner:
             if any(server.pod for server in servers) or self._sandboxes
             else frozenset()
         )
-        return Host(tuple(servers), host_memory(), tuple(sorted(strays)), kills, pods, pressure)
+        stray, clean = tuple(sorted(strays)), self._exits.clean(servers)
+        return Host(tuple(servers), host_memory(), stray, kills, pods, pressure, clean)
 
     def _pods(self, processes: dict[int, Process]) -> frozenset[str]:
         """A pod's sandbox outlives a crash of its containers, and ends when the pod is deleted."""

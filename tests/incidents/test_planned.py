@@ -1,5 +1,8 @@
 """A planned restart is no incident, until it goes wrong."""
 
+import platform
+import re
+import signal
 from dataclasses import replace
 
 import pytest
@@ -10,6 +13,8 @@ from exporter.report.story import summary
 from exporter.storage import maintenance
 from tests.support.programs import command, exporter, get, until
 from tests.support.served import Served, closed_for, watched
+
+KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
 
 
 async def drain(it, worker):
@@ -85,13 +90,33 @@ async def test_new_settings_after_a_fault_do_not_hide_it(whole, fault):
     assert it.records[0].incident.unavailable_seconds >= 70
 
 
-@pytest.mark.parametrize(("load", "kinds"), [(2, ["failure", "success"]), (0, ["failure", "info"])])
-async def test_a_crash_that_cut_clients_off_stays_one_if_a_flag_cures_it_later(whole, load, kinds):
+@pytest.mark.parametrize("load", [0, 2])
+@pytest.mark.parametrize(("after", "kind"), [(90, "info"), (400, "success")])
+async def test_new_settings_that_come_late_take_the_message_back_unless_it_stayed_away(
+    whole, load, after, kind
+):
     it = await watched(whole, worker := Served(load), local=True)
     await worker.die()
-    await it.run(90)
+    await it.run(after)
     await come_back(it, worker, local=True, slots=8)
-    assert (it.kinds, [record.has_files for record in it.records]) == (kinds, [True] * bool(load))
+    assert (it.kinds, len(it.records)) == (["failure", kind], kind == "success")
+
+
+@pytest.mark.skipif(KERNEL < (6, 15), reason="older kernels tell only the parent how it ended")
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+def test_a_drain_between_two_polls_shows_in_how_the_process_ended(launch, tmp_path, stop):
+    server = launch("serving")
+    until(lambda: get(f"http://{server.address}/metrics"))
+    with exporter(tmp_path, "--poll.interval", "0.2", "--worker", server.address) as watching:
+        until(lambda: watching.worker(server.address).get("state") == "idle")
+        until(lambda: watching.worker(server.address)["pid"])
+        server.process.send_signal(stop)
+        server.process.wait()
+        if stop is signal.SIGKILL:
+            until(watching.incidents)
+        else:
+            until(lambda: "planned_restart" in {f["name"] for f in watching.status()["findings"]})
+            until(lambda: watching.incidents() == [])
 
 
 async def test_a_start_that_hangs_is_an_incident(whole):

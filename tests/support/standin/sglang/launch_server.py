@@ -8,6 +8,7 @@ orphaning: the same as serving, and the schedulers outlive their launcher.
 
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import time
@@ -71,6 +72,8 @@ if __name__ == "__main__":
     BEATS = context.RawValue("q")
     for rank in range(2):
         context.Process(target=scheduler, args=(rank, BEATS, os.getpid()), daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     while phase() not in ("serving", "orphaning") and time.monotonic() < LIFETIME:
         time.sleep(0.02)
     flags = dict(zip(sys.argv, sys.argv[1:], strict=False))

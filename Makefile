@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 SGLANG ?= 1.0.1
 LAB ?= .lab/$(SGLANG)
 
-.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live recording
+.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live recording captures
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -77,3 +77,7 @@ bench-live: $(READY) $(LAB)/model/config.json
 
 recording: $(READY) $(LAB)/model/config.json
 	$(IN_LAB) $(BIN)/python -m tests.live.record
+
+# Records anew how real deployments lose requests. ARGS names some of: unified replicas pd prefill
+captures: $(READY) $(LAB)/model/config.json
+	$(IN_LAB) $(BIN)/python -m tests.live.mishaps $(ARGS)

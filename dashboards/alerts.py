@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dashboards import capacity, fleet, objectives, planned
+from dashboards import capacity, fleet, objectives, outcomes, planned
 from dashboards.finding_alerts import CARD, SHARE, WHO, Alert, alerts_of
 from dashboards.queries import MODEL, WORKER, Scope, check, highest, le, ratio, total
 from exporter.config.thresholds import Thresholds
 from exporter.signals import health, kv, traffic
 from exporter.signals.declare import Metric
 from exporter.signals.findings import FINDINGS, About, Origin, Severity
+from exporter.signals.outcomes import Outcome
 from exporter.signals.states import State
 
 s = Scope("5m")
@@ -112,17 +113,26 @@ def _serving(t: Thresholds) -> Iterator[Alert]:
         slow, fast = (w.within(le(seconds), metric, MODEL, unless) for w in (longer, s.over("2m")))
         return f"({slow}) < {t.objective_ratio} and ({fast}) < {t.objective_ratio}"
 
+    def losing(outcome: Outcome) -> str:
+        share = f"{outcomes.share(s, 'deployment', outcome)} > {t.error_ratio}"
+        enough = f"{outcomes.judged(longer, 'deployment')} >= {t.min_requests}"
+        return planned.unless_it_cost_service(f"{share} and {enough}", s.window)
+
     yield Alert(
         "ErrorRate",
         CRITICAL,
-        planned.unless_it_cost_service(
-            f"{fleet.error_ratio(s, 'deployment')} > {t.error_ratio}"
-            f" and {fleet.requests(longer, 'deployment')} >= {t.min_requests}",
-            s.window,
-        ),
+        losing(Outcome.FAILED),
         300,
         f"{SHARE} of requests to {{{{ $labels.deployment }}}} fail.",
-        "Look for a faulty worker, then at the router's responses on the Serving board.",
+        "The Serving board, and `sglang-exporter status`, say where they are lost.",
+    )
+    yield Alert(
+        "RequestsRefused",
+        WARNING,
+        losing(Outcome.REFUSED),
+        300,
+        f"{SHARE} of requests to {{{{ $labels.deployment }}}} are turned away for lack of room.",
+        "The Serving board says whether by a worker's queue or by the router's limit.",
     )
     # A client that leaves during the handshake can count as a failure, so a few are normal.
     failures = fleet.transfer_failures(s, MODEL)
@@ -196,7 +206,7 @@ def _room(t: Thresholds) -> Iterator[Alert]:
         misses = (f"{objectives.missed(s.over(w), *goals)} > {rate * budget:.4g}" for w in windows)
         # With fewer requests, one or two slow ones would do.
         least = max(t.min_requests, round(3 / (rate * budget)))
-        ended = total(s.over(windows[0]).during("increase", traffic.FINISHED), "deployment")
+        ended = outcomes.judged(s.over(windows[0]), "deployment")
         burns = f"{' and '.join(misses)} and {ended} >= {least}"
         return f"({planned.unless_it_cost_service(burns, windows[-1])})"
 

@@ -3,10 +3,11 @@
 from dashboards import fleet
 from dashboards.queries import Scope, first, highest, total
 from exporter.signals import availability
-from exporter.signals.availability import Level
+from exporter.signals.availability import PLANNED_TIME, Level
 from exporter.signals.declare import Metric
 
 CODES = {Level.UNAVAILABLE: 0, Level.DEGRADED: 1, Level.AVAILABLE: 2}
+POLLS_APART = 10  # seconds by which the two counts of one stop can differ
 _ENTRYPOINT = "deployment, host, address"
 
 
@@ -69,6 +70,13 @@ def seconds_unavailable(s: Scope) -> str:
     """In the window, at the address that fared best."""
     lost = highest(speaking(s, availability.UNAVAILABLE_TIME, "increase"), _ENTRYPOINT)
     return f"{total(lost, 'deployment', 'min')} and on (deployment) {_open(s)}"
+
+
+def had_outage(s: Scope) -> str:
+    """The deployments whose time without service in the window was not all planned."""
+    planned = highest(s.only("deployment").during("increase", PLANNED_TIME), "deployment")
+    all_planned = f"({planned} > 0) + {POLLS_APART} >= on (deployment) ({seconds_unavailable(s)})"
+    return f"({was_closed(s)}) unless on (deployment) ({all_planned})"
 
 
 def was_closed(s: Scope) -> str:

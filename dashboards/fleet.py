@@ -1,9 +1,8 @@
 """Questions that boards and alerts share: states, exporters, GPU roles and failures."""
 
-from dashboards.queries import WORKER, Scope, first, highest, labelled, matching, ratio, total
-from exporter.signals import gpu, health, kv, router, traffic
+from dashboards.queries import WORKER, Scope, first, highest, labelled, total
+from exporter.signals import gpu, health, kv, router
 from exporter.signals.declare import Metric
-from exporter.signals.figures import FIGURES
 from exporter.signals.states import State
 
 CARD = "host, gpu"
@@ -158,26 +157,6 @@ def routed(s: Scope, metric: Metric, by: str = "", function: str = "rate", **whe
     return _while_read(s, highest(counted, ", ".join([_ROUTER, *metric.labels])), by)
 
 
-def server_errors(s: Scope, by: str = "") -> str:
-    """5xx answers in the window. A router passes on its workers', so the larger count holds."""
-    parts = (
-        labelled(routed(s, series.metric, by, "increase", **matching(series)), "part", str(n))
-        for n, (_, series) in enumerate(FIGURES["router_errors"].stored())
-    )
-    at_router = total(" or ".join(parts), by)
-    return _larger(s.increase(traffic.RESPONSES, by, code="~5.."), at_router, by)
-
-
-def requests(s: Scope, by: str = "") -> str:
-    """In the window. A router's responses would include health checks."""
-    at_router = routed(s, router.REQUESTS, by, "increase")
-    return _larger(total(s.during("increase", traffic.RESPONSES), by), at_router, by)
-
-
-def error_ratio(s: Scope, by: str = "") -> str:
-    return f"clamp_max({ratio(server_errors(s, by), requests(s, by))}, 1)"
-
-
 def hot_gpus(s: Scope, least_margin: float, celsius: float) -> str:
     """Recent cards give the degrees left, and their limits are lower than they say elsewhere."""
     margin = s.now(gpu.TEMPERATURE_MARGIN)
@@ -188,10 +167,6 @@ def hot_gpus(s: Scope, least_margin: float, celsius: float) -> str:
 def transfer_failures(s: Scope, by: str = "") -> str:
     """Both roles may count the same failure, so the larger count holds."""
     return highest(s.increase(kv.TRANSFER_FAILURES, f"{by}, role" if by else "role"), by)
-
-
-def _larger(workers: str, routers: str, by: str) -> str:
-    return highest(f"({workers}) or {labelled(routers, 'side', 'router')}", by)
 
 
 def _while_read(s: Scope, expr: str, by: str) -> str:

@@ -1,5 +1,7 @@
 """What limits a deployment, over all its exporters. Each has charged its workers' backlogs."""
 
+import re
+
 from dashboards import fleet
 from dashboards.queries import Scope, labelled, total
 from exporter.signals import health
@@ -40,11 +42,15 @@ def verdict(s: Scope) -> str:
     }
     by_queues = (
         f"max({' or '.join(charges.values())}) % 10",
+        say(Bottleneck.ROUTER),
         say(Bottleneck.UNCLEAR, held(f"~{Bottleneck.UNCLEAR.cause}|{UPSTREAM}")),
         say(Bottleneck.STARTING),
         say(Bottleneck.ROLE_MISSING, fleet.with_one_role(s)),
-        say(Bottleneck.NOTHING),
+        say(Bottleneck.NOTHING, s.now(LIMITED, **model)),
     )
     lost = f"{s.over('1h').during('last_over_time', health.UP)} and on (job, instance) up == 0"
     known = f"({' or '.join(by_queues)}) unless on () ({held(NOT_KNOWN)} or {lost})"
-    return " or ".join([*map(say, FAULTS), known])
+    # Without its spare blanks, it keeps within the length that proxies allow a query.
+    return re.sub(
+        r" ?([,*+%]|==) |(?<=on|by) (?=\()", r"\1", " or ".join([*map(say, FAULTS), known])
+    )

@@ -1,8 +1,8 @@
 """The share of each deployment's requests that missed the objectives, and what they cost."""
 
-from dashboards.queries import Scope, first, highest, labelled, matching, ratio, total
-from exporter.signals import capacity, router, traffic
-from exporter.signals.figures import FIGURES
+from dashboards.outcomes import spent
+from dashboards.queries import Scope, first, highest, labelled, ratio, total
+from exporter.signals import capacity, traffic
 
 # A burn rate with its long and its short window, for a budget of 30 days.
 FAST_BURNS = ((14.4, "1h", "5m"), (6.0, "6h", "30m"))
@@ -15,18 +15,7 @@ def missed(s: Scope, ttft: str, tpot: str) -> str:
     twice. The bounds are spelled as the `le` label is."""
     s = s.only("deployment", "model")
     slow_tokens = first(s.within(tpot, traffic.TPOT, _BY), s.within(tpot, traffic.ITL, _BY), on=_BY)
-    others, refusals = (
-        s.rate(x.metric, **matching(x)) for _, x in FIGURES["router_errors"].stored()
-    )
-    failed = first(
-        ratio(total(f"{others} or {refusals}", _BY), total(s.rate(router.REQUESTS), _BY)),
-        ratio(
-            total(s.rate(traffic.RESPONSES, code="~5.."), _BY),
-            total(s.rate(traffic.RESPONSES), _BY),
-        ),
-        on=_BY,
-    )
-    parts = (f"1 - {s.within(ttft, traffic.TTFT, _BY)}", f"1 - ({slow_tokens})", f"({failed})")
+    parts = (f"1 - {s.within(ttft, traffic.TTFT, _BY)}", f"1 - ({slow_tokens})", spent(s, _BY))
     each = " or ".join(labelled(part, "part", str(n)) for n, part in enumerate(parts))
     return f"clamp({total(each, _BY)}, 0, 1)"
 

@@ -76,7 +76,8 @@ class Scope:
             self.now(metric, "_count" if metric.kind in _PARTS else ""),
             self.only().nodes(health.UP),
         )
-        return f"({expr}) and on ({by}) ({series} and on ({WORKER}) {up} == 1)"
+        owner = WORKER if "worker" in metric.scope else "deployment"
+        return f"({expr}) and on ({by}) ({series} and on ({owner}) {up} == 1)"
 
     def per_second(self, metric: Metric, by: str = "", /, **where: str) -> str:
         part = "_count" if metric.kind in _PARTS else ""

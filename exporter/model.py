@@ -137,6 +137,7 @@ class Setup:
     mla: bool | None = None  # DeepSeek's attention, with which every rank holds the whole KV cache
     settings: Labels = ()  # those that shape its speed, from an allow-list
     overlap: bool | None = None  # the scheduler launches each step before the last one has ended
+    queue_limit: int | None = None  # of waiting requests, or 0 if it has none
 
 
 class Answers(NamedTuple):
@@ -200,6 +201,7 @@ class Tree:
     stopped: bool = False  # the launcher is, by a signal or a debugger
     weights: Weights | None = None  # looked for only while its schedulers read
     received: float = 0.0  # bytes from the network, until its port opens
+    detokenizers: tuple[tuple[int, bool], ...] = ()  # each one's PID, and whether it is stopped
 
 
 class Holder(NamedTuple):

@@ -9,6 +9,7 @@ from exporter.signals.availability import Level
 from exporter.signals.capacity import Headroom, Objectives, WorkerCapacity
 from exporter.signals.declare import Group
 from exporter.signals.findings import FINDINGS, About, FindingRow, Severity
+from exporter.signals.outcomes import LossPlace
 from exporter.signals.states import State
 
 
@@ -62,6 +63,7 @@ class WorkerStatus:
     address: str = ""  # differs from `worker` where that is a pod's or a container's name
     leader: str | None = None  # of a follower: that worker, or its host or pod if it is elsewhere
     prefill_busy: bool | None = None  # of a prefill worker, if it is clearly busy or clearly idle
+    stuck_in: LossPlace | None = None  # of a hung worker, if that is not its scheduler
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -104,6 +106,19 @@ class ModelStatus:
     tpot_p50: float | None
     tpot_p99: float | None
     tpot_basis: str | None
+    e2e_p50: float | None = None
+    e2e_p99: float | None = None
+
+
+@dataclass(frozen=True)
+class RecentRequests:
+    """What has become of one model's requests over the window."""
+
+    deployment: str
+    model: str  # empty for what a router of several models has answered itself
+    seconds: float
+    outcomes: dict[str, int]
+    open: float | None
 
 
 @dataclass(frozen=True)
@@ -170,6 +185,7 @@ class Status:
     capacity: tuple[Headroom, ...] = ()
     objectives: Objectives = field(default_factory=Objectives)
     findings: tuple[Finding, ...] = ()
+    requests: tuple[RecentRequests, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,17 @@ from exporter.signals.availability import LEVELS
 from exporter.signals.capacity import Headroom
 from exporter.signals.findings import Origin, Severity
 from exporter.signals.limit import Bottleneck
+from exporter.signals.outcomes import Outcome
 from exporter.signals.states import STATES
-from exporter.snapshot import Finding, GpuStatus, ModelStatus, RouterStatus, Status, WorkerStatus
+from exporter.snapshot import (
+    Finding,
+    GpuStatus,
+    ModelStatus,
+    RecentRequests,
+    RouterStatus,
+    Status,
+    WorkerStatus,
+)
 from exporter.words import duration, latency, per_second, printable, size
 
 UNKNOWN = "-"
@@ -61,9 +70,14 @@ def tables(status: Status) -> list[Table]:
             f"Last {duration(status.window_seconds)}",
             (
                 *("Model", "Prefill tok/s", "Cached tok/s", "Decode tok/s"),
-                *("TTFT p50 / p99", "TPOT p50 / p99", "KV transfer"),
+                *("TTFT p50 / p99", "TPOT p50 / p99", "In all p50 / p99", "KV transfer"),
             ),
             [_model(model, several) for model in status.models],
+        ),
+        Table(
+            f"Requests in the last {duration(status.window_seconds)}",
+            ("Model", *(outcome.capitalize() for outcome in Outcome), "Open now"),
+            [_requests(each, several) for each in status.requests],
         ),
         Table(
             "How much more can it take?",
@@ -84,7 +98,7 @@ def tables(status: Status) -> list[Table]:
     limit = Bottleneck.of(status.limited_by) if status.limited_by else None
     if limit is not None:
         every.insert(
-            3, Table("Limited by", ("In the last minute",), [TableRow((limit.row.title,))])
+            4, Table("Limited by", ("In the last minute",), [TableRow((limit.row.title,))])
         )
     own = [_finding(each) for each in status.findings if each.row.origin is Origin.OWN]
     every.insert(1, Table("Needs attention", ("Severity", "Where", "What"), own))
@@ -141,10 +155,22 @@ def _model(model: ModelStatus, several: bool) -> TableRow:
         _show(model.decode_per_second),
         _pair(model.ttft_p50, model.ttft_p99, latency),
         _pair(model.tpot_p50, model.tpot_p99, latency),
+        _pair(model.e2e_p50, model.e2e_p99, latency),
         _show(model.kv_transfer_bytes_per_second, lambda value: f"{size(value)}/s"),
     )
     stand_in = "inter-token latency stands in for TPOT, which this SGLang does not record"
-    return TableRow(cells, remark=stand_in if model.tpot_basis == "token" else "")
+    remark = stand_in if model.tpot_basis == "token" else ""
+    if model.ttft_p50 is None and model.e2e_p50 is not None:
+        remark = "no request has streamed a first token, so only the time in all is known"
+    return TableRow(cells, remark=remark)
+
+
+def _requests(recent: RecentRequests, several: bool) -> TableRow:
+    name = recent.model or "(the router's own)"
+    counts = (_show(recent.outcomes.get(outcome)) for outcome in Outcome)
+    return TableRow(
+        (f"{recent.deployment}: {name}" if several else name, *counts, _show(recent.open))
+    )
 
 
 _MORE = "`sglang-exporter capacity` says how to serve more."

@@ -25,7 +25,8 @@ LIMITS: Words = {limit: (limit.row.title, limit.row.colour) for limit in Bottlen
 LIMIT_ABOUT = (
     "What holds requests up, from where they waited over the last minute. Prefill: prompts wait, "
     "and prefill is busy. KV transfer: computed prompts wait to be sent. Decode: every running "
-    "slot is taken. KV memory: slots are free but the pool is taken or reserved. Unclear: "
+    "slot is taken. KV memory: slots are free but the pool is taken or reserved. Router's limit: "
+    "the router refuses requests although the workers have no backlog. Unclear: "
     "requests wait, and none of these fits. A faulty worker comes first. It covers whole "
     "deployments, whichever host or worker is chosen, and is empty while any worker's queues "
     "cannot be seen."

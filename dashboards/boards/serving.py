@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from grafanalib.core import Dashboard
 
-from dashboards import availability, capacity, colours, figures, fleet, objectives
+from dashboards import availability, capacity, colours, figures, fleet, objectives, outcomes
 from dashboards.board import PICKED, Row, board, choice, row
 from dashboards.boards.common import (
     BY_WORKER,
@@ -20,6 +20,7 @@ from dashboards.queries import WORKER, highest, ratio, total
 from exporter.config.thresholds import TPOT_BOUNDS, Thresholds
 from exporter.signals import bounds, palette, queues, router, traffic
 from exporter.signals.figures import Figure
+from exporter.signals.outcomes import LOSSES, LOST, MEANINGS, OPEN, OUTCOMES
 
 s = PICKED
 NO_ROUTER = "No router is being read"
@@ -40,7 +41,7 @@ def build(t: Thresholds, more: Sequence[Figure] = ()) -> Dashboard:
         "Objectives and capacity",
         *_room(t),
         "Traffic",
-        *_traffic(t),
+        *_traffic(),
         "Latency",
         *_latency(t),
         "Balance between workers",
@@ -62,18 +63,18 @@ def _summary(t: Thresholds) -> Row:
     return row(
         4,
         stat(
-            "Requests ended",
-            "In the time range, aborted ones included. Fewer than clients sent means that some "
-            "never reached a decode worker.",
-            {"": f"round({total(whole.during('increase', traffic.FINISHED))})"},
+            "Requests",
+            f"In the time range, by outcome: {MEANINGS}.",
+            {"{{outcome}}": f"round({outcomes.count(whole, 'outcome')}) > 0"},
             unit="short",
-            empty="No data",
+            named=outcomes.COLOURS,
+            empty="None",
         ),
         stat(
-            "Failed",
-            "5xx answers over requests in the time range, at the router or at the workers, "
-            "whichever saw more. An error inside a stream is still a 200.",
-            {"": fleet.error_ratio(whole)},
+            "Failed or refused",
+            "Of the requests in the time range that were neither invalid nor cancelled. An error "
+            "inside a stream counts, and one that the router has retried with success does not.",
+            {"": outcomes.share(whole, "", *LOSSES)},
             unit="percentunit",
             decimals=2,
             steps=[(t.error_ratio, palette.BAD)],
@@ -124,7 +125,7 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
     whole, budget = s.over("$__range"), max(1 - t.objective_ratio, 1e-4)
     missed = highest(objectives.missed(whole, "$ttft_objective", "$tpot_objective"))
     closed = highest(availability.seconds_unavailable(whole))
-    was_closed = availability.was_closed(whole)
+    outage = availability.had_outage(whole)
     tokens = {"input": traffic.PREFILL_TOKENS, "output": traffic.GENERATED_TOKENS}
     costs = {
         name: objectives.cost_per_million(
@@ -146,7 +147,7 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
         stat(
             "Met both objectives, at least",
             "The share of the requests that were seen in the time range, in the deployment that "
-            "fared worst. A failed request is a miss. Orange misses the objective.",
+            "fared worst. A request that failed or was refused is a miss. Orange misses the objective.",
             {"": f"1 - {missed}"},
             unit="percentunit",
             decimals=2,
@@ -168,8 +169,8 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
         stat(
             "Error budget left",
             "Of the misses that the objective allows in the time range. Choose 30 days for the "
-            "budget that the burn-rate alerts guard. After time without service it is not known.",
-            {"": f"clamp_min(1 - {missed} / {budget:.4g}, 0) unless on () ({was_closed})"},
+            "budget that the burn-rate alerts guard. After an outage it is not known.",
+            {"": f"clamp_min(1 - {missed} / {budget:.4g}, 0) unless on () ({outage})"},
             unit="percentunit",
             decimals=0,
             colour=palette.BAD,
@@ -213,7 +214,8 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
     )
 
 
-def _traffic(t: Thresholds) -> tuple[Row, Row]:
+def _traffic() -> tuple[Row, Row]:
+    every = outcomes.whole(s)
     busy = s.rate(traffic.PREFILL_BUSY)
     computed = s.rate(traffic.PREFILL_TOKENS, source="computed")
     # Busy time comes from /v1/loads alone, as the limit does, and stands still while that fails.
@@ -222,22 +224,31 @@ def _traffic(t: Thresholds) -> tuple[Row, Row]:
     return row(
         8,
         graph(
-            "Requests",
-            "Requests that ended each second. Aborts rise when clients lose patience.",
-            {"ended": s.per_second(traffic.FINISHED), "aborted": s.per_second(traffic.ABORTED)},
+            "Requests, by outcome",
+            f"Those that ended each second: {MEANINGS}.",
+            {"{{outcome}}": every.per_second(OUTCOMES, "outcome")},
             unit="reqps",
-            named={"ended": palette.MUTED, "aborted": palette.WARN},
+            named=outcomes.COLOURS,
+            stack=True,
             empty=NO_WORKER,
         ),
         graph(
-            "Failed requests",
-            "5xx answers over requests, at the router or at the workers, whichever saw more. "
-            "Above the dashed line it raises an alert.",
-            {"5xx": fleet.error_ratio(s)},
-            unit="percentunit",
-            colour=palette.BAD,
-            steps=[(t.error_ratio, palette.WARN)],
-            empty=NO_REQUESTS,
+            "Where requests are lost",
+            "Those that failed or were refused each second. The place `worker` means one that "
+            "died, hung or stalled.",
+            {"{{place}}": every.per_second(LOST, "place")},
+            unit="reqps",
+            stack=True,
+            empty=NO_WORKER,
+        ),
+        graph(
+            "Open requests",
+            "They have arrived and have no outcome yet. If they climb while none is running or "
+            "queued, they are stuck in a router, a front end or a detokenizer.",
+            {"open": total(every.now(OPEN))},
+            unit="short",
+            colour=palette.MUTED,
+            empty="No worker is being read, or SGLang before 0.5.7",
         ),
         graph(
             "Mean request size, tokens",

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from grafanalib.core import Dashboard
 
-from dashboards import availability, capacity, colours, figures, fleet, limit
+from dashboards import availability, capacity, colours, figures, limit, outcomes
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards import common, machines
 from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whichever
@@ -20,6 +20,7 @@ from exporter.signals import health, kv, palette, queues, traffic
 from exporter.signals.capacity import Ceiling, first_full
 from exporter.signals.declare import Metric
 from exporter.signals.figures import Shape, lines_on
+from exporter.signals.outcomes import LOSSES, MEANINGS, OUTCOMES, Outcome
 
 s = replace(PICKED, window="1m", spare=SLOW_SCRAPES)
 
@@ -43,7 +44,8 @@ def _available(s: Scope) -> Panel:
     return tiles(
         "Can clients be served?",
         "Available: a router answers, is ready, and has a worker of each role that can serve. "
-        "Degraded: it can serve, but some workers or routers cannot. Without a router, unified "
+        "Degraded: some workers or routers cannot serve, or a real share of requests is lost. "
+        "Unavailable: nothing reaches any client. Without a router, unified "
         "workers speak for themselves. `sglang-exporter status` gives the whole reason.",
         {"{{deployment}} {{reason}}": availability.with_reason(s, availability.level(s))},
         unit="none",
@@ -119,7 +121,8 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
     """Each figure stands above its own trend."""
     # Histograms have many series, so they are read over one window that suits any scrape interval.
     spread = s.over(SLOW_SCRAPES)
-    ended = {"ended": s.per_second(traffic.FINISHED)}
+    served = {"served": outcomes.whole(s).per_second(OUTCOMES, outcome=Outcome.SERVED)}
+    ended = {"{{outcome}}": outcomes.whole(s).per_second(OUTCOMES, "outcome")}
     sources = {"computed": palette.PREFILL, "cached": palette.PALE_PREFILL}
     prefill = {name: s.per_second(traffic.PREFILL_TOKENS, source=name) for name in sources}
     decode = {"generated": s.per_second(traffic.GENERATED_TOKENS)}
@@ -129,10 +132,10 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
     stats = (
         stat(
             "Requests/s",
-            "Requests that ended over the last minute, and those that are running now.",
-            {**ended, **_bounded(s, "running", running, queues.RUNNING)},
+            "Requests that whole deployments served over the last minute, and those running now.",
+            {**served, **_bounded(s, "running", running, queues.RUNNING)},
             unit="short",
-            named={"ended": palette.UNIFIED, "running.*": palette.MUTED},
+            named={"served": palette.UNIFIED, "running.*": palette.MUTED},
             empty=NO_DATA,
             explained="serving",
         ),
@@ -169,6 +172,16 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
             explained="serving",
         ),
         stat(
+            "Whole request",
+            "From arrival at the worker to the end, over the last two minutes. Requests that are "
+            "not streamed have only this latency.",
+            percentiles(spread, traffic.DURATION, 50, 99),
+            unit="s",
+            colour=palette.BRIGHT,
+            empty="No samples",
+            explained="serving",
+        ),
+        stat(
             "KV transfer",
             "KV bytes sent per second of wall time, and the median speed of one request on one "
             "rank by SGLang's own clock, which can exceed the link's. A low speed adds to TTFT.",
@@ -201,7 +214,7 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
             queries,
             unit=unit,
             colour=colour,
-            named=sources,
+            named=sources | outcomes.COLOURS,
             stack=True,
             legend=False,
             empty=empty,
@@ -222,16 +235,17 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
         )
 
     trends = (
-        flow("Ended", ended, "short", palette.UNIFIED),
+        flow("By outcome", ended, "short", palette.UNIFIED),
         flow("Computed and cached", prefill, "short", palette.PREFILL),
         tail("TTFT p99", percentiles(spread, traffic.TTFT, 99), slow_ttft),
         tail("TPOT or ITL, p99", whichever(tpot_percentiles(spread, 99)), slow_tpot),
+        tail("Whole request p99", percentiles(spread, traffic.DURATION, 99), []),
         flow("Sent", sent, "Bps", palette.TRANSFER, "Not disaggregated, or not read"),
         flow("Generated", decode, "short", palette.DECODE),
     )
 
     def spaced(panels: Sequence[Panel]) -> Row:
-        spans = zip(panels, (3, 4, 5, 5, 4, 3), strict=True)
+        spans = zip(panels, (3, 4, 4, 4, 3, 3, 3), strict=True)
         return row(6, *(replace(panel, span=span) for panel, span in spans))
 
     return spaced(stats), spaced(trends)
@@ -325,25 +339,20 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
 
 def _errors(s: Scope) -> Panel:
     recent = s.over("5m")
-    others = {
-        "KV failed": fleet.transfer_failures(recent),
-        "aborted": recent.increase(traffic.ABORTED),
-        "retracted": recent.increase(traffic.RETRACTED),
+    counts = {
+        outcome.value: outcomes.whole(recent).increase(OUTCOMES, outcome=outcome)
+        for outcome in (*LOSSES, Outcome.INVALID, Outcome.CANCELLED)
     }
     closed = highest(availability.seconds_unavailable(recent))
     return stat(
-        "Errors in 5 minutes",
-        "Seconds in which nobody could be served, when a dead router counts no errors. Then "
-        "5xx answers at the router or the workers, failed KV transfers, and requests that "
-        "were aborted or sent back to wait for KV room. An error inside a stream is still a "
-        "200, and a client that gives up shows as an abort.",
-        {
-            **_whole({"seconds down": closed, "5xx": fleet.server_errors(recent)}),
-            **whichever(_whole(others)),
-        },
+        "Not served in 5 minutes",
+        "Seconds in which nobody could be served, when a closed port counts no requests. Then the "
+        f"requests by outcome: {MEANINGS}.",
+        _whole({"seconds down": closed, **counts}),
         unit="short",
         colour=palette.MUTED,
         steps=[(1, palette.WARN)],
+        named={"invalid|cancelled": palette.MUTED},
         empty=NO_DATA,
         span=7,
         explained="serving",

@@ -1,4 +1,4 @@
-"""Shows where each SGLang scheduler on this host is, without pausing it."""
+"""Shows where each SGLang scheduler, front end and detokenizer on this host is, without a pause."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from exporter.command import Failure, Parser
 from exporter.config.address import parse_address
 from exporter.config.settings import ConfigError
-from exporter.health.odd_rank import culprit, frame_lines, oddest_first, ranks_of, stopped_ranks
+from exporter.health.odd_rank import (
+    culprit,
+    frame_lines,
+    front_of,
+    oddest_first,
+    ranks_of,
+    stopped_ranks,
+)
 from exporter.model import ReadError, Server
 from exporter.monitor.discovery import name_of, server_behind
 from exporter.sources.processes import Scanner
@@ -49,7 +56,13 @@ def _choose(text: str, servers: list[Server]) -> Server:
 
 def _show(server: Server, py_spy: str) -> bool:
     print(printable(f"{server.setup.role or 'worker'} {name_of(server)}"))
-    names, stacks, unread = ranks_of(server), {}, defaultdict(list)
+    has_front = server.tree and server.tree.detokenizers
+    complete = _show_some(server, py_spy, ranks_of(server), compares=True)
+    return (not has_front or _show_some(server, py_spy, front_of(server), False)) and complete
+
+
+def _show_some(server: Server, py_spy: str, names: dict[int, str], compares: bool) -> bool:
+    stacks, unread = {}, defaultdict(list)
     for pid, name in names.items():
         try:
             stacks[pid] = main_stack(py_spy, pid)
@@ -65,6 +78,6 @@ def _show(server: Server, py_spy: str) -> bool:
         ]
     for why, some in unread.items():
         lines += [f"  {', '.join(some)}", f"    {why}", ""]
-    lines += [f"  {sentence(culprit(groups, names))}"] if len(groups) > 1 else []
+    lines += [f"  {sentence(culprit(groups, names))}"] if compares and len(groups) > 1 else []
     print(*map(printable, lines), sep="\n")
     return not unread

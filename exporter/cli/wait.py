@@ -21,7 +21,7 @@ from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config
 from exporter.health.starts import timing
-from exporter.health.waiting import Outcome, Waiting
+from exporter.health.waiting import Waiting, WaitResult
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Phase, Status
 from exporter.sources.http import open_session
@@ -53,7 +53,7 @@ def main(argv: Sequence[str]) -> int:
     return asyncio.run(_wait(load_config(args), timeout))
 
 
-async def _wait(config: Config, timeout: float) -> Outcome:
+async def _wait(config: Config, timeout: float) -> WaitResult:
     waiting = Waiting(
         sum(len(each.workers) for each in config.deployments),
         any(each.router for each in config.deployments),
@@ -70,7 +70,7 @@ async def _wait(config: Config, timeout: float) -> Outcome:
                 status, elapsed = monitor.snapshot().status, time.monotonic() - began
                 outcome = waiting.outcome(status, elapsed, monitor.may_hide_servers)
                 if outcome is None and elapsed >= timeout:
-                    outcome = Outcome.TIMED_OUT
+                    outcome = WaitResult.TIMED_OUT
                 if outcome is not None:
                     break
                 phases = [(w.state, w.start and w.start.phase) for w in status.workers]
@@ -81,7 +81,7 @@ async def _wait(config: Config, timeout: float) -> Outcome:
                     console.print(_lines(status, elapsed))
                     logged = elapsed, states
                 await asyncio.sleep(min(config.interval, timeout - elapsed))
-        if outcome is Outcome.SERVING:
+        if outcome is WaitResult.SERVING:
             await monitor.poll()  # a start is recorded at the next look at its process
         monitor.close()
         await saver.close()

@@ -6,7 +6,7 @@ ttft_seconds: 5
 tpot_seconds: 0.2
 objective_ratio: 0.99  # the share of requests that must meet each
 
-error_ratio: 0.02  # 5xx answers, or failed KV transfers, over requests
+error_ratio: 0.02  # of requests that fail, are refused, or fail in KV transfer
 min_requests: 20  # in 10 minutes; with fewer, shares of requests raise no alert
 transfer_failures: 3  # in 5 minutes; fewer raise no alert
 restarts: 3  # in 30 minutes

@@ -3,6 +3,7 @@
 from functools import partial
 
 from exporter.counting.audit import Audit
+from exporter.counting.balance import CallCounts
 from exporter.counting.copies import Peers, Share, share_sent
 from exporter.counting.flight import Flight, Held
 from exporter.counting.growth import CounterGrowth
@@ -12,7 +13,7 @@ from exporter.counting.totals import RunningTotals, growth
 from exporter.counting.window import Window
 from exporter.model import Distribution, Loads, Page, Reason, Role, Setup, Value
 from exporter.signals import kv, pulse, queues, traffic
-from exporter.signals.catalog import WORKER_SIGNALS
+from exporter.signals.catalog import WORKER_COUNTS, WORKER_SIGNALS
 from exporter.signals.declare import Kind, Metric, Points, Release, Signal, number
 from exporter.signals.plan import Plan, make_plan
 from exporter.signals.pulse import Pulse, PulseReader
@@ -39,7 +40,7 @@ class Traffic:
         self._grown: Page = {}
         self._probes = 0.0
         self._whole_pages = True  # so far, the live count of computed tokens has grown by those
-        self.ended: dict[str, float] = {}  # the growth of COUNTS on the last page
+        self.calls: CallCounts | None = None  # of the last page, if its traffic is counted
         self._setup, self._peers, self._share = Setup(), Peers(), Share()
         # A worker that goes back to an earlier model or role takes up its old totals.
         self._books: dict[Identity, tuple[RunningTotals, Settlement]] = {}
@@ -123,6 +124,7 @@ class Traffic:
                 if len(self._books) > MOST_IDENTITIES:
                     del self._books[next(iter(self._books))]
         self._add(self._grown)
+        self.calls = None
         if identity and not self.survey.layout.follower:
             self._settle(identity, page, now)
         self.window.add(now, self.totals)
@@ -135,7 +137,9 @@ class Traffic:
             self._reader = PulseReader(known)
             self._plan = Plan({}, (), {})
             if self.identity:
-                plan = make_plan(WORKER_SIGNALS, known, self.identity[1], self.survey)
+                plan = make_plan(
+                    WORKER_SIGNALS, WORKER_COUNTS, known, self.identity[1], self.survey
+                )
                 self._plan = plan.scaled(_BYTES, self._share.factor)
         if self.identity and (grown or rewired):
             self._books[self.identity][0].add(self._plan.counted, grown)
@@ -143,7 +147,14 @@ class Traffic:
     def _settle(self, identity: Identity, page: Page, now: float) -> None:
         plan, layout, role = self._plan, self.survey.layout, identity[1]
         grown = {name: growth(wires, self._grown) for name, wires in plan.counts.items()}
-        self.ended, held = grown, Held.of(plan.read_gauges(page))
+        gauges = plan.read_gauges(page)
+        held = Held.of(gauges)
+        begun, ended = (
+            plan.total(name, page) or 0.0 for name in ("streams_begun", "streams_ended")
+        )
+        waiting, limit = number(gauges, queues.QUEUED, "waiting") or 0.0, self._setup.queue_limit
+        calls = self._open_calls(page)
+        self.calls = CallCounts(now, grown, calls, begun - ended, held, waiting, limit)
         still = not any(grown.get(name) for name in ("finished", "started", "decoded"))
         at_rest = still and held.requests == 0 and not held.tokens and not grown.get("later_tokens")
         self._flight.add(grown, held, at_rest, now)
@@ -168,6 +179,24 @@ class Traffic:
         )
         self._books[identity][1].add(poll)
 
+    def _open_calls(self, page: Page) -> float | None:
+        is_open, arrived, answered = (
+            self._plan.total(name, page) for name in ("open", "arrived", "answered")
+        )
+        if is_open is not None:
+            return is_open
+        if answered is None:  # unless it has finished requests, none may have come yet
+            return 0.0 if self.counts_calls and "finished" not in self._plan.counts else None
+        return max((arrived or 0.0) - answered, 0.0)
+
+    @property
+    def counts_calls(self) -> bool:
+        return pulse.OWN_POLLS.family in self.survey.families
+
+    def level(self, name: str) -> float:
+        """Of one of the counts, on the last page."""
+        return self._plan.total(name, self._page) or 0.0
+
     @property
     def totals(self) -> Points:
         if not self.identity:
@@ -186,9 +215,8 @@ class Traffic:
     def audits(self) -> dict[str, Audit]:
         return self._books[self.identity][1].audits if self.identity else {}
 
-    @property
-    def reserved_share(self) -> float:
-        return self._plan.level("reserved_share", self._page)
+    def highest(self, name: str) -> float:
+        return self._plan.level(name, self._page)
 
     def gauges(self, loads: Loads | None) -> Points:
         points = self._plan.read_gauges(self._page | loads.page if loads else self._page)

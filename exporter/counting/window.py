@@ -21,6 +21,8 @@ _RATES: dict[Key, Key] = {
 _TTFT: Key = (traffic.TTFT, ())
 _TPOT: Key = (traffic.TPOT, ())
 _ITL: Key = (traffic.ITL, ())
+_WHOLE: Key = (traffic.DURATION, ())
+_KEPT = (*_RATES, _TTFT, _TPOT, _ITL, _WHOLE)
 
 
 class WindowEnds(NamedTuple):
@@ -42,9 +44,7 @@ class Window:
         past = self._past
         if past and now - past[-1][0] > self._length + self._longest_gap:
             past.clear()
-        past.append(
-            (now, {key: totals[key] for key in (*_RATES, _TTFT, _TPOT, _ITL) if key in totals})
-        )
+        past.append((now, {key: totals[key] for key in _KEPT if key in totals}))
         # Keep the reading nearest to the window's start.
         while len(past) > 2 and (past[0][0] + past[1][0]) / 2 <= now - self._length:
             past.popleft()
@@ -75,6 +75,8 @@ def _samples(windows: Iterable[WindowEnds]) -> dict[Key, list[float]]:
 def are_missed(windows: Iterable[WindowEnds], goal: Objectives) -> bool:
     """One slow request among many is not yet a miss: a window holds too few to tell."""
     for key, counts in _samples(windows).items():
+        if key == _WHOLE:
+            continue
         limit = goal.ttft_seconds if key == _TTFT else goal.tpot_seconds
         slow = counts[-1] - counts[bisect_left(key[0].bounds, limit)]
         if slow > max((1 - goal.share) * counts[-1], min(1.5, counts[-1] / 2), 0.5):
@@ -98,6 +100,7 @@ def ready_made(windows: Collection[WindowEnds]) -> Points:
         (_TTFT, health.TTFT_PERCENTILE, ()),
         (_TPOT, health.TPOT_PERCENTILE, ("request",)),
         (_ITL, health.TPOT_PERCENTILE, ("token",)),
+        (_WHOLE, health.DURATION_PERCENTILE, ()),
     ):
         if key in samples and samples[key][-1] >= 0.5:
             for percentile in PERCENTILES:

@@ -1,9 +1,10 @@
 """Decides whether clients can be served: at each address, and by each deployment as a whole."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from exporter.health.losses import Losing
 from exporter.health.peers import Judged
 from exporter.health.routing import Member, RouterView
 from exporter.model import Role, Timeouts
@@ -56,6 +57,8 @@ def worker_entrypoint(worker: Judged, limits: Timeouts) -> Entrypoint | None:
             if worker.lost_node and status.state not in _UNABLE
             else f"worker {status.state}",
         )
+    if status.state is State.SILENT:
+        return Entrypoint(*place, Level.DEGRADED, sentence)
     return Entrypoint(*place, Level.UNKNOWN if status.problem else Level.AVAILABLE, sentence)
 
 
@@ -63,6 +66,8 @@ def _state(worker: Judged) -> str:
     status = worker.status
     if worker.lost_node and status.state not in _UNABLE:
         return f"without its node {worker.lost_node}"
+    if status.stuck_in:
+        return f"hung in its {status.stuck_in.replace('_', ' ')}"
     return f"silent ({status.reason})" if status.state is State.SILENT else status.state
 
 
@@ -112,8 +117,22 @@ def router_entrypoint(
     watched = (workers[each.key].status for each in members if each.key in workers)
     if silent := [f"{w.worker} is silent" for w in watched if w.state is State.SILENT]:
         has = plural(len(members), "worker")
-        return entrypoint(Level.AVAILABLE, f"{name} has {has}, but {_first_few(silent)}")
+        return entrypoint(Level.DEGRADED, f"{name} has {has}, but {_first_few(silent)}")
     return entrypoint(Level.AVAILABLE, f"{name} has {plural(len(members), 'healthy worker')}")
+
+
+def with_losses(entrypoint: Entrypoint, losing: Losing | None) -> Entrypoint:
+    """What happens to its requests counts, whatever the states of its processes."""
+    if losing is None:
+        return entrypoint
+    if entrypoint.level is Level.UNAVAILABLE:  # as when the losses have opened a router's breaker
+        also = f"; {losing.sentence}" if losing.total else ""
+        return replace(entrypoint, sentence=entrypoint.sentence + also)
+    if losing.total:
+        cause = f"requests {losing.finding.row.tile}"
+        return replace(entrypoint, level=Level.UNAVAILABLE, sentence=losing.sentence, cause=cause)
+    also = f"; {entrypoint.sentence}" if entrypoint.level is Level.DEGRADED else ""
+    return replace(entrypoint, level=Level.DEGRADED, sentence=losing.sentence + also)
 
 
 def _with_role(member: Member, worker: Judged | None) -> Member:

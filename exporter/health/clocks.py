@@ -31,6 +31,7 @@ class RunClocks:
     told_to_pause: bool | None = None  # by a call that we have counted
     was_ready: bool = False  # by its last answer of /ready
     draining: bool = False  # it says that it is not ready, although nothing is wrong with it
+    released: bool = False  # it has given up its GPU memory
 
     def answered(self, now: float) -> None:
         self.opened_at = now if self.opened_at is None else self.opened_at
@@ -50,6 +51,8 @@ class RunClocks:
             self.pause(pulse.pauses > 0, True, now)
         if pulse.pauses or self.told_to_pause is None:
             self.told_to_pause = pulse.pauses > 0 if pulse.pauses else not pulse.never_paused
+        if pulse.releases or pulse.moved:
+            self.released = pulse.releases > 0
         if pulse.updates or pulse.moved:
             self.updating = pulse.updates > 0
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from exporter.health.availability import Service
 from exporter.health.events import HEALTHY, Condition
+from exporter.health.losses import Losing
 from exporter.health.peers import Judged
 from exporter.signals.availability import Level
 from exporter.signals.findings import FINDINGS, gpu_name
@@ -19,6 +20,7 @@ def conditions(
     gpu_faults: Mapping[int, tuple[Finding, ...]],
     driver: Finding | None,
     plans: Sequence[tuple[Finding, float]],
+    losses: Sequence[Losing],
 ) -> Iterator[Condition]:
     """Causes come before their effects. A check of its own yields `Condition.of(finding)` here,
     at every poll at which its finding holds."""
@@ -40,6 +42,8 @@ def conditions(
                 if_first="router_not_seen" if state is State.DOWN else "",
                 planned=place in planned and state is State.DOWN,
             )
+    for losing in {(each.finding.name, each.finding.place): each for each in losses}.values():
+        yield Condition.of(losing.finding, losing.lasted)
     for service in services:
         each = service.status
         name = "service_paused" if service.paused else "unavailable"

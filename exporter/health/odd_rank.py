@@ -35,8 +35,19 @@ def ranks_of(server: Server) -> dict[int, str]:
     return {pid: f"{name} (PID {pid})" for pid, name in names.items()}
 
 
+def front_of(server: Server) -> dict[int, str]:
+    """The processes between the clients and the schedulers."""
+    names = {pid: "the detokenizer" for pid, _ in (server.tree.detokenizers if server.tree else ())}
+    return {
+        pid: f"{name} (PID {pid})" for pid, name in (names | {server.pid: "the launcher"}).items()
+    }
+
+
 def stopped_ranks(server: Server) -> set[int]:
-    return {each.pid for each in server.tree.schedulers if each.stopped} if server.tree else set()
+    if not (tree := server.tree):
+        return set()
+    ranks = {each.pid for each in tree.schedulers if each.stopped}
+    return ranks | {pid for pid, stopped in tree.detokenizers if stopped}
 
 
 def oddest_first(stacks: Mapping[int, Stack], stopped: Container[int]) -> list[AlikeRanks]:

@@ -55,6 +55,7 @@ def judge_together(workers: Sequence[Unjudged], limits: Timeouts) -> list[Judged
             status,
             state=verdict.state,
             reason=verdict.reason,
+            stuck_in=verdict.stuck_in,
             start=status.start if verdict.state is State.STARTING else None,
             leader=leaders[seen.rendezvous] if tied else status.leader,
         )

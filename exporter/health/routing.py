@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from exporter.counting.routed import RouterCalls
 from exporter.health.state import CLOSED, UNANSWERED
 from exporter.model import Problem, Role, Timeouts
 from exporter.signals.declare import Group
@@ -26,6 +27,7 @@ class RouterView:
     members: tuple[Member, ...] | None  # None if its list cannot be read
     ready: bool | None
     mute: str  # why it does not answer at all
+    calls: RouterCalls | None = None  # None if its metrics have never been read
 
 
 def router_state(

@@ -6,9 +6,11 @@ from math import inf
 from statistics import fmean
 from typing import NamedTuple
 
+from exporter.health.delivery import Blockage
 from exporter.health.starts import doing, timing
 from exporter.health.startup import GpuUse
 from exporter.model import Problem, Reason, Timeouts, Tree
+from exporter.signals.outcomes import LossPlace
 from exporter.signals.queues import WAITS_FOR
 from exporter.signals.states import State
 from exporter.snapshot import Phase, Progress
@@ -25,6 +27,7 @@ BLIND_PATIENCE = 4
 UNSEEN_PATIENCE = 6
 
 _PAUSED = "generation is paused, or it drains before a stop"
+_RELEASED = "it has released its GPU memory, and waits for /resume_memory_occupation"
 
 
 class Verdict(NamedTuple):
@@ -32,6 +35,7 @@ class Verdict(NamedTuple):
     sentence: str
     lasted: float = 0.0  # for how long it was so before we could tell
     next_step: str = ""
+    stuck_in: LossPlace | None = None  # if that is not the scheduler
 
     @property
     def reason(self) -> str:
@@ -71,6 +75,8 @@ class Evidence:
     updating: bool = False
     paused: bool = False
     pause_is_sure: bool = False
+    released: bool = False  # it has given up its GPU memory
+    blockage: Blockage | None = None
     excuse: str = ""  # what the other role does while this one waits for it
     progress: Progress | None = None
     draining: bool = False
@@ -94,7 +100,10 @@ def judge(seen: Evidence, limits: Timeouts) -> Verdict:
     # /ready also answers 503 after a failed health probe, so a doubtful pause can be a stall.
     doubted = not seen.pause_is_sure and seen.stuck_for >= limits.stalled_after * UNSEEN_PATIENCE
     if seen.paused and not doubted:
-        return Verdict(State.PAUSED, _PAUSED + (f"; {_waits(seen)}" if seen.has_work else ""))
+        why = _RELEASED if seen.released else _PAUSED
+        return Verdict(State.PAUSED, why + (f"; {_waits(seen)}" if seen.has_work else ""))
+    if seen.blockage and seen.blockage.sure_for >= limits.hung_after / 4:
+        return _blocked(seen, seen.blockage, limits)
     awaits = seen.awaits_prefill or (seen.queues.get("transfer") and not seen.running)
     blind = awaits and not seen.sees_prefill
     if seen.stuck_for >= limits.stalled_after * (BLIND_PATIENCE if blind else 1):
@@ -123,6 +132,22 @@ def _silent(seen: Evidence, silence: float, limits: Timeouts) -> Verdict:
     return Verdict(
         state, f"{silent}{cause}; it counts as hung at {duration(silence - quiet + limit)}"
     )
+
+
+def _blocked(seen: Evidence, blockage: Blockage, limits: Timeouts) -> Verdict:
+    place, seconds, sure_for, calls = blockage
+    open_calls = f"{plural(calls, 'call')} open"
+    if place is LossPlace.FRONT_END:
+        why = f"its front end is stuck, with {open_calls} that never reach the scheduler"
+    elif seen.tree and any(stopped for _, stopped in seen.tree.detokenizers):
+        why = f"its detokenizer is stopped by a signal or a debugger, with {open_calls}"
+    else:
+        why = f"its detokenizer is stuck, with {open_calls} whose tokens the scheduler has made"
+    sentence = f"nothing has reached a client for {duration(seconds)}: {why}"
+    left = max(limits.hung_after - seconds, limits.hung_after / 2 - sure_for)
+    if left > 0:
+        return Verdict(State.SILENT, f"{sentence}; it counts as hung at {duration(seconds + left)}")
+    return Verdict(State.HUNG, sentence, seconds, "see `sglang-exporter stacks`", place)
 
 
 def _unread(seen: Evidence, problem: Problem) -> Verdict:

@@ -18,6 +18,7 @@ from exporter.model import ReadError
 from exporter.recording.scrub import Scrubber
 from exporter.signals.declare import Group
 from exporter.signals.findings import About, gpu_name
+from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.snapshot import LastSeen, Status, WorkerStatus
 from exporter.sources.memory import oom_victims
 from exporter.storage.answer import History, Question
@@ -59,7 +60,9 @@ async def gather(
     if server:
         pieces["processes.txt"] = in_thread(partial(ranks.processes, server))
     if server and span.kind != "outage":
-        pieces["stacks.txt"] = ranks.stacks(server, PATIENCE - 0.5)
+        in_front = span.row.loss == (Outcome.FAILED, LossPlace.FRONT_END)
+        in_front |= bool(scene.worker and scene.worker.stuck_in)
+        pieces["stacks.txt"] = ranks.stacks(server, PATIENCE - 0.5, in_front)
         pieces["nccl.txt"] = ranks.collectives(server)
     if scene.worker:
         capture.missing += (

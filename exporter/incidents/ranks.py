@@ -9,6 +9,7 @@ from typing import NamedTuple
 from exporter.health.odd_rank import (
     culprit,
     frame_lines,
+    front_of,
     oddest_first,
     ranks_of,
     stopped_ranks,
@@ -34,7 +35,7 @@ class Piece(NamedTuple):
 
 def processes(server: Server) -> Piece:
     proc, tree = Procfs(), server.tree
-    names = {server.pid: f"the launcher (PID {server.pid})"} | ranks_of(server)
+    names = front_of(server) | ranks_of(server)
     found = {pid: waits_of(proc, pid) for pid in sorted({*names, *(tree.pids if tree else ())})}
     lines = []
     for pid, waits in found.items():
@@ -67,13 +68,14 @@ def _described(waits: Waits) -> list[str]:
     ]
 
 
-async def stacks(server: Server, patience: float) -> Piece:
-    """Whatever has been read when `patience` ends is given."""
+async def stacks(server: Server, patience: float, of_front: bool = False) -> Piece:
+    """Of its ranks, or of its front end and detokenizer. Whatever has been read when `patience`
+    ends is given."""
     if (py_spy := await in_thread(partial(find_py_spy, server.pid))) is None:
         raise ReadError(
             "no_program", "py-spy was not found: `pip install py-spy` beside the exporter"
         )
-    names, turn = ranks_of(server), asyncio.Semaphore(AT_ONCE)
+    names, turn = (front_of if of_front else ranks_of)(server), asyncio.Semaphore(AT_ONCE)
     looks: dict[int, list[Stack]] = {pid: [] for pid in names}
     complaint = "py-spy did not answer in time"
 
@@ -93,7 +95,8 @@ async def stacks(server: Server, patience: float) -> Piece:
         late.cancel()
     if not any(looks.values()):
         raise ReadError("failed", complaint)
-    return compared(names, looks, stopped_ranks(server), complaint)
+    piece = compared(names, looks, stopped_ranks(server), complaint)
+    return piece._replace(finding="") if of_front else piece  # the two are never alike
 
 
 def compared(

@@ -194,6 +194,7 @@ class Monitor:
         """Before the first poll: the totals that the exporter's last run left."""
         seen = [watch.observe() for watch in self._fleet.workers.values()]
         groups = [group for each in seen for group in series_of(each, each.worker.status)]
+        groups += self._maker.accounts.groups(self._calls.host)
         return groups + [w.view({}, self._clock()).group for w in self._fleet.routers.values()]
 
     def remember(self) -> Memory:

@@ -13,8 +13,6 @@ from exporter.health.availability import (
     Downtime,
     Entrypoint,
     of_deployment,
-    router_entrypoint,
-    worker_entrypoint,
 )
 from exporter.health.conditions import conditions
 from exporter.health.events import Changes
@@ -35,6 +33,7 @@ from exporter.snapshot import Availability, Finding, ModelStatus, Snapshot, Stat
 from exporter.speed.headroom import headroom
 from exporter.speed.limit import limited_by
 from exporter.speed.sides import Side, sides_of
+from exporter.tracking.accounts import Accounts
 from exporter.tracking.judgement import ObjectivesCheck, judge_workers, series_of
 from exporter.tracking.memory import Memory
 from exporter.tracking.observation import Observation
@@ -59,6 +58,7 @@ class SnapshotMaker:
         self._planner = Planner(config.timing, deepcopy(memory.runs))
         self._calls, self._gpus, self._oom_kills = calls, Gpus(), plans.OomKills()
         self._objectives = ObjectivesCheck(config.objectives)
+        self.accounts = Accounts(config.timing, deepcopy(memory.books))
         self._downtime.seconds |= memory.unavailable
         self._downtime.closed_at |= memory.unavailable_at
         self._changes.told |= memory.told
@@ -80,6 +80,7 @@ class SnapshotMaker:
             told_clock=changes.told_clock,
             last_event=changes.last_id,
             runs=dict(self._planner.runs),
+            books=self.accounts.books,
         )
 
     def empty(self, banner: str | None, time: float) -> Status:
@@ -93,15 +94,16 @@ class SnapshotMaker:
         """`seen` has the workers that have been polled. `own` are series of the exporter itself."""
         config, fleet, machine = self._config, self._fleet, self._calls.host
         time = self._calls.wall()
-        workers = judge_workers(list(seen.values()), config.limits, config.objectives)
+        workers = judge_workers(
+            self.accounts.with_refused(seen.values()), config.limits, config.objectives
+        )
         workers = self._objectives.corrected(workers, seen.values(), now)
         statuses = tuple(worker.status for worker in workers)
         names = {key: watch.name for key, watch in fleet.workers.items()}
         routers = [watch.view(names, now) for watch in fleet.routers.values() if watch.is_known]
         by_key = dict(zip(seen, workers, strict=True))
-        routed = [router_entrypoint(router, by_key, config.limits) for router in routers]
-        direct = (worker_entrypoint(worker, config.limits) for worker in workers)
-        entrypoints = [*routed, *filter(None, direct)]
+        routed, direct, losses = self.accounts.take(by_key, seen, routers, now)
+        entrypoints = [*routed, *direct]
         self._downtime.add(entrypoints, now)
         deployments = sorted({w.deployment for w in statuses} | {e.deployment for e in entrypoints})
         awaited = {watch.deployment for watch in fleet.routers.values() if not watch.is_known}
@@ -130,6 +132,7 @@ class SnapshotMaker:
             ),
             limited_by=limited_by(statuses),
             capacity=tuple(headroom(*key, some, config.objectives) for key, some in sides.items()),
+            requests=self.accounts.recent,
         )
         driver = driver_fault(machine, self._sweep.problem)
         faults = {card.status.index: card.faults for card in cards}
@@ -143,8 +146,10 @@ class SnapshotMaker:
         watched = list(plans.watched(by_key, seen, status.routers))
         facts = HostFacts(window, oom_killed, (self._host.value or Host()).clean_exits)
         planned = self._planner.judge(watched, closed, facts, time)
+        self.accounts.excuse(closed, {finding.deployment for finding, _ in planned.findings}, now)
         held = [*maintenance(window, machine, time), *planned.findings]
-        standing = conditions(status, workers, list(services.values()), faults, driver, held)
+        judged = workers, list(services.values()), faults, driver
+        standing = conditions(status, *judged, held, losses)
         unread, no_sweep = self._unread(seen), driver is not None or self._sweep.at is None
         if not unread:
             self._planner.keep_only({each.key for each in watched})
@@ -156,6 +161,7 @@ class SnapshotMaker:
             *(_entrypoint(each, self._downtime) for each in entrypoints),
             *(group for pair in pairs for group in series_of(*pair)),
             *plans.planned_restarts(self._planner, by_key),
+            *self.accounts.groups(machine),
             *(router.group for router in routers),
             *(group for group, _ in models),
             *(card.group for card in cards),
@@ -233,5 +239,7 @@ def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelSta
         tpot_p50=figure(health.TPOT_PERCENTILE, "50", basis or ""),
         tpot_p99=figure(health.TPOT_PERCENTILE, "99", basis or ""),
         tpot_basis=basis,
+        e2e_p50=figure(health.DURATION_PERCENTILE, "50"),
+        e2e_p99=figure(health.DURATION_PERCENTILE, "99"),
     )
     return Group((("deployment", deployment), ("model", model)), points), status

@@ -127,7 +127,7 @@ class RouterWatch:
             self._traffic.take_page(self._page.value, self._clock())
 
     def view(self, names: dict[str, str], now: float) -> RouterView:
-        """`names` gives the `worker` label of each watched address."""
+        """Ends its poll. `names` gives the `worker` label of each watched address."""
         traffic, fresh = self._traffic, self._config.fresh
         problem, busy = self._listing.problem, now - traffic.asked_at < fresh
         mute_for = now - (self._mute_since or now)
@@ -178,7 +178,8 @@ class RouterWatch:
             else tuple(_member(w, names, on_page, refusing) for w in workers)
         )
         mute = problem.detail if problem and not self.answers else ""
-        return RouterView(status, Group(labels, points), members, self._readiness.value, mute)
+        ready, calls = self._readiness.value, traffic.hand_over()
+        return RouterView(status, Group(labels, points), members, ready, mute, calls)
 
     def _opinions(self, names: dict[str, str]) -> Points:
         """Per server, where the router has one for each DP rank: the worst counts."""

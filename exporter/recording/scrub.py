@@ -19,7 +19,7 @@ _LABELS = {
         (
             *("engine_type", "mode", "stage", "is_streaming", "cache_source", "cache_type"),
             *("storage_backend", "pool", "phase", "category", "component", "forward_mode"),
-            *("worker_type", "error_type", "error_code", "streaming"),
+            *("worker_type", "error_type", "error_code", "streaming", "result"),
         ),
         _WORD,
     ),
@@ -27,6 +27,7 @@ _LABELS = {
     **dict.fromkeys(
         ("endpoint", "path", "route"),
         rf"{GENERATING}|/(metrics/?|health|health_generate|ready|readiness|workers|v1/loads"
+        r"|abort_request|(release|resume)_memory_occupation"
         r"|(pause|continue)_generation|update_weights_from_(disk|tensor|distributed|ipc))",
     ),
 }

@@ -10,7 +10,17 @@ import msgspec
 from exporter.config.thresholds import Thresholds
 from exporter.counting.window import quantile
 from exporter.health.spans import FindingSpan, time_in
-from exporter.signals.figures import CAPACITIES, FIGURES, FLOWS, GPU_SECONDS, Figure, Shape, shaped
+from exporter.signals.figures import (
+    CAPACITIES,
+    FIGURES,
+    FLOWS,
+    GPU_SECONDS,
+    Figure,
+    Shape,
+    of_outcome,
+    shaped,
+)
+from exporter.signals.outcomes import LOSSES, LossPlace, Outcome
 from exporter.storage.answer import RangeTotals
 
 
@@ -56,7 +66,9 @@ class Figures:
     cache_hit_ratio: float | None
     tokens_per_joule: float | None
     unavailable_seconds: float
-    failed: float  # the 5xx answers
+    outcomes: dict[str, float]  # empty where they were not counted
+    lost_in: dict[str, float]  # the places in which requests failed or were refused
+    failed: float  # those that count against the objectives
     concurrency: float | None  # the mean number of requests in flight
     min_requests: int  # with fewer, nothing is claimed
     room: Room | None
@@ -84,9 +96,13 @@ def figures_of(
         for name, figure in shaped(Shape.COUNT, Shape.MEAN).items()
         if figure.title
     }
-    served = sums.get("requests", 0.0)
+    outcomes = {o.value: sums.get(of_outcome(o), 0.0) for o in Outcome}
+    lost_in = {place.value: sums.get(f"lost_{place}", 0.0) for place in LossPlace}
     closed = time_in(span for span in spans if span.kind == "unavailable")
-    failed = numbers["errors"] or 0.0
+    served, failed = outcomes[Outcome.SERVED], sum(outcomes[outcome] for outcome in LOSSES)
+    failed = max(failed - sums.get("excused", 0.0), 0.0)
+    if of_outcome(Outcome.SERVED) not in sums:  # what 0.1.0 has stored
+        outcomes, served, failed = {}, sums.get("requests", 0.0), numbers["errors"] or 0.0
     success = served / (served + failed) if failed else 1.0
     spreads = {
         name: _spread(figure, totals.counts.get(name), objectives, success)
@@ -97,6 +113,7 @@ def figures_of(
     stages = {name: _number(figure, sums) for name, figure in shaped(Shape.STAGE).items()}
     shares = [each.within for each in (spreads["ttft"], spreads["tpot"] or spreads["itl"]) if each]
     met = max(sum(filter(None, shares)) - success * (len(shares) - 1), 0.0) if shares else None
+    met = success if met is None and failed else met
     budget, hours = 1 - objectives.objective_ratio, sums.get(GPU_SECONDS, 0.0) / 3600
     cost, output = hours * objectives.gpu_hour_price or None, sums.get("generated")
     left = 1 - (1 - met) / budget if met is not None and budget else None
@@ -114,6 +131,8 @@ def figures_of(
         cache_hit_ratio=sums.get("cached", 0.0) / prompt if prompt else None,
         tokens_per_joule=output / energy if energy and output is not None else None,
         unavailable_seconds=closed,
+        outcomes=outcomes,
+        lost_in={place: count for place, count in lost_in.items() if count >= 0.5},
         failed=failed,
         concurrency=sums["duration_sum"] / covered if "duration_sum" in sums else None,
         min_requests=objectives.min_requests,

@@ -16,6 +16,7 @@ from exporter.signals.charts import Unit
 from exporter.signals.figures import FIGURES
 from exporter.signals.findings import FINDINGS
 from exporter.signals.limit import NOT_KNOWN, Bottleneck
+from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.tables import UNKNOWN
 from exporter.words import latency
 
@@ -74,6 +75,7 @@ def sections(
         *([_comparison(before, account, zone)] if before else []),
         _running(account, zone),
         _volume(account.figures),
+        _outcomes(account.figures),
         _latency(account.figures),
         _waiting(account.figures),
         _incidents(account, zone),
@@ -128,6 +130,22 @@ def _volume(f: Figures) -> Section:
     )
 
 
+def _outcomes(f: Figures) -> Section:
+    whole = sum(f.outcomes.values())
+    rows = [
+        (name.capitalize(), Outcome(name).row.meaning, _whole(count), f"{count / whole:.1%}")
+        for name, count in f.outcomes.items()
+        if count >= 0.5
+    ]
+    places = [(LossPlace(place).words, _whole(count)) for place, count in f.lost_in.items()]
+    return Section(
+        "What became of the requests",
+        ["Each counts once, however often a router has tried it."],
+        _table(("Outcome", "Meaning", "Requests", "Share"), rows)
+        + _table(("Lost", "Requests"), places),
+    )
+
+
 def _latency(f: Figures) -> Section:
     rows = [
         (
@@ -146,7 +164,7 @@ def _latency(f: Figures) -> Section:
         "For speed, the high ones are the fastest transfers."
     )
     if f.failed >= 0.5:
-        text += " Requests that failed count against the objectives, but are not among the samples."
+        text += " Requests that failed or were refused count against the objectives."
     return Section(
         "How fast", [text], _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows)
     )

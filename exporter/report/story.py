@@ -8,6 +8,7 @@ from exporter.signals.capacity import first_full
 from exporter.signals.figures import FIGURES
 from exporter.signals.findings import FINDINGS, Origin
 from exporter.signals.limit import JAMS, Bottleneck
+from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.speed.headroom import rate_in_words
 from exporter.words import latency, listed, per_second, plural
 
@@ -23,7 +24,12 @@ def summary(account: Account, objective_ratio: float) -> list[str]:
     return [
         " ".join(filter(None, sentences))
         for sentences in (
-            (_served(account), _speed(figures, objective_ratio), _budget(figures)),
+            (
+                _served(account),
+                _outcomes(figures),
+                _speed(figures, objective_ratio),
+                _budget(figures),
+            ),
             (_service(account), _trouble(account), _failures(figures), _blind(account)),
             (_limit(account), _room(figures), _cost(figures)),
         )
@@ -49,6 +55,16 @@ def _served(account: Account) -> str:
     return f"{sentence}."
 
 
+def _outcomes(f: Figures) -> str:
+    counts = {outcome: round(count) for outcome, count in f.outcomes.items() if count >= 0.5}
+    if counts.keys() <= {Outcome.SERVED}:
+        return "All that clients sent was served." if counts else ""
+    each = listed([f"{count:,} {outcome}" for outcome, count in counts.items()])
+    said = f"Clients sent {plural(sum(counts.values()), 'request')}: {each}."
+    places = [f"{count:,.0f} {LossPlace(place).words}" for place, count in f.lost_in.items()]
+    return f"{said} The losses were {listed(places)}." if places else said
+
+
 def _speed(f: Figures, objective_ratio: float) -> str:
     def met(spread: Spread) -> str:
         if spread.within is None or spread.objective is None:
@@ -69,7 +85,10 @@ def _speed(f: Figures, objective_ratio: float) -> str:
     elif itl:
         sentences.append(f"The median gap between tokens was {latency(itl.p50)}{met(itl)}.")
     if sentences and f.failed >= 0.5:
-        sentences.append(f"The misses include {plural(round(f.failed), 'request')} that failed.")
+        sentences.append(f"The misses include {plural(round(f.failed), 'lost request')}.")
+    if e2e := f.spreads["e2e"]:
+        why = "" if ttft else ". None was streamed, so there is no time to first token"
+        sentences.append(f"The median request took {latency(e2e.p50)} in all{why}.")
     if sentences and f.unavailable_seconds:
         closed = lasted(f.unavailable_seconds)
         sentences.append(f"That is of the requests seen, and leaves out {closed} without service.")
@@ -84,11 +103,9 @@ def _budget(f: Figures) -> str:
     ttft = f.spreads["ttft"]
     if f.met_objectives is None or f.budget_left is None:
         return ""
-    if not ttft or ttft.samples < f.min_requests:
+    if (ttft.samples if ttft else 0) + f.failed < f.min_requests:
         return ""
     met = f"At least {f.met_objectives:.1%} of requests met both objectives"
-    if f.unavailable_seconds and f.budget_left >= 0:
-        return ""
     if f.budget_left >= -1e-9:
         return f"{met}, which leaves {max(f.budget_left, 0):.0%} of this period's error budget."
     return f"{met}, which spends this period's error budget {1 - f.budget_left:.1f} times over."
@@ -163,11 +180,9 @@ def _trouble(account: Account) -> str:
 
 
 def _failures(f: Figures) -> str:
-    counts = {
-        "HTTP 5xx answer": f.numbers["errors"],
-        "aborted request": f.numbers["aborted"],
-        "retraction": f.numbers["retracted"],
-    }
+    counts = {"retraction": f.numbers["retracted"]}
+    if not f.outcomes:
+        counts |= {"HTTP 5xx answer": f.numbers["errors"], "aborted request": f.numbers["aborted"]}
     parts = [plural(round(count), noun) for noun, count in counts.items() if count and count >= 0.5]
     return f"Also counted: {listed(parts)}." if parts else ""
 
@@ -192,6 +207,8 @@ def _limit(account: Account) -> str:
         held = listed([f"{jam.row.noun} {shares[jam.cause]:.0%} of the time" for jam in jams])
         split = any(worker.role == "prefill" for worker in account.running.workers)
         return f"The bottleneck was {held}. {_advice(jams, account.figures.stages, split)}"
+    if (share := shares.get(Bottleneck.ROUTER.cause, 0)) >= NOTABLE_SHARE:
+        return f"The router's limit refused requests {share:.0%} of the time, with no backlog behind it."
     if shares.get("unclear", 0) >= NOTABLE_SHARE:
         return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
     if (clear := shares.get("nothing", 0)) >= 0.5:

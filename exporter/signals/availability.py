@@ -35,7 +35,7 @@ LEVELS = {
     ),
     Level.DEGRADED: LevelRow(
         True,
-        "Clients can be served, with less capacity",
+        "Clients can be served, but not in full",
         Severity.WARNING,
         palette.WARN,
         "bold yellow",
@@ -66,7 +66,7 @@ AVAILABLE = Metric(
 DEGRADED = Metric(
     "sglx_degraded",
     Kind.GAUGE,
-    "1 if a router can serve clients although some of its workers cannot.",
+    "1 if clients can be served, but a worker is out or silent, or many requests are lost.",
     ADDRESS,
 )
 REASON = Metric(
@@ -81,4 +81,10 @@ UNAVAILABLE_TIME = Metric(
     Kind.COUNTER,
     "Time for which `sglx_available` has been 0.",
     ADDRESS,
+)
+PLANNED_TIME = Metric(
+    "sglx_planned_unavailable_seconds_total",
+    Kind.COUNTER,
+    "Time for which a planned restart has left the deployment without service.",
+    ("deployment", "host"),
 )

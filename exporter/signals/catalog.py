@@ -12,6 +12,7 @@ from exporter.signals import (
     health,
     kv,
     limit,
+    outcomes,
     pulse,
     queues,
     ranks,
@@ -23,6 +24,7 @@ from exporter.signals.counts import COUNTS
 from exporter.signals.declare import Kind, Metric, Read, Signal, Take
 
 WORKER_SIGNALS = (*traffic.SIGNALS, *queues.SIGNALS, *kv.SIGNALS)
+WORKER_COUNTS = COUNTS | outcomes.CALLS
 
 SECTIONS: dict[str, list[Metric]] = {
     title: list(
@@ -35,6 +37,7 @@ SECTIONS: dict[str, list[Metric]] = {
     )
     for title, module in {
         "Availability": availability,
+        "Requests": outcomes,
         "Findings": findings,
         "Traffic": traffic,
         "Queues": queues,
@@ -88,7 +91,7 @@ def _wanted(
 
 WORKER_PAGE = _wanted(
     WORKER_SIGNALS,
-    (pulse.OWN_POLLS, pulse.PROBES, pulse.GENERATING, *pulse.CONTROLS.values(), *COUNTS.values()),
+    (pulse.OWN_POLLS, pulse.GENERATING, *pulse.CONTROLS.values(), *WORKER_COUNTS.values()),
     (
         *(family for markers in survey.MARKERS.values() for family in markers),
         *survey.ONLY_IN_0_4_10,
@@ -101,4 +104,4 @@ WORKER_PAGE = _wanted(
         capacity.WRITTEN_AT,
     ),
 )
-ROUTER_PAGE = _wanted(router.SIGNALS, (router.OWN_POLLS,), ())
+ROUTER_PAGE = _wanted(router.SIGNALS, (router.OWN_POLLS, *outcomes.ROUTER_CALLS.values()), ())

@@ -34,15 +34,18 @@ def _of_a_gpu(title: str, unit: Unit) -> Chart:
     return Chart(title, unit, on_wall=False, roles=frozenset(), gpu_title=title, in_report=False)
 
 
+_ONLY_STREAMS = "No samples. Only streamed requests have this latency"
 CHARTS = {
     "prefill": Chart("Prefill tokens/s", Unit.COUNT, roles=PREFILL),
-    "ttft": Chart("Time to first token", Unit.SECONDS, "No samples", roles=DECODE),
-    "tpot": Chart("Time per output token", Unit.SECONDS, "No samples", roles=DECODE),
+    "ttft": Chart("Time to first token", Unit.SECONDS, _ONLY_STREAMS, roles=DECODE),
+    "tpot": Chart("Time per output token", Unit.SECONDS, _ONLY_STREAMS, roles=DECODE),
+    "e2e": Chart("Time for a whole request", Unit.SECONDS, "No samples", roles=DECODE),
     "decode": Chart("Decode tokens/s", Unit.COUNT, roles=DECODE),
+    "requests": Chart("Requests/s", Unit.COUNT, roles=frozenset()),
+    "ended": Chart("Requests/s", Unit.COUNT, on_wall=False, roles=DECODE, in_report=False),
     "transfer": Chart(
         "KV transfer", Unit.SPEED, "Not disaggregated, or not read", roles=ONLY_PREFILL
     ),
-    "requests": Chart("Requests/s", Unit.COUNT, roles=DECODE, in_report=False),
     "queues": Chart("Requests waiting", Unit.COUNT),
     "kv": Chart("KV cache in use, fullest worker", Unit.RATIO, in_report=False),
     "gpus": Chart(

@@ -10,9 +10,10 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from exporter.model import Role
-from exporter.signals import gpu, health, kv, palette, queues, router, traffic
+from exporter.signals import gpu, health, kv, outcomes, palette, queues, router, traffic
 from exporter.signals.charts import Unit
 from exporter.signals.declare import Merge, Metric
+from exporter.signals.outcomes import LossPlace, Outcome
 
 
 class Shape(Enum):
@@ -125,14 +126,33 @@ def _part(name: str, series: Selector, plus: Selector | None = None) -> Figure:
     return Figure(name, Shape.COUNT, "", Unit.COUNT, series, plus=plus)
 
 
+def of_outcome(outcome: Outcome) -> str:
+    return f"requests_{outcome}"
+
+
+def _outcome(outcome: Outcome) -> Figure:
+    return Figure(
+        of_outcome(outcome),
+        Shape.COUNT,
+        "",
+        Unit.COUNT,
+        _of(outcomes.OUTCOMES, outcome=outcome),
+        Drawn("requests", outcome, outcome.row.colour),
+        zero_with=None if outcome is Outcome.SERVED else of_outcome(Outcome.SERVED),
+    )
+
+
 _ROWS = (
+    *map(_outcome, Outcome),
+    *(_part(f"lost_{place}", _of(outcomes.LOST, place=place)) for place in LossPlace),
+    _part("excused", _of(outcomes.EXCUSED)),
     Figure(
         "requests",
         Shape.FLOW,
         "Requests ended",
         Unit.COUNT,
         _of(traffic.FINISHED),
-        Drawn("requests", "ended", palette.UNIFIED),
+        Drawn("ended", "ended", palette.UNIFIED),
     ),
     Figure(
         "computed",
@@ -183,6 +203,9 @@ _ROWS = (
         Drawn("tpot", "ITL", palette.DECODE, palette.PALE_DECODE),
         "tpot_seconds",
     ),
+    _latency(
+        "e2e", "Time for a whole request", traffic.DURATION, Drawn("e2e", "", palette.TEXT), ""
+    ),
     Figure(
         "kv_duration", Shape.SPREAD, "KV transfer time", Unit.SECONDS, _of(kv.TRANSFER_DURATION)
     ),
@@ -219,7 +242,7 @@ _ROWS = (
         "5xx answers",
         Unit.COUNT,
         None,
-        Drawn("requests", "5xx", palette.BAD),
+        Drawn("ended", "5xx", palette.BAD),
         larger_of=("worker_errors", "router_errors"),  # a router passes its workers' errors on
         key="server_errors",
     ),

@@ -9,6 +9,7 @@ from enum import Enum, StrEnum, auto
 
 from exporter.signals import palette
 from exporter.signals.declare import Kind, Metric
+from exporter.signals.outcomes import LossPlace, Outcome
 
 
 class Severity(StrEnum):
@@ -70,8 +71,9 @@ class FindingRow:
     instant: bool = False  # it happens at one moment, however long it is shown
     band: bool = False  # it shades a chart's whole height
     gpu_fault: str = ""  # its label in sglx_gpu_fault_info
-    tile: str = ""  # a word or two, for the wall's tile of GPU health
+    tile: str = ""  # a few words, for a tile of the wall
     subject: str = ""  # if it is always the same
+    loss: tuple[Outcome, LossPlace] | None = None  # what happens to requests while it holds
 
     @property
     def kind(self) -> str:
@@ -119,6 +121,27 @@ def _gpu(
         instant=instant,
         gpu_fault=label,
         tile=tile,
+    )
+
+
+def _loss(outcome: Outcome, place: LossPlace, words: str, advice: str) -> FindingRow:
+    """A real share of the requests is lost there, and no state explains it."""
+    about = About.ROUTER if place is LossPlace.ROUTER else About.WORKER
+    return FindingRow(
+        name=f"{outcome}_in_{place}",
+        about=about,
+        family="loss",
+        noun=f"spell of {outcome} requests",
+        severity=Severity.WARNING,  # if none is served, `unavailable` is critical
+        colour=outcome.row.colour,
+        incident_after=0,
+        title=f"requests {words} ({about} {{subject}})",
+        advice=advice,
+        detail=f"they {words}",
+        evidence=1,
+        effect=int(outcome is Outcome.REFUSED),
+        tile=words,
+        loss=(outcome, place),
     )
 
 
@@ -245,6 +268,36 @@ _ROWS = (  # the gravest first
         evidence=1,
         effect=1,
         declared_late=True,
+    ),
+    _loss(
+        Outcome.FAILED,
+        LossPlace.KV_TRANSFER,
+        "failed in KV transfer",
+        "Read both roles' logs, and check the link between them. If it is sound, restart both.",
+    ),
+    _loss(
+        Outcome.FAILED,
+        LossPlace.FRONT_END,
+        "failed in the front end",
+        "Read the worker's log, which has the error behind each 500.",
+    ),
+    _loss(
+        Outcome.FAILED,
+        LossPlace.ROUTER,
+        "failed at the router",
+        "Read the router's log, and check that it can reach its workers.",
+    ),
+    _loss(
+        Outcome.REFUSED,
+        LossPlace.QUEUE,
+        "were refused by a full queue",
+        "Add workers, or raise --max-queued-requests if clients would rather wait.",
+    ),
+    _loss(
+        Outcome.REFUSED,
+        LossPlace.ROUTER,
+        "were refused by the router's limit",
+        "If the workers have room, raise the router's --max-concurrent-requests or --queue-size.",
     ),
     _gpu(
         "gpu_lost",
@@ -446,6 +499,7 @@ _ROWS = (  # the gravest first
     ),
 )
 FINDINGS = {row.name: row for row in _ROWS}
+LOSS_FINDINGS = {row.loss: row for row in _ROWS if row.loss}
 
 FINDING = Metric(
     "sglx_finding_start_time_seconds",

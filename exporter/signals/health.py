@@ -211,6 +211,11 @@ TRANSFER_THROUGHPUT = _ready_made(
 TTFT_PERCENTILE = _ready_made(
     "ttft_percentile_seconds", "Estimated percentile of the time to first token", "percentile"
 )
+DURATION_PERCENTILE = _ready_made(
+    "request_duration_percentile_seconds",
+    "Estimated percentile of the time from a request's arrival to its end",
+    "percentile",
+)
 TPOT_PERCENTILE = _ready_made(
     "tpot_percentile_seconds",
     "Estimated percentile of the time per output token, by request or else by token",

@@ -19,6 +19,7 @@ class Bottleneck(IntEnum):
     STALLED = 8
     HUNG = 9
     DOWN = 10
+    ROUTER = 11
 
     @property
     def cause(self) -> str:
@@ -72,6 +73,7 @@ BOTTLENECKS = {
         "more KV room: a higher --mem-fraction-static, or a smaller KV type",
         _FOR_ROOM,
     ),
+    Bottleneck.ROUTER: BottleneckRow("Router's limit", palette.WARN),
     Bottleneck.UNCLEAR: BottleneckRow("Unclear", palette.WAIT),
     Bottleneck.STARTING: BottleneckRow("Start-up", palette.WAIT),
     Bottleneck.ROLE_MISSING: BottleneckRow("Missing role", palette.WARN),

@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from exporter.model import Page, Role, Series
-from exporter.signals.counts import COUNTS
+from exporter.model import Distribution, Page, Role, Series
 from exporter.signals.declare import Key, Kind, Merge, Points, Ranks, Read, Signal
 from exporter.signals.ranks import RankLayout, group_of, is_cache, rank_of
 from exporter.signals.survey import PageFacts
@@ -37,7 +36,7 @@ class Gauge(NamedTuple):
 class Plan:
     counted: dict[Key, Wires]  # no wires: nothing has happened yet, so the count is 0
     gauges: tuple[Gauge, ...]
-    counts: dict[str, Wires]  # those of COUNTS that the page has
+    counts: dict[str, Wires]  # what is not exported as it is, as far as the page has it
 
     def read_gauges(self, page: Page) -> Points:
         points: Points = {}
@@ -53,6 +52,14 @@ class Plan:
     def level(self, name: str, page: Page) -> float:
         """The highest reading of a gauge among `counts`, or 0."""
         return max(_values(self.counts.get(name, ()), page), default=0.0)
+
+    def total(self, name: str, page: Page) -> float | None:
+        """The sum of one of `counts`, as it stands."""
+        if name not in self.counts:
+            return None
+        values = (page.get(wire.series, 0.0) for wire in self.counts[name])
+        sizes = (v.cumulative[-1] if isinstance(v, Distribution) else v for v in values)
+        return sum(size for size in sizes if size > 0) + 0.0
 
     def scaled(self, key: Key, factor: float) -> "Plan":
         if key not in self.counted:
@@ -74,7 +81,11 @@ def _values(wires: Wires, page: Page) -> list[float]:
 
 
 def make_plan(
-    signals: Iterable[Signal], known: Collection[Series], role: Role, survey: PageFacts
+    signals: Iterable[Signal],
+    counts: Mapping[str, Read],
+    known: Collection[Series],
+    role: Role,
+    survey: PageFacts,
 ) -> Plan:
     dead = survey.dead(role)
     families: dict[str, list[Series]] = defaultdict(list)
@@ -91,7 +102,7 @@ def make_plan(
             gauges += _gauges(signal, families, survey.layout)
         else:
             counted |= _counted(signal, families, survey)
-    wired = {name: tuple(_wires(read, families, survey.layout)) for name, read in COUNTS.items()}
+    wired = {name: tuple(_wires(read, families, survey.layout)) for name, read in counts.items()}
     return Plan(counted, tuple(gauges), {name: wires for name, wires in wired.items() if wires})
 
 

@@ -33,6 +33,12 @@ CONTROLS = {
     "continued": Read(
         "http_responses_total", Ranks.FRONT, {"endpoint": "/continue_generation", **_OK}
     ),
+    "released": Read(
+        "http_responses_total", Ranks.FRONT, {"endpoint": "/release_memory_occupation", **_OK}
+    ),
+    "resumed": Read(
+        "http_responses_total", Ranks.FRONT, {"endpoint": "/resume_memory_occupation", **_OK}
+    ),
     "updating": Read("http_requests_total", Ranks.FRONT, _UPDATES),
     "updated": Read("http_responses_total", Ranks.FRONT, _UPDATES),
 }
@@ -53,6 +59,7 @@ class Pulse:
     pauses: float = 0.0  # calls that paused it, less those that continued it
     updates: float = 0.0  # weight updates begun, less those ended
     never_paused: bool = False  # it counts its calls, and none was a pause
+    releases: float = 0.0  # calls that gave its GPU memory up, less those that took it back
 
 
 class PulseReader:
@@ -107,6 +114,8 @@ class PulseReader:
         sent = _added(self._transfers, grown) > 0
         finished = _added(self._finished, page) or min(_added(self._ended, page), 1.0)
         calls = {name: _added(series, grown) for name, series in self._controls.items()}
+        if not before:  # nothing is known to have grown, so all its calls so far are weighed
+            calls |= {name: _added(self._controls[name], page) for name in ("released", "resumed")}
         return Pulse(
             beats,
             moved,
@@ -116,6 +125,7 @@ class PulseReader:
             pauses=calls["paused"] - calls["continued"],
             updates=calls["updating"] - calls["updated"],
             never_paused=self._counts_calls and not self._controls["paused"],
+            releases=calls["released"] - calls["resumed"],
         )
 
 

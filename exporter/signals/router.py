@@ -51,8 +51,8 @@ REFUSALS = Metric(
     Kind.COUNTER,
     "The router's 503s that answered clients, without those that answered readiness probes.",
     ROUTER,
-    note="Most routers do not say which path was asked. A request is refused at once, so a poll "
-    "counts no more refusals than requests that have just arrived.",
+    note="Most routers do not say which path was asked, so a poll counts no more refusals than "
+    "clients' calls that nothing else explains.",
 )
 RETRIES = Metric("sglx_router_retries_total", Kind.COUNTER, "Requests sent again.", ROUTER)
 EXHAUSTED = Metric(

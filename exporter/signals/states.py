@@ -62,7 +62,7 @@ STATES = {  # the worst first
         bottleneck=Bottleneck.DOWN,
     ),
     State.HUNG: StateRow(
-        meaning="the scheduler loop is silent, or a start makes no progress",
+        meaning="its scheduler, detokenizer or front end is stuck, or a start makes no progress",
         serves=False,
         colour=palette.BAD,
         terminal="bold red",
@@ -88,7 +88,7 @@ STATES = {  # the worst first
         finding="unreadable",
     ),
     State.SILENT: StateRow(
-        meaning="the loop has stopped, and it is too early to say hung",
+        meaning="nothing comes out, and it is too early to say hung",
         serves=None,
         colour=palette.WAIT,
         terminal="bold yellow",

@@ -22,8 +22,9 @@ from exporter.signals.declare import (
 FRONT = Ranks.FRONT
 STREAMED = {"is_streaming": "true|"}
 GENERATING = (
-    r"/(generate|encode|classify|invocations"
-    r"|v1/(chat/completions|completions|embeddings|responses|messages|rerank|score))"
+    r"/(generate|encode|classify|invocations|vertex_generate|api/(chat|generate)"
+    r"|v1/(chat/completions|completions|embeddings|responses|messages|rerank|score|classify"
+    r"|audio/transcriptions))"
 )
 ESTIMATED = " Sum, count and SGLang's own bounds are measured; finer buckets are estimated."
 

@@ -56,6 +56,7 @@ class _Server(Struct):
     disable_overlap_schedule: Raw = NULL
     attention_backend: Raw = NULL
     internal_states: Raw = NULL
+    max_queued_requests: Raw = Raw(b"")
 
 
 class _Model(Struct):
@@ -79,9 +80,15 @@ def setup_of(body: bytes) -> Setup:
         or states[0].use_mla_backend,
         settings=_settings(body),
         overlap=None if no_overlap is None else not no_overlap,
+        queue_limit=_queue_limit(info.max_queued_requests),
     )
     tp, dp, pp, attn_dp = map(_size, (info.tp_size, info.dp_size, info.pp_size, info.attn_dp_size))
     return with_sizes(setup, tp, dp, pp, attn_dp, bool(optional(info.enable_dp_attention, bool)))
+
+
+def _queue_limit(field: Raw) -> int | None:
+    """Old releases write a huge number for none."""
+    return (_size(field) or 0) if len(field) else None
 
 
 def _settings(body: bytes) -> Labels:

@@ -48,12 +48,15 @@ def measure(proc: Procfs, family: Sequence[Process]) -> Tree | None:
         cgroup_limit=limit,
         scheduler_read=max(scheduler_io.read, scheduler_io.fetched),
         stopped=family[0].state in "Tt",
-        parts=tuple(sorted(parts)),
+        parts=tuple(sorted(name for name, _ in parts)),
+        detokenizers=tuple((p.pid, p.state in "Tt") for name, p in parts if name == "detokenizer"),
         ended=sum(p.state == "Z" and p.parent not in pids for p in family),
     )
 
 
-def _sort_out(descendants: Sequence[_Member]) -> tuple[list[Scheduler], list[_Member], list[str]]:
+def _sort_out(
+    descendants: Sequence[_Member],
+) -> tuple[list[Scheduler], list[_Member], list[tuple[str, Process]]]:
     schedulers, helpers, parts, working = [], [], [], set()
     for member in descendants:
         process, (title, *arguments) = member.process, member.argv
@@ -68,7 +71,7 @@ def _sort_out(descendants: Sequence[_Member]) -> tuple[list[Scheduler], list[_Me
         elif _is_helper(title, " ".join(arguments)):
             helpers.append(member)
         elif part := _PART.match(title):
-            parts.append(part[1])
+            parts.append((part[1], process))
     return schedulers, helpers, parts
 
 

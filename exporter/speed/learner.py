@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
+from math import inf
 from operator import sub
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from exporter.speed.timers import Timers, corrected
 
 CLEARED_IN = 60.0  # seconds
 EVICTING_FOR = 300.0  # seconds after the last eviction
-FEW_HITS = 0.05
+FEW_HITS, FEW_FAILURES = 0.05, 0.05
 MOST_LAUNCHES = 8  # earlier ones whose costs are kept
 # SGLang's defaults. A decode worker of up to 32 slots has twice as many for KV that is on its way.
 RESERVED, FEW_SLOTS, MOST_PREFILL = 512, 32, 16384
@@ -66,7 +67,7 @@ class Learner:
         self._in_pool = InPool()  # at the last /v1/loads
         self._occupancy: Occupancy | None = None
         self._prefilling = 0.0  # seconds, in the last poll
-        self._since_eviction = EVICTING_FOR
+        self._since_eviction, self._failed_at = EVICTING_FOR, -inf
 
     def relaunched(self, launch: str) -> None:
         if not self.costs.launch:
@@ -140,6 +141,11 @@ class Learner:
             self._arrived.popleft()
         if found is None:
             return
+        # A request that fails is finished too, at next to no cost.
+        if ended.get("failed", 0.0) > FEW_FAILURES * finished.requests:
+            self._failed_at = now
+        if now - self._failed_at <= self._fresh:
+            return
         grown, seconds = _Totals._make(found[0]), found[1]
         holding = running = held.running or 0.0
         if role is Role.DECODE:
@@ -154,7 +160,8 @@ class Learner:
         )
         if charge.cause == Bottleneck.NOTHING.cause and not waiting and self._arrived:
             (began, before), (_, after) = self._arrived[0], self._arrived[-1]
-            self.costs.served_without_waiting(after - before - holding, now - began)
+            if self._failed_at < began:
+                self.costs.served_without_waiting(after - before - holding, now - began)
         self.costs.add_handoff(grown.handed, grown.handoff_wait, seconds)
         self._since_eviction = 0.0 if grown.evicted else self._since_eviction + seconds
         if role is Role.UNIFIED and (limits := self._limits):

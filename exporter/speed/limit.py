@@ -200,7 +200,7 @@ def verdict(charges: Iterable[Charge], prefill_busy: bool | None) -> Bottleneck 
         held[blamed[prefill_busy].cause] += held[UPSTREAM]
     if jams := [(held[limit.cause], limit) for limit in JAMS if limit.cause in held]:
         return max(jams)[1]
-    rest = (Bottleneck.UNCLEAR, Bottleneck.STARTING, Bottleneck.NOTHING)
+    rest = (Bottleneck.ROUTER, Bottleneck.UNCLEAR, Bottleneck.STARTING, Bottleneck.NOTHING)
     return next((limit for limit in rest if limit.cause in held), None)
 
 

@@ -58,7 +58,7 @@ def _feeds() -> dict[Metric, list[_Feed]]:
     drawn = {name for f in FIGURES.values() if f.drawn for name in (f.name, *f.larger_of)}
     feeds = defaultdict(list)
     for figure in FIGURES.values():
-        keeps_zero = figure.shape is Shape.FLOW or figure.name in drawn
+        keeps_zero = figure.shape is Shape.FLOW or (figure.name in drawn and not figure.zero_with)
         for name, series in figure.stored():
             feeds[series.metric].append(_Feed(name, series, figure, keeps_zero))
     return dict(feeds)

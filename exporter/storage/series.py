@@ -43,6 +43,8 @@ def values_of(samples: Iterable[Sample]) -> dict[str, float]:
             f"{name}_p{p}": quantile(p / 100, figure.bounds, running) for p in figure.percentiles
         }
     for figure in _COUNTED:
+        if figure.drawn and figure.zero_with in values:
+            values.setdefault(figure.name, 0.0)
         if known := [values.pop(part) for part in figure.larger_of if part in values]:
             values[figure.name] = max(known)
     return values | {name: _GAUGES[name].across.of(some) for name, some in levels.items()}

@@ -2,8 +2,8 @@
 
 from exporter.health.liveness import Liveness
 from exporter.health.state import CLOSED
-from exporter.model import Reason
-from exporter.signals import health, kv, queues, traffic
+from exporter.model import Reason, Role
+from exporter.signals import health, kv, outcomes, queues, traffic
 from exporter.signals.declare import Points
 from exporter.tracking.knowledge import Knowledge
 
@@ -18,6 +18,9 @@ _HINTS = {
     _UNKNOWN_ROLE: f"its role is unknown: say --prefill or --decode, or {_GIVE_KEY}",
     _UNKNOWN_MODEL: "its page names no model, so its traffic is not counted",
     (traffic.FINISHED.name, "not_counted"): "requests run, but its front end counts none of them",
+    (outcomes.OPEN.name, "version"): (
+        "it does not count its HTTP calls, so invalid, refused and open requests cannot be seen"
+    ),
     (queues.RUNNING.name, "pipeline"): "with pipeline stages, running requests are a lower bound",
     (kv.TRANSFER_BYTES.name, "decode_tp_unknown"): (
         "KV bytes are a lower bound: watch its decode workers here too, or give --mla-decode-tp"
@@ -66,6 +69,8 @@ def _missing(worker: Knowledge, loop: Liveness, given: Points) -> list[tuple[str
     problem = loads.problem.reason if loads.problem else None
     reasons = worker.traffic.missing(given, loop.stale or loop.held_up, problem)
     missing = [(metric.name, reason) for metric, reason in reasons.items()]
+    if worker.role is not Role.PREFILL and not worker.traffic.counts_calls:
+        missing.append((outcomes.OPEN.name, "version"))
     why = "version" if problem in (None, Reason.NOT_FOUND) else problem
     if loop.silence is None:
         missing.append(("heartbeat", why))

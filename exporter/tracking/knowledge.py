@@ -10,6 +10,7 @@ from exporter.signals.declare import Points
 from exporter.snapshot import Progress
 from exporter.speed.learner import Learner
 from exporter.speed.limit import Backlog
+from exporter.tracking.calls import CallTracker
 from exporter.words import without_secrets
 
 
@@ -20,7 +21,7 @@ class Knowledge:
         self.usage, self.clocks = ProcessUsage(), RunClocks()
         self.starts, self.phases = starts, StartPhases()
         self.backlog, self.learner = Backlog(), Learner(timing.window, timing.fresh)
-        self.setup = Setup()
+        self.calls, self.setup = CallTracker(), Setup()
         self.given_role: Role | None = None
         self.loads_role: Role | None = None
         self.page_restarts = 0

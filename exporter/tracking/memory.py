@@ -13,6 +13,8 @@ from exporter.health.startup import Activity, Mark
 from exporter.model import Role, Server, Setup
 from exporter.snapshot import Finding
 from exporter.speed.costs import LearnedCosts
+from exporter.tracking.books import Books
+from exporter.tracking.calls import CallLog
 
 Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
 
@@ -54,6 +56,7 @@ class WorkerMemory:
     earlier_costs: tuple[LearnedCosts, ...] = ()  # under other launch settings
     # As its page and its processes showed them. During a start, the page has yet to show one.
     restarts_seen: tuple[int, int] | None = None
+    calls: CallLog | None = None
 
 
 @dataclass(frozen=True)
@@ -80,16 +83,20 @@ class Memory:
     told_clock: float | None = None  # `told_at` on the monotonic clock
     last_event: int = 0
     runs: dict[str, Run] = field(default_factory=dict)  # by each worker's key
+    books: dict[str, Books] = field(default_factory=dict)  # by deployment
 
     def without_counts(self) -> "Memory":
         """For when later values may have been scraped. Prometheus would take a lower one for a
         reset, and count all of it again."""
         return replace(
             self,
-            workers=[replace(each, counts=SavedCounts([], [], [])) for each in self.workers],
+            workers=[
+                replace(each, counts=SavedCounts([], [], []), calls=None) for each in self.workers
+            ],
             routers=[replace(each, counts=SavedCounts([], [], [])) for each in self.routers],
             unavailable={},
             unavailable_at={},
+            books={},
         )
 
     def only_costs(self) -> "Memory":
@@ -104,6 +111,7 @@ class Memory:
                     restarts=0,
                     restarts_seen=None,
                     clocks=None,
+                    calls=None,
                     found_at=None,
                     name="",
                 )

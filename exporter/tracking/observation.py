@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from math import inf
 
+from exporter.counting.balance import CallCounts
 from exporter.counting.traffic import Identity
 from exporter.counting.window import WindowEnds
+from exporter.health.delivery import SchedulerView
 from exporter.health.liveness import Liveness
 from exporter.health.neighbours import Awaited
 from exporter.health.peers import Unjudged
@@ -18,9 +20,12 @@ from exporter.signals.states import State
 from exporter.snapshot import LastSeen, Progress, WorkerStatus
 from exporter.speed.learner import gpus_of
 from exporter.speed.limit import Charge, is_busy
+from exporter.tracking.calls import WorkerCalls
 from exporter.tracking.caveats import caveats_of
 from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.poll import WorkerPoll
+
+SILENT = 5.0  # seconds. Calls wait unseen in front of a loop that has not turned for longer
 
 
 @dataclass(frozen=True)
@@ -35,10 +40,13 @@ class Observation:
     demand: float | None
     setup: Setup
     last_seen: LastSeen
+    calls: WorkerCalls
     run_began: float  # what was asked before this was asked of an earlier process
 
 
-def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observation:
+def observe(
+    worker: Knowledge, poll: WorkerPoll, calls: WorkerCalls, run_began: float
+) -> Observation:
     now, (deployment, host, name, address) = poll.now, poll.name
     loop, page, usage = worker.loop(now), worker.answers.page, worker.usage
     gauges, awaited = worker.gauges(loop), poll.look.awaited if poll.look else Awaited()
@@ -88,6 +96,7 @@ def observe(worker: Knowledge, poll: WorkerPoll, run_began: float) -> Observatio
         demand=worker.learner.demand(charge) if gauges else None,
         setup=worker.setup,
         last_seen=LastSeen(usage.whole, {}, worker.backlog.last, unseen_for),
+        calls=calls,
         run_began=run_began,
     )
 
@@ -143,12 +152,32 @@ def _evidence(
         busy=usage.busy,
         busy_ago=now - usage.busy_at,
         updating=clocks.updating,
-        paused=clocks.paused,
-        pause_is_sure=clocks.pause_is_sure,
+        paused=clocks.paused or clocks.released,
+        pause_is_sure=clocks.pause_is_sure or clocks.released,
+        released=clocks.released,
+        blockage=worker.calls.log.delivery.blockage,
         progress=worker.progress(now),
         draining=clocks.draining,
         recipe=usage.server.recipe if usage.server else None,
     )
+
+
+def scheduler_view(worker: Knowledge, counts: CallCounts) -> SchedulerView:
+    clocks, loop, held = worker.clocks, worker.loop(counts.at), counts.held
+    tree = worker.usage.server and worker.usage.server.tree
+    stopped = bool(tree and any(is_stopped for _, is_stopped in tree.detokenizers))
+    waits = clocks.paused or clocks.updating or clocks.released or not clocks.ready
+    # A split worker's page shows old queues while they are stuck.
+    live = loop.loads is not None or (worker.role is Role.UNIFIED and not loop.held_up)
+    most = None
+    if live and not waits and held.requests is not None and (loop.silence or 0.0) < SILENT:
+        # Its gauges leave out a prompt that is being computed, and other stages' batches.
+        computes = counts("batch_computed") > counts("probes") and not counts("decoded")
+        if not (held.requests or held.tokens or computes):
+            most = 0.0
+        elif worker.role is Role.PREFILL or not (computes or worker.traffic.is_staged):
+            most = 2 * (held.requests + (worker.setup.groups or 1))
+    return SchedulerView(clocks.pulse.moved, most, worker.traffic.highest("step_tokens"), stopped)
 
 
 def _start(progress: Progress | None) -> Points:

@@ -1,7 +1,7 @@
 """Turns what is known of a worker into a record for the next run of the exporter, and back."""
 
 from collections import Counter
-from copy import copy
+from copy import copy, deepcopy
 
 from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.memory import Clocks, Processes, WorkerMemory
@@ -36,13 +36,14 @@ def remember(deployment: str, key: str, worker: Knowledge) -> WorkerMemory:
         costs=costs,
         earlier_costs=worker.learner.earlier,
         restarts_seen=(worker.page_restarts, usage.restarts),
+        calls=worker.calls.log,
     )
 
 
 def recall(worker: Knowledge, memory: WorkerMemory) -> None:
     usage, start = worker.usage, worker.usage.startup
     worker.traffic.recall(memory.counts)
-    worker.setup = memory.setup
+    worker.setup, worker.calls.log = memory.setup, deepcopy(memory.calls) or worker.calls.log
     worker.learner.costs = memory.costs or worker.learner.costs
     worker.learner.earlier = memory.earlier_costs
     worker.page_restarts, usage.restarts = memory.restarts_seen or (memory.restarts,) * 2

@@ -12,11 +12,11 @@ from exporter.health.clocks import RunClocks
 from exporter.health.starts import FinishedStart, StartPhases, Starts
 from exporter.health.startup import Activity
 from exporter.health.state import CLOSED, UNANSWERED
-from exporter.model import Answer, Answers, Setup, Timing
+from exporter.model import Answer, Answers, Reason, Setup, Timing
 from exporter.signals import queues
 from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.memory import WorkerMemory
-from exporter.tracking.observation import Observation, observe
+from exporter.tracking.observation import Observation, observe, scheduler_view
 from exporter.tracking.poll import ProcessLook, WorkerPoll
 from exporter.tracking.recall import recall, remember
 
@@ -54,7 +54,7 @@ class Tracker:
             self._take_look(look)
         if poll.blocked:
             known.clocks.seen_closed = True
-        return observe(known, poll, self._run_began)
+        return observe(known, poll, known.calls.hand_over(), self._run_began)
 
     def questions(self, now: float) -> Questions | None:
         """None for a follower node, which has only a page."""
@@ -135,9 +135,13 @@ class Tracker:
             restarted = known.traffic.take_page(page.value)
             known.page_restarts += restarted
             known.read_at = now
+            if restarted:
+                known.calls.died()
             if restarted and clocks.read_at > -inf:
                 self._begin_run(now - page.took)
             return
+        if page.failed(Reason.REFUSED):
+            known.calls.died()
         if page.failed(*CLOSED):
             clocks.seen_closed, clocks.has_process = True, known.usage.server is not None
         elif not page.failed(*UNANSWERED):
@@ -146,10 +150,16 @@ class Tracker:
 
     def _count_page(self, now: float) -> None:
         known = self._known
-        known.clocks.observe(known.traffic.count(self._identity(), known.loop(now).loads, now), now)
-        if known.clocks.ready:  # the warm-up's request is not typical
-            self._ended = self._ended or Counter()
-            self._ended.update(known.traffic.ended)
+        clocks, since = known.clocks, now - known.clocks.read_at
+        clocks.observe(known.traffic.count(self._identity(), known.loop(now).loads, now), now)
+        if counts := known.traffic.calls:
+            is_first = counts("ok") == known.traffic.level("ok")
+            warm_up = is_first and not (clocks.ready or known.setup.skips_warmup)
+            seconds = since if since <= known.timing.fresh else 0.0
+            failed = known.calls.take(counts, scheduler_view(known, counts), seconds, warm_up)
+            if clocks.ready:  # the warm-up's request is not typical
+                self._ended = self._ended or Counter()
+                self._ended.update({**counts.grown, "failed": failed})
 
     def _take_ready(self, now: float) -> None:
         known = self._known
@@ -187,7 +197,11 @@ class Tracker:
         known = self._known
         loop, totals, read_at = known.loop(now), known.traffic.totals, known.clocks.read_at
         gauges = known.gauges(loop)
-        learner, backlog, share = known.learner, known.backlog, known.traffic.reserved_share
+        learner, backlog, share = (
+            known.learner,
+            known.backlog,
+            known.traffic.highest("reserved_share"),
+        )
         reserved = learner.reserved(gauges, known.role, known.setup)
         backlog.add(gauges, totals, read_at, reserved, loop.loads)
         if self._ended is not None and (identity := known.traffic.identity):

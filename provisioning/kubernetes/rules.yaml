@@ -163,33 +163,38 @@ spec:
   - name: sglang-serving
     rules:
     - alert: SGLangErrorRate
-      expr: (clamp_max((max by (deployment) (((sum by (deployment) (increase(sglx_responses_total{code=~"5.."}[5m])))
-        and on (deployment) (sglx_responses_total and on (deployment, host, worker) {__name__=~"sglx_worker_up|sglx_follower_up"}
-        == 1)) or label_replace(sum by (deployment) (label_replace(sum by (deployment) (max by (deployment,
-        host, router, code) (increase(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])) and on
-        (deployment, host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"} ==
-        1), "part", "0", "", "") or label_replace(sum by (deployment) (max by (deployment, host, router)
-        (increase(sglx_router_refusals_total[5m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
-        exported_endpoint!="workers"} == 1), "part", "1", "", "")), "side", "router", "", ""))) / ((max
-        by (deployment) ((sum by (deployment) (increase(sglx_responses_total[5m]))) or label_replace(sum
-        by (deployment) (max by (deployment, host, router) (increase(sglx_router_requests_total[5m]))
-        and on (deployment, host, router) sglx_router_up{endpoint!="workers", exported_endpoint!="workers"}
-        == 1), "side", "router", "", ""))) > 0), 1) > 0.02 and max by (deployment) ((sum by (deployment)
-        (increase(sglx_responses_total[10m]))) or label_replace(sum by (deployment) (max by (deployment,
-        host, router) (increase(sglx_router_requests_total[10m])) and on (deployment, host, router) sglx_router_up{endpoint!="workers",
-        exported_endpoint!="workers"} == 1), "side", "router", "", "")) >= 20) unless on (deployment)
-        (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m]) and on (deployment)
-        ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
+      expr: ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed"}[5m]))) / ((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[5m])))
+        > 0) > 0.02 and sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[10m]))
+        >= 20) unless on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
         unless on (deployment) sglx_available{kind="router"})) == 0))
       for: 5m
       labels:
         severity: critical
       annotations:
         summary: '{{ $value | humanizePercentage }} of requests to {{ $labels.deployment }} fail.'
-        description: Look for a faulty worker, then at the router's responses on the Serving board.
+        description: The Serving board, and `sglang-exporter status`, say where they are lost.
         runbook: docs/runbook.md#sglangerrorrate
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangerrorrate
+    - alert: SGLangRequestsRefused
+      expr: ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"refused"}[5m]))) / ((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[5m])))
+        > 0) > 0.02 and sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[10m]))
+        >= 20) unless on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
+        unless on (deployment) sglx_available{kind="router"})) == 0))
+      for: 5m
+      labels:
+        severity: warning
+      annotations:
+        summary: '{{ $value | humanizePercentage }} of requests to {{ $labels.deployment }} are turned
+          away for lack of room.'
+        description: The Serving board says whether by a worker's queue or by the router's limit.
+        runbook: docs/runbook.md#sglangrequestsrefused
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangrequestsrefused
     - alert: SGLangTransferFailures
       expr: (round(max by (deployment, model) ((sum by (deployment, model, role) (increase(sglx_kv_transfer_failures_total[5m])))
         and on (deployment, model, role) (sglx_kv_transfer_failures_total and on (deployment, host, worker)
@@ -444,43 +449,41 @@ spec:
         / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1h]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1h]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[1h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1h])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace((((sum
-        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1h]) or rate(sglx_router_refusals_total[1h])))
-        / ((sum by (deployment) (rate(sglx_router_requests_total[1h]))) > 0)) or on (deployment) ((sum
-        by (deployment) (rate(sglx_responses_total{code=~"5.."}[1h]))) / ((sum by (deployment) (rate(sglx_responses_total[1h])))
-        > 0))), "part", "2", "", "")), 0, 1) > 0.144 and clamp(sum by (deployment) (label_replace(1 -
-        (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m])))
-        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m])))
-        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by
-        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m])))
-        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[5m])
-        or rate(sglx_router_refusals_total[5m]))) / ((sum by (deployment) (rate(sglx_router_requests_total[5m])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[5m])))
-        / ((sum by (deployment) (rate(sglx_responses_total[5m]))) > 0))), "part", "2", "", "")), 0, 1)
-        > 0.144 and sum by (deployment) (increase(sglx_requests_finished_total[1h])) >= 21) unless on
-        (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1h]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[1h])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[1h]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[1h]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[1h]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.144 and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[5m])))
+        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[5m]))) > 0), "part", "0", "", "") or label_replace(1
+        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[5m]))) / ((sum by (deployment)
+        (rate(sglx_tpot_seconds_count[5m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[5m])))
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[5m]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[5m])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[5m]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[5m]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[5m]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.144 and sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[1h]))
+        >= 21) unless on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[5m])
         and on (deployment) ((min_over_time(sglx_available{kind="router"}[5m]) or (min_over_time(sglx_available{kind="worker"}[5m])
         unless on (deployment) sglx_available{kind="router"})) == 0))) or ((clamp(sum by (deployment)
         (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum
         by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace((((sum
-        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h]) or rate(sglx_router_refusals_total[6h])))
-        / ((sum by (deployment) (rate(sglx_router_requests_total[6h]))) > 0)) or on (deployment) ((sum
-        by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h]))) / ((sum by (deployment) (rate(sglx_responses_total[6h])))
-        > 0))), "part", "2", "", "")), 0, 1) > 0.06 and clamp(sum by (deployment) (label_replace(1 - (sum
-        by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m])))
-        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m])))
-        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by
-        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m])))
-        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[30m])
-        or rate(sglx_router_refusals_total[30m]))) / ((sum by (deployment) (rate(sglx_router_requests_total[30m])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[30m])))
-        / ((sum by (deployment) (rate(sglx_responses_total[30m]))) > 0))), "part", "2", "", "")), 0, 1)
-        > 0.06 and sum by (deployment) (increase(sglx_requests_finished_total[6h])) >= 50) unless on (deployment)
-        (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[30m]) and on (deployment)
-        ((min_over_time(sglx_available{kind="router"}[30m]) or (min_over_time(sglx_available{kind="worker"}[30m])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[6h])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[6h]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[6h]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[6h]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.06 and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[30m])))
+        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[30m]))) > 0), "part", "0", "", "") or label_replace(1
+        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[30m]))) / ((sum by (deployment)
+        (rate(sglx_tpot_seconds_count[30m]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[30m])))
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[30m]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[30m])) - sum
+        by (deployment) (increase(sglx_requests_excused_total[30m]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[30m]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[30m]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.06 and sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[6h]))
+        >= 50) unless on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[30m])
+        and on (deployment) ((min_over_time(sglx_available{kind="router"}[30m]) or (min_over_time(sglx_available{kind="worker"}[30m])
         unless on (deployment) sglx_available{kind="router"})) == 0)))
       for: 5m
       labels:
@@ -497,42 +500,40 @@ spec:
         / ((sum by (deployment) (rate(sglx_ttft_seconds_count[1d]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[1d]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[1d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[1d])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace((((sum
-        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[1d]) or rate(sglx_router_refusals_total[1d])))
-        / ((sum by (deployment) (rate(sglx_router_requests_total[1d]))) > 0)) or on (deployment) ((sum
-        by (deployment) (rate(sglx_responses_total{code=~"5.."}[1d]))) / ((sum by (deployment) (rate(sglx_responses_total[1d])))
-        > 0))), "part", "2", "", "")), 0, 1) > 0.03 and clamp(sum by (deployment) (label_replace(1 - (sum
-        by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h])))
-        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h])))
-        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by
-        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h])))
-        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[2h])
-        or rate(sglx_router_refusals_total[2h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[2h])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[2h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[2h]))) > 0))), "part", "2", "", "")), 0, 1)
-        > 0.03 and sum by (deployment) (increase(sglx_requests_finished_total[1d])) >= 100) unless on
-        (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[2h])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[1d]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[1d])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[1d]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[1d]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[1d]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.03 and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[2h])))
+        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[2h]))) > 0), "part", "0", "", "") or label_replace(1
+        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[2h]))) / ((sum by (deployment)
+        (rate(sglx_tpot_seconds_count[2h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[2h])))
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[2h]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[2h])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[2h]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[2h]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[2h]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.03 and sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[1d]))
+        >= 100) unless on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[2h])
         and on (deployment) ((min_over_time(sglx_available{kind="router"}[2h]) or (min_over_time(sglx_available{kind="worker"}[2h])
         unless on (deployment) sglx_available{kind="router"})) == 0))) or ((clamp(sum by (deployment)
         (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[3d]))) / ((sum
         by (deployment) (rate(sglx_ttft_seconds_count[3d]))) > 0), "part", "0", "", "") or label_replace(1
         - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[3d]))) / ((sum by (deployment)
         (rate(sglx_tpot_seconds_count[3d]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[3d])))
-        / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace((((sum
-        by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[3d]) or rate(sglx_router_refusals_total[3d])))
-        / ((sum by (deployment) (rate(sglx_router_requests_total[3d]))) > 0)) or on (deployment) ((sum
-        by (deployment) (rate(sglx_responses_total{code=~"5.."}[3d]))) / ((sum by (deployment) (rate(sglx_responses_total[3d])))
-        > 0))), "part", "2", "", "")), 0, 1) > 0.01 and clamp(sum by (deployment) (label_replace(1 - (sum
-        by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h]))) / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h])))
-        > 0), "part", "0", "", "") or label_replace(1 - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h])))
-        / ((sum by (deployment) (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by
-        (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h])))
-        > 0))), "part", "1", "", "") or label_replace((((sum by (deployment) (rate(sglx_router_responses_total{code=~"5([1-9].|0[^3])"}[6h])
-        or rate(sglx_router_refusals_total[6h]))) / ((sum by (deployment) (rate(sglx_router_requests_total[6h])))
-        > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_responses_total{code=~"5.."}[6h])))
-        / ((sum by (deployment) (rate(sglx_responses_total[6h]))) > 0))), "part", "2", "", "")), 0, 1)
-        > 0.01 and sum by (deployment) (increase(sglx_requests_finished_total[3d])) >= 300) unless on
-        (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[6h])
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[3d]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[3d])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[3d]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[3d]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[3d]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.01 and clamp(sum by (deployment) (label_replace(1 - (sum by (deployment) (rate(sglx_ttft_seconds_bucket{le="5.0"}[6h])))
+        / ((sum by (deployment) (rate(sglx_ttft_seconds_count[6h]))) > 0), "part", "0", "", "") or label_replace(1
+        - (((sum by (deployment) (rate(sglx_tpot_seconds_bucket{le="0.2"}[6h]))) / ((sum by (deployment)
+        (rate(sglx_tpot_seconds_count[6h]))) > 0)) or on (deployment) ((sum by (deployment) (rate(sglx_itl_seconds_bucket{le="0.2"}[6h])))
+        / ((sum by (deployment) (rate(sglx_itl_seconds_count[6h]))) > 0))), "part", "1", "", "") or label_replace(clamp_min((sum
+        by (deployment) (increase(sglx_request_outcomes_total{outcome=~"failed|refused"}[6h])) - sum by
+        (deployment) (increase(sglx_requests_excused_total[6h]))) / ((sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[6h]))
+        - sum by (deployment) (increase(sglx_requests_excused_total[6h]))) > 0), 0), "part", "2", "",
+        "")), 0, 1) > 0.01 and sum by (deployment) (increase(sglx_request_outcomes_total{outcome=~"served|failed|refused"}[3d]))
+        >= 300) unless on (deployment) (last_over_time(sglx_finding_start_time_seconds{finding=~"planned_restart"}[6h])
         and on (deployment) ((min_over_time(sglx_available{kind="router"}[6h]) or (min_over_time(sglx_available{kind="worker"}[6h])
         unless on (deployment) sglx_available{kind="router"})) == 0)))
       for: 60m

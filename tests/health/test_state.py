@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.health.waiting import Outcome, Waiting
+from exporter.health.waiting import Waiting, WaitResult
 from tests.support.pages import Server, loads
 from tests.support.stub import HANG
 from tests.support.workers import Worker, first, states
@@ -201,7 +201,7 @@ async def test_wait_ends_only_on_a_sign_of_life(rig, stub, version, change, resp
     watching.patience = 0.5
     await watching.poll()
     outcome = Waiting(1, expects_router=False).outcome(watching.status, 0, maybe_hidden=False)
-    assert outcome is (Outcome.SERVING if responsive else None)
+    assert outcome is (WaitResult.SERVING if responsive else None)
 
 
 @pytest.mark.parametrize("answer", [HANG, 401])

@@ -83,7 +83,7 @@ class Lab:
         self.faults.append(("start", ADDRESSES.get(role), time.time()))
         self._stack.callback(script.wait)
         self._stack.callback(script.terminate)
-        until((self.folder / f"{role}.flags").exists)
+        until((self.folder / f"{'router' if role == 'replicas' else role}.flags").exists)
 
     def pid(self, role):
         return int((self.folder / f"{role}.pid").read_text())

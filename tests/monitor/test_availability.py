@@ -2,7 +2,7 @@
 
 import pytest
 
-from exporter.health.waiting import Outcome, Waiting
+from exporter.health.waiting import Waiting, WaitResult
 from exporter.model import Host, Server
 from tests.support.captures import Replay, play
 from tests.support.stub import HANG
@@ -97,7 +97,7 @@ async def test_a_silent_worker_is_not_called_healthy(routed):
 
 async def test_a_live_worker_that_the_router_does_not_trust_serves_nobody(routed):
     watching, router, (worker,) = await routed("unified")
-    assert waits(watching) is Outcome.SERVING
+    assert waits(watching) is WaitResult.SERVING
     worker.entry["is_healthy"] = False
     asked = router.calls["/readiness"]
     assert await verdict(watching) == ("unavailable", "no worker")
@@ -248,4 +248,4 @@ async def test_wait_ends_when_a_router_that_answered_dies(routed):
     assert waiting.outcome(watching.status, 5, maybe_hidden=False) is None
     await router.stop()
     await watching.poll()
-    assert waiting.outcome(watching.status, 10, maybe_hidden=False) is Outcome.DOWN
+    assert waiting.outcome(watching.status, 10, maybe_hidden=False) is WaitResult.DOWN

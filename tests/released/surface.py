@@ -16,7 +16,7 @@ from exporter import snapshot
 from exporter.cli import COMMANDS
 from exporter.config import settings, thresholds
 from exporter.config.web import read_web_config
-from exporter.health.waiting import Outcome
+from exporter.health.waiting import WaitResult
 from exporter.model import Reason
 from exporter.signals.catalog import METRICS
 from exporter.signals.states import State
@@ -75,7 +75,7 @@ def interfaces():
         "thresholds": list(thresholds.Thresholds.__struct_fields__),
         "routes": [route.resource.canonical for route in routes if route.method == "GET"],
         "status fields": [f"{each.__name__}.{f.name}" for each in records for f in fields(each)],
-        "exit codes": [f"wait {outcome.name} {outcome.value}" for outcome in Outcome],
+        "exit codes": [f"wait {outcome.name} {outcome.value}" for outcome in WaitResult],
         "metrics": [
             f"{name} {metric.kind} {','.join((*metric.scope, *metric.labels))}"
             for name, metric in METRICS.items()

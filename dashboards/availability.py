@@ -7,7 +7,7 @@ from exporter.signals.availability import PLANNED_TIME, Level
 from exporter.signals.declare import Metric
 
 CODES = {Level.UNAVAILABLE: 0, Level.DEGRADED: 1, Level.AVAILABLE: 2}
-POLLS_APART = 10  # seconds by which the two counts of one stop can differ
+POLLS_APART = 2  # seconds by which the two counts of one stop can differ
 _ENTRYPOINT = "deployment, host, address"
 
 
@@ -75,8 +75,8 @@ def seconds_unavailable(s: Scope) -> str:
 def had_outage(s: Scope) -> str:
     """The deployments whose time without service in the window was not all planned."""
     planned = highest(s.only("deployment").during("increase", PLANNED_TIME), "deployment")
-    all_planned = f"({planned} > 0) + {POLLS_APART} >= on (deployment) ({seconds_unavailable(s)})"
-    return f"({was_closed(s)}) unless on (deployment) ({all_planned})"
+    lost = total(speaking(s, availability.UNAVAILABLE_TIME, "increase"), "deployment", "min")
+    return f"{lost} > {planned} + {POLLS_APART}"
 
 
 def was_closed(s: Scope) -> str:

@@ -9,6 +9,7 @@ from exporter.model import Distribution
 from exporter.signals import health
 from exporter.signals.declare import Kind
 from tests.support.captures import KV_BYTES_PER_TOKEN, NAMES, Replay, capture, play
+from tests.support.front import outcomes
 from tests.support.programs import need
 
 # In these, the client's requests are not SGLang's: see test_shapes.py.
@@ -27,7 +28,8 @@ async def test_totals_are_the_clients(rig, name, first, last):
     async with Replay(name) as replay:
         recorded = replay.capture
         start, end = recorded.phases[first], recorded.end_of(last)
-        watching = [each async for _, each in play(rig, replay, start, end)][-1]
+        seen = [(each, each.status) async for _, each in play(rig, replay, start, end)]
+    watching = seen[-1][0]
     out = watching.output()
     sent = [request for request in recorded.requests if start <= request["start"] < end]
     prompt = sum(request["prompt_tokens"] for request in sent)
@@ -35,6 +37,8 @@ async def test_totals_are_the_clients(rig, name, first, last):
     cached = sum(request["cached_tokens"] for request in sent)
     streamed = [request for request in sent if request["streamed"]]
 
+    assert {status.availability[0].level for _, status in seen[2:]} == {"available"}
+    assert outcomes(watching) == {"served": len(sent)}
     assert out.sum("requests_finished_total") == len(sent)
     assert out.sum("generated_tokens_total") == generated
     assert out.sum("prefill_tokens_total", source="computed") == prompt - cached

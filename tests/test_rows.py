@@ -164,7 +164,8 @@ async def test_a_figure(name, boards):
     drawn = {Shape.SPREAD: (low + high) / 2, Shape.LEVEL: gauge, Shape.PEAK: gauge}
     if lines := lines_of(figure):
         assert answer.series[lines[0].series][-1] == pytest.approx(drawn.get(figure.shape, 2), 1e-4)
-        view = {} if CHARTS[figure.drawn.chart].on_wall else {"gpu": "0"}
+        chart = CHARTS[figure.drawn.chart]
+        view = {} if chart.on_wall else {"gpu": "0"} if chart.gpu_title else {"worker": "w"}
         assert f'data-series="{lines[0].series}"' in render(STATUS, view, ())
 
     found = from_history(answer, LIMITS)

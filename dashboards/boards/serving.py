@@ -147,7 +147,7 @@ def _room(t: Thresholds) -> tuple[Row, Row]:
         stat(
             "Met both objectives, at least",
             "The share of the requests that were seen in the time range, in the deployment that "
-            "fared worst. A request that failed or was refused is a miss. Orange misses the objective.",
+            "fared worst. One that failed or was refused is a miss. Orange misses the objective.",
             {"": f"1 - {missed}"},
             unit="percentunit",
             decimals=2,

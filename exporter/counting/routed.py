@@ -4,27 +4,11 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
 
 from exporter.counting.balance import SERVED, Fates
+from exporter.signals.outcomes import RouterCalls
 
 IN_FLIGHT_STANDS = 25.0  # seconds for which the router's gauge of open calls can be old
-
-
-class RouterCalls(NamedTuple):
-    """What one poll adds."""
-
-    counts: Mapping[str, float] = {}  # by the names of ROUTER_CALLS
-    in_flight: float | None = None
-    holds_back: bool = False  # it has a queue of its own, or is retrying
-    restarted: bool = False
-
-    def __call__(self, name: str) -> float:
-        return self.counts.get(name, 0.0)
-
-    @property
-    def lost(self) -> float:
-        return self("limited") + self("busy") + self("error")
 
 
 @dataclass
@@ -90,13 +74,17 @@ class Remainder:
             past.popleft()
         if len(past) < 3:
             return 0.0
-        # Most routers count no answer for a call whose client has hung up.
+        gone = min(count - unanswered for _, count, unanswered, _ in list(past)[-3:])
         if past[0][0] <= now - IN_FLIGHT_STANDS:
+            # Most routers count no answer for a call whose client has hung up.
             self._take(0.0, max(min(unanswered - seen for *_, unanswered, seen in past), 0.0))
-        lately = list(past)[-3:]
-        # The pages are not read at one instant, and some clients call the workers themselves.
-        self._take(min(max(count for _, count, *_ in lately), 0.0), 0.0)
-        gone = max(min(count - (0 if calm else held) for _, count, held, _ in lately), 0.0)
+            # Some clients call the workers themselves.
+            self._take(min(max(count for _, count, *_ in past), 0.0), 0.0)
+        # The pages are not read at one instant, so without a fault a difference must last.
+        if calm:
+            lasted = past[0][0] <= now - IN_FLIGHT_STANDS
+            gone = min(count for _, count, *_ in past) if lasted else 0.0
+        gone = max(gone, 0.0)
         self._take(gone, 0.0)
         return gone
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from math import inf
 
 from exporter.counting.growth import CounterGrowth
-from exporter.counting.routed import RouterCalls, merged
+from exporter.counting.routed import merged
 from exporter.counting.saved import PagePacker, SavedCounts, pack_points, unpack_page, unpack_points
 from exporter.counting.totals import RunningTotals, growth
 from exporter.model import Page, Role, Setup
 from exporter.signals import router
 from exporter.signals.catalog import ROUTER_PAGE
 from exporter.signals.declare import Metric, Points, number
-from exporter.signals.outcomes import ROUTER_CALLS
+from exporter.signals.outcomes import ROUTER_CALLS, RouterCalls
 from exporter.signals.plan import Plan, make_plan
 from exporter.signals.survey import survey
 

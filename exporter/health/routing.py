@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from exporter.counting.routed import RouterCalls
 from exporter.health.state import CLOSED, UNANSWERED
 from exporter.model import Problem, Role, Timeouts
 from exporter.signals.declare import Group
+from exporter.signals.outcomes import RouterCalls
 from exporter.signals.states import State
 from exporter.snapshot import RouterStatus
 

@@ -6,7 +6,6 @@ from math import inf
 from statistics import fmean
 from typing import NamedTuple
 
-from exporter.health.delivery import Blockage
 from exporter.health.starts import doing, timing
 from exporter.health.startup import GpuUse
 from exporter.model import Problem, Reason, Timeouts, Tree
@@ -40,6 +39,15 @@ class Verdict(NamedTuple):
     @property
     def reason(self) -> str:
         return f"{self.sentence}; {self.next_step}" if self.next_step else self.sentence
+
+
+class Blockage(NamedTuple):
+    """Between a worker's scheduler and its clients."""
+
+    place: LossPlace
+    seconds: float  # for which calls were open and nothing came out
+    sure_for: float  # those in which the scheduler did not have the calls either
+    calls: float
 
 
 @dataclass(frozen=True)

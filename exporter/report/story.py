@@ -208,7 +208,7 @@ def _limit(account: Account) -> str:
         split = any(worker.role == "prefill" for worker in account.running.workers)
         return f"The bottleneck was {held}. {_advice(jams, account.figures.stages, split)}"
     if (share := shares.get(Bottleneck.ROUTER.cause, 0)) >= NOTABLE_SHARE:
-        return f"The router's limit refused requests {share:.0%} of the time, with no backlog behind it."
+        return f"The router's limit refused requests for {share:.0%} of the time."
     if shares.get("unclear", 0) >= NOTABLE_SHARE:
         return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
     if (clear := shares.get("nothing", 0)) >= 0.5:

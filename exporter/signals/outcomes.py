@@ -1,5 +1,6 @@
 """What becomes of clients' requests, and the upstream counts from which that is worked out."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -167,3 +168,19 @@ ROUTER_CALLS = {
     "limiter": Read("smg_http_rate_limit_total", FRONT),
     "in_flight": Read("smg_http_inflight_request_age_count", FRONT),  # renewed every 20 s
 }
+
+
+class RouterCalls(NamedTuple):
+    """What one poll of a router adds."""
+
+    counts: Mapping[str, float] = {}  # of its clients' calls, named as in ROUTER_CALLS
+    in_flight: float | None = None
+    holds_back: bool = False  # it has a queue of its own, or is retrying
+    restarted: bool = False
+
+    def __call__(self, name: str) -> float:
+        return self.counts.get(name, 0.0)
+
+    @property
+    def lost(self) -> float:
+        return self("limited") + self("busy") + self("error")

@@ -18,7 +18,7 @@ from exporter.health.routing import RouterView
 from exporter.model import Role, Timing
 from exporter.signals import outcomes
 from exporter.signals.availability import PLANNED_TIME, Level
-from exporter.signals.declare import Group
+from exporter.signals.declare import Group, Points
 from exporter.signals.limit import Bottleneck
 from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.signals.states import State

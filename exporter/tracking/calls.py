@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from exporter.counting.balance import SERVED, Balance, CallCounts, Fates
-from exporter.health.delivery import Delivery, SchedulerView
 from exporter.signals.outcomes import Fate, Outcome
+from exporter.tracking.delivery import Delivery, SchedulerView
 
 
 class WorkerCalls(NamedTuple):

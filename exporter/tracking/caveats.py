@@ -4,7 +4,7 @@ from exporter.health.liveness import Liveness
 from exporter.health.state import CLOSED
 from exporter.model import Reason, Role
 from exporter.signals import health, kv, outcomes, queues, traffic
-from exporter.signals.declare import Points
+from exporter.signals.declare import Points, Release
 from exporter.tracking.knowledge import Knowledge
 
 _GIVE_KEY = "give its API key (--api-key-file; with a router, also --share-api-key true)"
@@ -18,9 +18,6 @@ _HINTS = {
     _UNKNOWN_ROLE: f"its role is unknown: say --prefill or --decode, or {_GIVE_KEY}",
     _UNKNOWN_MODEL: "its page names no model, so its traffic is not counted",
     (traffic.FINISHED.name, "not_counted"): "requests run, but its front end counts none of them",
-    (outcomes.OPEN.name, "version"): (
-        "it does not count its HTTP calls, so invalid, refused and open requests cannot be seen"
-    ),
     (queues.RUNNING.name, "pipeline"): "with pipeline stages, running requests are a lower bound",
     (kv.TRANSFER_BYTES.name, "decode_tp_unknown"): (
         "KV bytes are a lower bound: watch its decode workers here too, or give --mla-decode-tp"
@@ -32,6 +29,7 @@ _HINTS = {
 _NEVER_ANSWERED = (
     "it has never answered: check the address, and that SGLang listens on it (--host and --port)"
 )
+_NO_CALLS = "this SGLang does not count its calls, so invalid, refused and open ones cannot be seen"
 _OTHER_NODES = "it spans several nodes: watch each one, for the queues and KV figures of its ranks"
 
 
@@ -53,6 +51,8 @@ def caveats_of(worker: Knowledge, loop: Liveness, given: Points) -> tuple[Points
             )
     doubts = [(metric.name, reason) for metric, (_, reason) in inexact.items()]
     hints += [_HINTS[pair] for pair in (*missing, *doubts) if pair in _HINTS]
+    if not (worker.traffic.counts_calls or worker.traffic.survey.release >= Release.V0_5_7):
+        hints.append(_NO_CALLS)
     if worker.setup.groups and not (worker.follower or worker.traffic.survey.layout.whole):
         hints.append(_OTHER_NODES)
     return points, tuple(hints)

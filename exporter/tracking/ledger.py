@@ -12,10 +12,10 @@ from math import inf
 from typing import NamedTuple
 
 from exporter.counting.balance import INVALID, LEFT, LEFT_EARLY, SERVED, UNKNOWN, Fates
-from exporter.counting.routed import Remainder, RouterCalls
+from exporter.counting.routed import Remainder
 from exporter.health.losses import LossCause, Subject
 from exporter.model import Role
-from exporter.signals.outcomes import Fate, LossPlace, Outcome
+from exporter.signals.outcomes import Fate, LossPlace, Outcome, RouterCalls
 from exporter.signals.states import State
 from exporter.snapshot import WorkerStatus
 from exporter.tracking.books import Suspense

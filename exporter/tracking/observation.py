@@ -6,7 +6,6 @@ from math import inf
 from exporter.counting.balance import CallCounts
 from exporter.counting.traffic import Identity
 from exporter.counting.window import WindowEnds
-from exporter.health.delivery import SchedulerView
 from exporter.health.liveness import Liveness
 from exporter.health.neighbours import Awaited
 from exporter.health.peers import Unjudged
@@ -22,6 +21,7 @@ from exporter.speed.learner import gpus_of
 from exporter.speed.limit import Charge, is_busy
 from exporter.tracking.calls import WorkerCalls
 from exporter.tracking.caveats import caveats_of
+from exporter.tracking.delivery import SchedulerView
 from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.poll import WorkerPoll
 

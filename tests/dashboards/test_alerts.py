@@ -24,18 +24,10 @@ HEALTHY = exporter() | worker("serving") | worker("serving", **PREFILL)
 REMOTE = {"worker": "10.0.0.2:2", "host": "10.0.0.2"}
 
 
-def answers(good, bad):
-    codes = {"200": good, "500": bad}
-    return merged(series("responses_total", rising(n), code=code) for code, n in codes.items())
-
-
-def routed(requests, failed):
-    return (
-        series("router_up", 1, endpoint="metrics")
-        | series("router_requests_total", rising(requests))
-        | series("router_responses_total", rising(failed), code="503")
-        | series("router_refusals_total", rising(min(failed, requests)))
-    )
+def ended(served, excused=0, **others):
+    counts = {"served": served, "failed": 0, "refused": 0} | others
+    each = (series("request_outcomes_total", rising(n), outcome=o) for o, n in counts.items())
+    return merged(each) | series("requests_excused_total", rising(excused))
 
 
 def latency(name, bound, good, every):
@@ -44,10 +36,6 @@ def latency(name, bound, good, every):
         | series(f"{name}_seconds", rising(every), "_count")
         | series("request_duration_seconds", rising(every), "_count")
     )
-
-
-def ended(count):
-    return series("requests_finished_total", rising(count))
 
 
 def loaded(demand, capacity=1, at_least=None, **labels):
@@ -126,12 +114,13 @@ FAULTS = [
     ),
     ("WorkerHung", worker(("starting", 20), "hung") | PLANNED),
     ("WorkerDown", worker(*DIES, **PREFILL) | PLANNED),  # another worker's plan
-    ("ErrorRate", answers(90, 10) | PLANNED | series("available", 1)),  # others could serve
+    ("ErrorRate", ended(90, failed=10) | PLANNED | series("available", 1)),  # others could serve
     ("RoleMissing", dict.fromkeys(worker("serving"), "stale")),
     ("RouterTrustsDeadWorker WorkerDown", worker(*DIES) | trusted()),
     ("RouterTrustsDeadWorker WorkerHung", worker("hung", **REMOTE) | trusted(worker="10.0.0.2:2")),
-    ("ErrorRate", answers(90, 10)),
-    ("ErrorRate", answers(90, 0) | routed(100, 10)),
+    ("ErrorRate", ended(90, failed=10)),
+    ("RequestsRefused", ended(90, refused=10)),
+    ("ErrorBudgetFastBurn RequestsRefused", ended(80, refused=20)),
     ("TransferFailures", FAILING),
     ("TTFTObjectiveMissed", latency("ttft", "5.0", 90, 100)),
     ("TPOTObjectiveMissed", latency("tpot", "0.2", 90, 100)),
@@ -155,7 +144,7 @@ FAULTS = [
     ("LittleHeadroom", loaded(0.9)),
     ("LittleHeadroom", loaded(0.9) | loaded(0.9, None, 2, **PREFILL)),
     ("ErrorBudgetFastBurn TTFTObjectiveMissed", ended(100) | latency("ttft", "5.0", 80, 100)),
-    ("ErrorBudgetFastBurn ErrorRate", ended(100) | answers(80, 20)),
+    ("ErrorBudgetFastBurn ErrorRate", ended(80, failed=20)),
     ("ExporterGone", exporter(lasts=10)),
     ("NoExporter", dict.fromkeys(HEALTHY, "stale")),
     ("WorkerUnreadable", worker("unreadable")),
@@ -173,7 +162,7 @@ LOOKALIKES = [
     ("Unavailable", series("available", "0+0x60 1+0x60")),  # a first start
     ("Unavailable", series("available", LOST) | worker(*DIES) | trusted() | PLANNED),
     ("WorkerStalled", worker(*DIES) | worker("stalled", **PREFILL) | PLANNED),
-    ("ErrorRate", series("available", LOST) | routed(100, 100) | ended(100) | FAILING | PLANNED),
+    ("ErrorRate", series("available", LOST) | ended(0, failed=100) | FAILING | PLANNED),
     (
         "WorkerRestartLoop",
         series("worker_restarts_total", THREE_RESTARTS)
@@ -194,8 +183,9 @@ LOOKALIKES = [
     ("RoleMissing", dict.fromkeys(worker("serving"), "stale") | worker("starting", role="")),
     ("RouterTrustsDeadWorker", worker(("down", 20), "serving", host="b") | trusted()),
     ("RouterTrustsDeadWorker", worker(("down", 20), "serving") | trusted("0+0x20 1+0x99")),
-    ("ErrorRate", answers(99, 1)),
-    ("ErrorRate", routed(0, 10)),  # health checks, while the workers start
+    ("ErrorRate", ended(99, failed=1)),
+    ("ErrorRate", ended(50, invalid=25, cancelled=25)),
+    ("RequestsRefused", ended(99, refused=1)),
     ("TransferFailures", series("kv_transfer_failures_total", "0+0x9 2+0x99", stage="transfer")),
     ("TransferFailures", FAILING | series("requests_finished_total", rising(100))),
     ("TTFTObjectiveMissed", latency("ttft", "5.0", 995, 1000)),
@@ -308,7 +298,7 @@ def test_stricter_thresholds_find_the_real_latencies_and_pools(history, scenes, 
     strict = {"ttft_seconds": 0.5, "tpot_seconds": 0.02, "kv_usage_ratio": 0.02}
     (tmp_path / "own.yml").write_text(json.dumps(strict | {"memory_usage_ratio": 0.1}))
     (_, serving, *_) = alerts.rules(thresholds.load(tmp_path / "own.yml"))["groups"]
-    for rule in serving["rules"][2:]:
+    for rule in serving["rules"][3:]:
         assert history.query(rule["expr"], scenes.split.at(170)), rule["alert"]
 
 
@@ -324,6 +314,7 @@ async def test_rare_failures_meet_their_conditions_in_the_exporters_output(rig, 
     for n in range(40):
         failing = crashing.routes["/metrics"] = Server("unified")
         failing.add("num_requests_total", 1 + 50 * (n % 4))
+        failing.add("http_requests_total", 50 * (n % 4), endpoint="/generate")
         failing.add("http_responses_total", 50 * (n % 4), endpoint="/generate", status_code=500)
         for instance, watching in exporters.items():
             scene.scrapes.append((EPOCH + 5 * n, instance, (await watching.poll()).text))

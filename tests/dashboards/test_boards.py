@@ -77,8 +77,8 @@ def test_the_summary_is_what_the_client_saw(one_load):
         (value,) = shown(history, "serving", title, scene.end, __range="285s").values()
         return value
 
-    assert figure("Requests ended") == pytest.approx(len(sent), rel=0.05)  # increase() extrapolates
-    assert figure("Failed") == 0
+    assert figure("Requests") == pytest.approx(len(sent), rel=0.05)  # increase() extrapolates
+    assert figure("Failed or refused") == 0
     hits = sum(r["cached_tokens"] for r in sent) / sum(r["prompt_tokens"] for r in sent)
     assert figure("Prompt tokens from cache") == pytest.approx(hits, abs=0.001)
     # The worker's clock starts about 0.1 s after the client's.
@@ -160,10 +160,10 @@ def test_one_dead_exporter_of_two_is_not_hidden_by_the_other(history, scenes):
 def test_clients_errors_are_counted_and_a_starts_readiness_probes_are_not(history, scenes):
     probes = history.value('sum(sglx_router_responses_total{code="503"})', scenes.life.at(160))
     assert probes > 30
-    # The last few share a scrape with the first requests, and cannot be told from refusals.
-    assert shown(history, "wall", "Errors in 5 minutes", scenes.life.at(160))["5xx"] <= 3
-    refused = sum(request["status"] == 503 for request in capture("1.0.1-pd-smg").requests)
-    assert shown(history, "wall", "Errors in 5 minutes", scenes.refused.end)["5xx"] == refused == 4
+    title = "Not served in 5 minutes"
+    assert shown(history, "wall", title, scenes.life.at(160))["failed"] == 0
+    failed = sum(request["status"] == 503 for request in capture("1.0.1-pd-smg").requests)
+    assert shown(history, "wall", title, scenes.refused.end)["failed"] == failed == 4
 
 
 def test_itl_stands_in_under_its_own_name(history, scenes):
@@ -277,7 +277,7 @@ def test_the_serving_board_draws_what_the_client_saw_in_that_minute(history, sce
     prompts = sum(request["prompt_tokens"] for request in begun) / 60
     prefill = "prefill gpu-1:30001"
     truths = {
-        ("serving", "Requests", "ended"): len(ended) / 60,
+        ("serving", "Requests, by outcome", "served"): len(ended) / 60,
         ("serving", "Router requests", "requests"): len(begun) / 60,
         ("serving", "Mean request size, tokens", "prompt"): fmean(
             r["prompt_tokens"] for r in ended

@@ -34,13 +34,18 @@ def test_workers_needed_is_absent_while_a_worker_cannot_be_modelled(tmp_path, re
     gives(tmp_path, given, capacity.needed(SCOPE), needed)
 
 
-@pytest.mark.parametrize("closed", [0, 15])
-def test_refusals_miss_the_objectives_once_and_probes_never(tmp_path, closed):
-    """Of 80 requests, 20 fail and 10 are refused. Time without service adds no request."""
-    given = series("router_requests_total", rising(80)) | series(
-        "router_refusals_total", rising(10)
-    )
-    given |= series("unavailable_seconds_total", rising(closed))
-    for code, step in (("500", 10), ("502", 10), ("503", 40), ("429", 10)):
-        given |= series("router_responses_total", rising(step), code=code)
-    gives(tmp_path, given, objectives.missed(SCOPE, "5.0", "0.2"), 0.375)
+@pytest.mark.parametrize(("excused", "missed"), [(0, 0.375), (30, 0)])
+def test_what_failed_or_was_refused_misses_the_objectives_unless_it_is_excused(
+    tmp_path, excused, missed
+):
+    given = series("requests_excused_total", rising(excused))
+    for outcome, step in {"served": 50, "failed": 20, "refused": 10, "invalid": 40}.items():
+        given |= series("request_outcomes_total", rising(step), outcome=outcome)
+    gives(tmp_path, given, objectives.missed(SCOPE, "5.0", "0.2"), missed)
+
+
+@pytest.mark.parametrize(("planned", "outage"), [(3, None), (2, 30), (0, 30)])
+def test_only_time_without_service_that_was_not_planned_is_an_outage(tmp_path, planned, outage):
+    given = series("unavailable_seconds_total", rising(3))
+    given |= series("planned_unavailable_seconds_total", rising(planned))
+    gives(tmp_path, given, availability.had_outage(SCOPE), outage)

@@ -79,7 +79,7 @@ def test_scrapes_a_minute_apart_fill_the_wall(tmp_path):
             for r in capture("1.0.1-pd-ramp-decode").requests
             if 100 < r["start"] + r["e2e"] <= 220
         ]
-        rate = shown(history, "wall", "Requests/s", scene.end)["ended"]
+        rate = shown(history, "wall", "Requests/s", scene.end)["served"]
     assert rate == pytest.approx(len(ended) / 120, rel=0.05)
 
 

@@ -101,7 +101,7 @@ async def test_a_fault_that_lasts_does_not_hide_a_later_one(deploy, attend):
         await worker.stub.stop()
         await watching.run(600)
     assert len(watching.sent) == len(watching.incidents.records) == 2
-    assert "with less capacity" in watching.sent[1].body
+    assert "but not in full" in watching.sent[1].body
 
 
 async def test_from_afar_a_death_fails_the_probe_only_until_it_could_be_a_start(deploy, attend):

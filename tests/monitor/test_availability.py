@@ -89,7 +89,7 @@ async def test_some_workers_lost_is_degraded_and_a_role_lost_is_unavailable(rout
 async def test_a_silent_worker_is_not_called_healthy(routed):
     watching, _, (_, decode) = await routed("prefill", "decode")
     decode.frozen_for = 30
-    assert await verdict(watching, 5) == ("available",)
+    assert await verdict(watching, 5) == ("degraded",)
     assert watching.status.availability[0].reason.endswith(
         f"has 2 workers, but {decode.stub.address} is silent"
     )

@@ -43,7 +43,8 @@ async def test_a_hang_is_one_event_with_its_evidence_and_its_true_start(rig, stu
     watching = rig("--worker", (await stub(worker.routes)).address)
     for worker.frozen_for in (0, 0, *range(5, 100, 5), 0, 0):
         await watching.poll()
-    hung, closed, *rest = told(watching, "worker", "availability")
+    doubtful, hung, closed, *rest = told(watching, "worker", "availability")
+    assert (doubtful.before, doubtful.after) == ("available", "degraded")
     assert (hung.before, hung.after, hung.severity) == ("silent", "hung", "critical")
     assert hung.evidence.startswith("scheduler loop silent for 60 s")
     assert round(hung.time - hung.began) == 60

@@ -120,7 +120,7 @@ def test_a_name_stays_text_in_promql_markdown_and_html(write, past, tmp_path):
         assert "<b>" not in page
         assert "<a " not in page
     charts = list(tmp_path.glob("*-charts/*.svg"))
-    assert len(charts) == text.count("![") == page.count('src="data:image/svg') == 6
+    assert len(charts) == text.count("![") == page.count('src="data:image/svg') == 8
 
 
 @pytest.mark.parametrize(("first", "last", "warned"), [(95, 175, False), (190, 270, True)])
@@ -230,7 +230,9 @@ def test_clients_time_without_service_is_the_outage_and_no_request_is_made_up(wr
     assert "Clients could not be served for 4 min" in report["summary"][1]
     assert "leaves out 4 min" in report["summary"][0]
     assert "meeting" not in report["summary"][0]
-    assert (report["figures"]["failed"], report["figures"]["budget_left"]) == (0, None)
+    timed_out = [each for each in capture("1.0.1-pd").requests if each["error"]]
+    assert report["figures"]["failed"] == len(timed_out) == 4
+    assert report["figures"]["budget_left"] < 0
     (outage,) = (each for each in report["incidents"] if each["kind"] == "outage")
     assert outage["end"] - outage["start"] > 140  # until its port opened again
 

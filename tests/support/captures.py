@@ -53,6 +53,10 @@ class Capture:
 capture = cache(Capture)
 
 
+def mishap(name):
+    return FOLDER / "mishaps" / f"{name}.jsonl.xz"
+
+
 class Replay:
     def __init__(self, name):
         """`name` is one of NAMES, or the path of a recording."""

@@ -4,17 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from exporter.counting.balance import CallCounts
+from exporter.health.state import Blockage
 from exporter.signals.outcomes import LossPlace
 
 # One call can be a slow upload, or a client that has vanished without a word.
 FEW_CALLS = 3
-
-
-class Blockage(NamedTuple):
-    place: LossPlace
-    seconds: float  # for which calls were open and nothing came out
-    sure_for: float  # those in which the scheduler did not have the calls either
-    calls: float
 
 
 class SchedulerView(NamedTuple):

@@ -137,14 +137,6 @@ def _rare_failures(worker):
         (0, _rare_failures),
     ],
     ids=["unstreamed", "prefill", "night", "leak", "400s", "impatience", "rare failures"],
-        "unstreamed",
-        "prefill",
-        "night",
-        "leaked-call",
-        "one-client's-400s",
-        "impatience",
-        "rare-failures",
-    ],
 )
 async def test_what_only_resembles_a_loss_raises_no_alarm(whole, still_open, each_poll):
     it = await serving(whole, worker := Front())

@@ -20,6 +20,7 @@ WHO = {
     About.GPU: "GPU {{ $labels.gpu }} on {{ $labels.host }}",
     About.HOST: "{{ $labels.host }}",
     About.DEPLOYMENT: "{{ $labels.deployment }}",
+    About.MODEL: "{{ $labels.model }}",
 }
 _LABELS = {
     About.WORKER: WORKER,
@@ -27,6 +28,7 @@ _LABELS = {
     About.GPU: CARD,
     About.HOST: "host",
     About.DEPLOYMENT: "deployment",
+    About.MODEL: "deployment, model",
 }
 
 

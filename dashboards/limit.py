@@ -6,6 +6,7 @@ from dashboards import fleet
 from dashboards.queries import Scope, labelled, total
 from exporter.signals import health
 from exporter.signals.limit import (
+    DETOUR,
     FAULTS,
     JAMS,
     LIMITED,
@@ -42,7 +43,6 @@ def verdict(s: Scope) -> str:
     }
     by_queues = (
         f"max({' or '.join(charges.values())}) % 10",
-        say(Bottleneck.ROUTER),
         say(Bottleneck.UNCLEAR, held(f"~{Bottleneck.UNCLEAR.cause}|{UPSTREAM}")),
         say(Bottleneck.STARTING),
         say(Bottleneck.ROLE_MISSING, fleet.with_one_role(s)),
@@ -52,5 +52,7 @@ def verdict(s: Scope) -> str:
     known = f"({' or '.join(by_queues)}) unless on () ({held(NOT_KNOWN)} or {lost})"
     # Without its spare blanks, it keeps within the length that proxies allow a query.
     return re.sub(
-        r" ?([,*+%]|==) |(?<=on|by) (?=\()", r"\1", " or ".join([*map(say, FAULTS), known])
+        r" ?([,*+%]|==) |(?<=on|by) (?=\()",
+        r"\1",
+        " or ".join([*map(say, FAULTS), f"max({s.now(DETOUR, **model)})", known]),
     )

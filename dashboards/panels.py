@@ -32,6 +32,7 @@ class Look(TypedDict, total=False):
     top: float
     bottom: float  # where the axis starts unless values go lower; 0 without it
     renamed: Mapping[str, str]  # a series' name: the words to show for it
+    retitled: Mapping[str, str]  # the same, for the names that a pattern matches
     explained: str  # the board that a click on it opens
     every: str  # the least time between two points
 
@@ -224,6 +225,8 @@ def _panel(
     ]
     names = look.get("renamed", {}).items()
     overrides += [_override("byName", name, {"displayName": words}) for name, words in names]
+    patterns = look.get("retitled", {}).items()
+    overrides += [_override("byRegexp", like, {"displayName": words}) for like, words in patterns]
     if name := look.get("explained"):
         url = f"/d/sglx-{name}?${{__all_variables}}&${{__url_time_range}}"
         defaults["links"] = [{"title": "The board that explains this", "url": url}]

@@ -7,6 +7,7 @@ from enum import StrEnum
 from exporter.model import Server
 from exporter.signals.availability import Level
 from exporter.signals.capacity import Headroom, Objectives, WorkerCapacity
+from exporter.signals.causes import Handicap, Slowdown
 from exporter.signals.declare import Group
 from exporter.signals.findings import FINDINGS, About, FindingRow, Severity
 from exporter.signals.outcomes import LossPlace
@@ -108,6 +109,8 @@ class ModelStatus:
     tpot_basis: str | None
     e2e_p50: float | None = None
     e2e_p99: float | None = None
+    usual_ttft: float | None = None  # means, from which a slowdown is measured
+    usual_tpot: float | None = None
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,18 @@ class Status:
     objectives: Objectives = field(default_factory=Objectives)
     findings: tuple[Finding, ...] = ()
     requests: tuple[RecentRequests, ...] = ()
+    slowdowns: tuple[Slowdown, ...] = ()
+    handicaps: tuple[Handicap, ...] = ()
+
+
+@dataclass(frozen=True)
+class Explanations:
+    """The JSON of /api/findings."""
+
+    slowdowns: tuple[Slowdown, ...]
+    handicaps: tuple[Handicap, ...]  # that no slowdown tells of
+    notes: tuple[str, ...]  # why there is nothing more to say
+    findings: tuple[Finding, ...] = ()  # all that hold now, of whatever kind
 
 
 @dataclass(frozen=True)
@@ -207,6 +222,7 @@ class Event:
     findings: tuple[Finding, ...] | None = None  # that hold of its subject from now on
     unseen: float = 0.0  # it happened in these seconds after `began`, while the exporter was away
     unseen_before: float = 0.0  # or in these before `began`
+    slowdown: Slowdown | None = None  # that has just ended, or has found another first cause
 
 
 @dataclass(frozen=True)

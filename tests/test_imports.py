@@ -31,7 +31,7 @@ MAY_USE = {
     "web": {"config", "snapshot", "tables", "health", "storage", "incidents", "report"},
     "cli": {
         *("config", "command", "sources", "snapshot", "tables", "monitor", "web", "demo"),
-        *("recording", "storage", "incidents", *PURE),
+        *("recording", "storage", "incidents", "report", *PURE),
     },
     "__main__": {"cli"},
 }

@@ -49,6 +49,7 @@ PLACES = {
     About.ROUTER: ("d", "a", "r"),
     About.GPU: ("", "a", "GPU 0"),
     About.HOST: ("", "a", ""),
+    About.MODEL: ("d", "", "m"),
     About.DEPLOYMENT: ("d", "", ""),
 }
 

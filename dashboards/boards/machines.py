@@ -41,7 +41,7 @@ def workers(s: Scope) -> Panel:
         unit="none",
         words=colours.STATES,
         empty="No worker is being watched",
-        span=11,
+        span=9,
         explained="gpus",
     )
 

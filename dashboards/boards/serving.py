@@ -15,12 +15,14 @@ from dashboards.boards.common import (
     percentiles,
     tpot_percentiles,
 )
-from dashboards.panels import graph, heatmap, stat
-from dashboards.queries import WORKER, highest, ratio, total
+from dashboards.panels import Panel, graph, heatmap, stat
+from dashboards.queries import MODEL, WORKER, highest, ratio, total
 from exporter.config.thresholds import TPOT_BOUNDS, Thresholds
-from exporter.signals import bounds, palette, queues, router, traffic
+from exporter.signals import bounds, causes, health, palette, queues, router, traffic
+from exporter.signals.causes import Latency
 from exporter.signals.figures import Figure
 from exporter.signals.outcomes import LOSSES, LOST, MEANINGS, OPEN, OUTCOMES
+from exporter.speed.handicaps import SLOWER
 
 s = PICKED
 NO_ROUTER = "No router is being read"
@@ -44,7 +46,10 @@ def build(t: Thresholds, more: Sequence[Figure] = ()) -> Dashboard:
         *_traffic(),
         "Latency",
         *_latency(t),
+        "Why is it slower?",
+        _slowdowns(),
         "Balance between workers",
+        _side_by_side(),
         _balance(),
         "Inside a step",
         _steps(),
@@ -379,6 +384,66 @@ def _latency(t: Thresholds) -> tuple[Row, Row, Row]:
                 steps=[(t.objective_ratio, palette.WARN)],
                 empty=NO_REQUESTS,
             ),
+        ),
+    )
+
+
+def _slowdowns() -> Row:
+    def added(name: Latency, title: str) -> Panel:
+        seconds = s.only("deployment", "model").now(causes.CAUSE_SECONDS, latency=name)
+        return graph(
+            f"What adds to {title}",
+            "Each cause's part in the rise of the mean above the usual. The parts add up.",
+            {"{{cause}} {{worker}}": highest(seconds, "cause, worker")},
+            unit="s",
+            stack=True,
+            empty="No slowdown",
+        )
+
+    return row(8, added(Latency.TTFT, "TTFT"), added(Latency.TPOT, "TPOT"))
+
+
+def _side_by_side() -> Row:
+    ended = " or ".join(
+        s.rate(metric, "_count", role=role)
+        for metric, role in (
+            (traffic.PROMPT_LENGTH, "prefill"),
+            (traffic.OUTPUT_LENGTH, "!prefill"),
+        )
+    )
+    own, of_role = (total(ended, by) for by in (f"{BY_WORKER}, model", f"{MODEL}, role"))
+    hits, prompts = (
+        total(s.rate(traffic.PREFILL_TOKENS, source=source), BY_WORKER)
+        for source in ("cached", "~.+")
+    )
+    roles = highest(s.now(health.INFO), BY_WORKER)
+    steps = f"{highest(s.now(causes.STEP_RATIO), WORKER)} * on ({WORKER}) group_left (role) {roles}"
+    return row(
+        8,
+        graph(
+            "Share of its role's requests",
+            "Workers that are alike should have equal shares.",
+            each_worker(f"{own} / on ({MODEL}, role) group_left () ({of_role} > 0)"),
+            unit="percentunit",
+            named=colours.ROLES,
+            empty=NO_REQUESTS,
+        ),
+        graph(
+            "Prompt tokens from cache, by worker",
+            "One below its peers gets prompts whose prefixes it lacks, or evicts them.",
+            each_worker(ratio(hits, prompts)),
+            unit="percentunit",
+            named=colours.ROLES,
+            empty=NO_REQUESTS,
+        ),
+        graph(
+            "Step time, of the expected",
+            causes.STEP_RATIO.help + " Above the dashed line, the worker is called slow.",
+            each_worker(steps),
+            unit="percentunit",
+            named=colours.ROLES,
+            steps=[(SLOWER, palette.WARN)],
+            empty="Too few steps, or SGLang before 0.5.18",
         ),
     )
 

@@ -16,7 +16,7 @@ from dashboards.panels import Panel, Queries, graph, stat, tiles
 from dashboards.queries import MODEL, SLOW_SCRAPES, Scope, first, highest, labelled, total
 from exporter.config.thresholds import Thresholds
 from exporter.model import Role
-from exporter.signals import health, kv, palette, queues, traffic
+from exporter.signals import causes, health, kv, palette, queues, traffic
 from exporter.signals.capacity import Ceiling, first_full
 from exporter.signals.declare import Metric
 from exporter.signals.figures import Shape, lines_on
@@ -30,7 +30,7 @@ def build(t: Thresholds, s: Scope = s) -> Dashboard:
         "wall",
         "Wall",
         "Whether clients can be served, how fast, what limits that, and how much room is left.",
-        row(4, _available(s), machines.workers(s), _alerts(s)),
+        row(4, _available(s), _cause(s), machines.workers(s), _alerts(s)),
         *_speed(s, t),
         row(6, _limit(s), *_pressure(s, t), *_room(s, t)),
         row(5, machines.busy(s), machines.gpu_health(s, t), _errors(s), machines.exporters(s)),
@@ -53,7 +53,29 @@ def _available(s: Scope) -> Panel:
             n: (level.capitalize(), level.row.colour) for level, n in availability.CODES.items()
         },
         empty="Not known",
-        span=8,
+        span=6,
+        explained="serving",
+    )
+
+
+def _cause(s: Scope) -> Panel:
+    s = s.only("deployment", "model")
+    usual = labelled(f"group({s.now(causes.USUAL)}) * 0", "cause", "none")
+    return tiles(
+        "Why is it slower?",
+        "The first cause of the present slowdown, with its worker and its share of the change. "
+        "`sglang-exporter why` gives the evidence, the other causes and what to try.",
+        {"{{cause}} {{worker}}": first(f"topk(1, {s.now(causes.CAUSE_SHARE)})", usual)},
+        unit="percentunit",
+        decimals=0,
+        colour=palette.WAIT,
+        words={0: ("As usual", palette.QUIET)},
+        retitled={
+            "none.*": "Speed",
+            **{f"{c}.*": c.row.title + " ${__field.labels.worker}" for c in causes.Cause},
+        },
+        empty="Not known yet",
+        span=4,
         explained="serving",
     )
 

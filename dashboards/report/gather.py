@@ -9,6 +9,7 @@ from dashboards.report.growth import Growth
 from dashboards.report.inventory import read_cards, read_spells
 from dashboards.report.measuring import Measuring
 from dashboards.report.prometheus import Prometheus, as_pattern
+from dashboards.report.slowdowns import read_slowdowns
 from dashboards.report.timeline import Timeline
 from exporter.model import ReadError
 from exporter.report.account import Reading, watched
@@ -38,10 +39,11 @@ async def read_prometheus(
     growth = Growth(source, s, span, scrape)
     await growth.prepare()
     spells = [spell for spell in spells if not growth.is_double(spell.host, spell.worker)]
-    totals, cards, spans = await asyncio.gather(
+    totals, cards, spans, slowdowns = await asyncio.gather(
         Measuring(source, s, span, growth).totals(gaps, scrape),
         read_cards(source, s, span, spells),
         Timeline(source, s, span, gaps).spans(),
+        read_slowdowns(source, s, span),
     )
     spans = [each for each in spans if not growth.is_double(each.host, each.subject)]
-    return Reading(Summary(totals, spells, cards), spans), growth
+    return Reading(Summary(totals, spells, cards), spans, slowdowns), growth

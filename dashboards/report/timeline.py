@@ -139,7 +139,11 @@ class Timeline:
 
 def finding_of(name: str, labels: dict[str, str]) -> Finding:
     row, label = FINDINGS[name], defaultdict(str, labels)
-    subjects = {About.WORKER: label["worker"], About.ROUTER: label["router"]}
+    subjects = {
+        About.WORKER: label["worker"],
+        About.ROUTER: label["router"],
+        About.MODEL: label["model"],
+    }
     subject = (
         gpu_name(label["gpu"]) if row.about is About.GPU else subjects.get(row.about, row.subject)
     )

@@ -10,6 +10,7 @@ COMMANDS = {
     "status": "show workers, states and GPUs from a running exporter",
     "wait": "wait until the targets serve; fail if one hangs or dies",
     "incidents": "list what went wrong, or show one incident and its evidence",
+    "why": "say why it is slower than usual, now or in a past range",
     "capacity": "say how much more the workers can take, and what a given rate needs",
     "maintenance": "say that stops are planned for a time, as in `maintenance 30m`",
     "notify": "send a test message to each --notify.url",

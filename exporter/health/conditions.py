@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from exporter.health.availability import Service
 from exporter.health.events import HEALTHY, Condition
-from exporter.health.losses import Losing
 from exporter.health.peers import Judged
 from exporter.signals.availability import Level
 from exporter.signals.findings import FINDINGS, gpu_name
@@ -20,10 +19,10 @@ def conditions(
     gpu_faults: Mapping[int, tuple[Finding, ...]],
     driver: Finding | None,
     plans: Sequence[tuple[Finding, float]],
-    losses: Sequence[Losing],
+    own_checks: Sequence[tuple[Finding, float]],
 ) -> Iterator[Condition]:
-    """Causes come before their effects. A check of its own yields `Condition.of(finding)` here,
-    at every poll at which its finding holds."""
+    """Causes come before their effects. `own_checks` has the findings that no state and no GPU
+    shows, each with the seconds for which it has held."""
     yield from _of_gpus(status, gpu_faults, driver)
     yield from (Condition.of(*pair) for pair in plans)
     planned = {finding.place for finding, _ in plans}
@@ -42,8 +41,8 @@ def conditions(
                 if_first="router_not_seen" if state is State.DOWN else "",
                 planned=place in planned and state is State.DOWN,
             )
-    for losing in {(each.finding.name, each.finding.place): each for each in losses}.values():
-        yield Condition.of(losing.finding, losing.lasted)
+    once = {(finding.name, finding.place): (finding, lasted) for finding, lasted in own_checks}
+    yield from (Condition.of(*pair) for pair in once.values())
     for service in services:
         each = service.status
         name = "service_paused" if service.paused else "unavailable"

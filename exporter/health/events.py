@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 from exporter.signals.availability import LEVELS
+from exporter.signals.causes import Slowdown
 from exporter.signals.findings import FINDINGS, Severity
 from exporter.signals.states import STATES, State
 from exporter.snapshot import Event, Finding
@@ -14,7 +15,7 @@ from exporter.words import duration
 GONE, OVER, HEALTHY = "gone", "over", "healthy"
 # The kinds of events about the exporter itself. The first says that it remembered nothing.
 AFRESH, CLOCK, RENAMED = "exporter", "clock", "host"
-STEPPED = "stepped"
+STEPPED, EXPLAINED = "stepped", "explained"
 LEAST_STEP = 1.0  # seconds; the system's clock is never slewed by as much between two polls
 # Changes among these happen all day on a healthy deployment.
 _ORDINARY = {
@@ -101,6 +102,12 @@ class Changes:
             for key, some in self.holding.items()
         }
         return self._own_event(RENAMED, old, host, f"this host, {old}, is now {host}", time, time)
+
+    def explained(self, slowdown: Slowdown, time: float) -> Event:
+        words = f"{slowdown.model}: {slowdown.headline}. {slowdown.causes[0].evidence}"
+        event = self._own_event(EXPLAINED, None, OVER, words, slowdown.start, time)
+        event = replace(event, deployment=slowdown.deployment, subject=slowdown.model)
+        return replace(event, severity=Severity.ROUTINE, slowdown=slowdown)
 
     def _own_event(
         self, kind: str, old: str | None, new: str, words: str, began: float, time: float

@@ -14,7 +14,7 @@ from exporter.monitor import discovery
 from exporter.monitor.fleet import Fleet
 from exporter.monitor.source import PolledSource
 from exporter.signals import gpu, health
-from exporter.signals.declare import Group, Points
+from exporter.signals.declare import Group, Points, number
 from exporter.signals.gpu import Gpu
 from exporter.snapshot import Finding, GpuStatus, WorkerStatus
 
@@ -124,3 +124,20 @@ def notes_of(
     if gpus.problem:
         notes.append(f"No GPU metrics: {gpus.problem.detail}.")
     return tuple(notes)
+
+
+def signs_on_host(worker: WorkerStatus, cards: Sequence[JudgedGpu], host: Host | None) -> list[str]:
+    """What could slow a worker, of all that this host shows."""
+    signs = []
+    for status, group, faults in (card for card in cards if card.status.index in worker.gpus):
+        signs += [
+            f"GPU {status.index} is {each.detail}"
+            for each in faults
+            if each.name == "gpu_throttled"
+        ]
+        lanes, most = (number(group.points, each) for each in (gpu.PCIE_WIDTH, gpu.PCIE_MAX_WIDTH))
+        if lanes and most and lanes < most:
+            signs.append(f"GPU {status.index} has only {lanes:.0f} of its {most:.0f} PCIe lanes")
+    if worker.pid and host and host.cpu_pressure and host.cpu_pressure.share >= STARVED:
+        signs.append(f"processes wait for a CPU {host.cpu_pressure.share:.0%} of the time")
+    return signs

@@ -21,11 +21,12 @@ from exporter.health.planned import HostFacts, Maintenance, Planner, maintenance
 from exporter.model import Host
 from exporter.monitor import plans
 from exporter.monitor.fleet import Fleet
-from exporter.monitor.host import Gpus, host_points, notes_of
+from exporter.monitor.host import Gpus, host_points, notes_of, signs_on_host
 from exporter.monitor.source import Calls, PolledSource
 from exporter.signals import availability, health
 from exporter.signals.availability import Level
 from exporter.signals.capacity import NEEDED
+from exporter.signals.causes import Latency
 from exporter.signals.declare import Group, Points, number
 from exporter.signals.findings import FINDING, Origin
 from exporter.signals.gpu import Gpu
@@ -37,6 +38,7 @@ from exporter.tracking.accounts import Accounts
 from exporter.tracking.judgement import ObjectivesCheck, judge_workers, series_of
 from exporter.tracking.memory import Memory
 from exporter.tracking.observation import Observation
+from exporter.tracking.slowness import Slowness
 
 _ROUTER_UNREAD = "the first call to its router has not ended"
 
@@ -58,6 +60,7 @@ class SnapshotMaker:
         self._planner = Planner(config.timing, deepcopy(memory.runs))
         self._calls, self._gpus, self._oom_kills = calls, Gpus(), plans.OomKills()
         self._objectives = ObjectivesCheck(config.objectives)
+        self._slowness = Slowness(deepcopy(memory.habits), config.objectives)
         self.accounts = Accounts(config.timing, deepcopy(memory.books))
         self._downtime.seconds |= memory.unavailable
         self._downtime.closed_at |= memory.unavailable_at
@@ -81,6 +84,7 @@ class SnapshotMaker:
             last_event=changes.last_id,
             runs=dict(self._planner.runs),
             books=self.accounts.books,
+            habits=self._slowness.habits,
         )
 
     def empty(self, banner: str | None, time: float) -> Status:
@@ -94,9 +98,8 @@ class SnapshotMaker:
         """`seen` has the workers that have been polled. `own` are series of the exporter itself."""
         config, fleet, machine = self._config, self._fleet, self._calls.host
         time = self._calls.wall()
-        workers = judge_workers(
-            self.accounts.with_refused(seen.values()), config.limits, config.objectives
-        )
+        limited = self.accounts.with_refused(self._slowness.with_limits(seen).values())
+        workers = judge_workers(limited, config.limits, config.objectives)
         workers = self._objectives.corrected(workers, seen.values(), now)
         statuses = tuple(worker.status for worker in workers)
         names = {key: watch.name for key, watch in fleet.workers.items()}
@@ -112,11 +115,13 @@ class SnapshotMaker:
             for name in deployments
             if name not in awaited
         }
-        models, sides = _models(seen.values()), sides_of(statuses)
         cards = [self._gpus.judge(machine, card, workers, now) for card in self._sweep.value or ()]
+        slowness, signs = self._slowness, partial(signs_on_host, cards=cards, host=self._host.value)
+        slowness.take(by_key, seen, signs, now, time)
+        models, sides = _models(seen.values(), slowness), sides_of(statuses)
         status = replace(
             self.empty(None, time),
-            workers=statuses,
+            workers=slowness.with_hints(statuses),
             routers=tuple(
                 replace(router.status, availability=entrypoint.level)
                 for router, entrypoint in zip(routers, routed, strict=True)
@@ -133,6 +138,8 @@ class SnapshotMaker:
             limited_by=limited_by(statuses),
             capacity=tuple(headroom(*key, some, config.objectives) for key, some in sides.items()),
             requests=self.accounts.recent,
+            slowdowns=slowness.slowdowns,
+            handicaps=slowness.handicaps,
         )
         driver = driver_fault(machine, self._sweep.problem)
         faults = {card.status.index: card.faults for card in cards}
@@ -149,19 +156,22 @@ class SnapshotMaker:
         self.accounts.excuse(closed, {finding.deployment for finding, _ in planned.findings}, now)
         held = [*maintenance(window, machine, time), *planned.findings]
         judged = workers, list(services.values()), faults, driver
-        standing = conditions(status, *judged, held, losses)
+        own_checks = [*((each.finding, each.lasted) for each in losses), *slowness.findings(now)]
+        standing = conditions(status, *judged, held, own_checks)
         unread, no_sweep = self._unread(seen), driver is not None or self._sweep.at is None
         if not unread:
             self._planner.keep_only({each.key for each in watched})
         events = self._changes.of(
             standing, lambda kind, name: no_sweep if kind == "gpu" else name in unread, time
         )
+        events += [self._changes.explained(each, time) for each in slowness.ended]
         pairs = list(zip(seen.values(), statuses, strict=True))
         groups = (
             *(_entrypoint(each, self._downtime) for each in entrypoints),
             *(group for pair in pairs for group in series_of(*pair)),
             *plans.planned_restarts(self._planner, by_key),
             *self.accounts.groups(machine),
+            *slowness.groups(),
             *(router.group for router in routers),
             *(group for group, _ in models),
             *(card.group for card in cards),
@@ -215,15 +225,22 @@ def _needed(deployment: str, model: str, sides: Sequence[Side]) -> Group:
     return Group((("deployment", deployment), ("model", model)), points)
 
 
-def _models(observations: Iterable[Observation]) -> list[tuple[Group, ModelStatus]]:
+def _models(
+    observations: Iterable[Observation], slowness: Slowness
+) -> list[tuple[Group, ModelStatus]]:
     windows: dict[tuple[str, str], list[WindowEnds | None]] = defaultdict(list)
     for each in observations:
         if each.identity and not each.worker.status.problem:
             windows[each.worker.status.deployment, each.identity[0]].append(each.window)
-    return [_model(*key, ready_made(list(filter(None, some)))) for key, some in windows.items()]
+    return [
+        _model(*key, ready_made(list(filter(None, some))), slowness.usual(*key))
+        for key, some in windows.items()
+    ]
 
 
-def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelStatus]:
+def _model(
+    deployment: str, model: str, points: Points, usual: Mapping[Latency, float]
+) -> tuple[Group, ModelStatus]:
     figure = partial(number, points)
     bases = (b for b in ("request", "token") if (health.TPOT_PERCENTILE, ("50", b)) in points)
     basis = next(bases, None)
@@ -241,5 +258,7 @@ def _model(deployment: str, model: str, points: Points) -> tuple[Group, ModelSta
         tpot_basis=basis,
         e2e_p50=figure(health.DURATION_PERCENTILE, "50"),
         e2e_p99=figure(health.DURATION_PERCENTILE, "99"),
+        usual_ttft=usual.get(Latency.TTFT),
+        usual_tpot=usual.get(Latency.TPOT),
     )
     return Group((("deployment", deployment), ("model", model)), points), status

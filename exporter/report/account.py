@@ -10,6 +10,7 @@ from exporter.health.spans import FindingSpan
 from exporter.report.figures import Figures, figures_of
 from exporter.report.inventory import Inventory, inventory_of
 from exporter.report.period import SHORTEST, Period, Samples
+from exporter.signals.causes import Slowdown
 from exporter.storage.answer import Summary
 
 
@@ -18,6 +19,7 @@ class Reading(NamedTuple):
 
     summary: Summary
     spans: list[FindingSpan]  # with the gaps in the data
+    slowdowns: Sequence[Slowdown] = ()
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Account:
     figures: Figures
     incidents: list[FindingSpan]  # each fault, start and gap
     stories: Sequence[grouping.Incident]  # those of one fault together, as on the page
+    slowdowns: Sequence[Slowdown] = ()
 
 
 def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:
@@ -41,7 +44,8 @@ def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Acco
     running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
     if len({(spell.deployment, spell.model) for spell in summary.spells if spell.model}) > 1:
         figures = replace(figures, room=None)  # capacities of different models do not add up
-    return Account(period, span, covered, running, figures, spans, grouping.group(spans))
+    stories = grouping.group(spans)
+    return Account(period, span, covered, running, figures, spans, stories, reading.slowdowns)
 
 
 def watched(period: Period, gaps: list[FindingSpan]) -> Period:

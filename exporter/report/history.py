@@ -32,7 +32,8 @@ def from_history(history: History, objectives: Thresholds) -> ReportData | None:
         for span in history.spans
         if span.row.about is not About.WORKER or (span.host, span.subject) in workers
     ]
-    reading = Reading(history.summary, sorted([*spans, *failures], key=lambda span: span.start))
+    spans = sorted([*spans, *failures], key=lambda span: span.start)
+    reading = Reading(history.summary, spans, history.slowdowns)
     return ReportData(account_of(reading, period, objectives), lines, history.step)
 
 

@@ -20,7 +20,7 @@ from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.tables import UNKNOWN
 from exporter.words import latency
 
-MOST_INCIDENTS = 100
+MOST_INCIDENTS, MOST_SLOWDOWNS = 100, 10
 T = TypeVar("T")
 Rows = Sequence[Sequence[str]]
 
@@ -78,6 +78,7 @@ def sections(
         _outcomes(account.figures),
         _latency(account.figures),
         _waiting(account.figures),
+        *_slowdowns(account, zone),
         _incidents(account, zone),
         _timeline(account.incidents, zone),
         Section(
@@ -187,6 +188,25 @@ def _waiting(f: Figures) -> Section:
         _table(("Stage", "Mean", "Share"), stages)
         + _table(("Limited by", "Share of time"), limits),
     )
+
+
+def _slowdowns(account: Account, zone: tzinfo | None) -> list[Section]:
+    """One section for each of the longest."""
+    longest = sorted(account.slowdowns, key=lambda each: each.start - each.end)[:MOST_SLOWDOWNS]
+    found = []
+    for each in sorted(longest, key=lambda each: each.start):
+        length = lasted(each.end - each.start) + (" so far" if each.ongoing else "")
+        text = (
+            f"Model {each.model} was slower than usual for {length}. At its worst, {each.headline}."
+        )
+        rows = [
+            (change.latency.upper(), latency(part.seconds), part.evidence, part.advice or UNKNOWN)
+            for change in each.changes
+            for part in change.parts
+        ]
+        table = _table(("Mean", "Adds", "Cause", "What to try"), rows)
+        found.append(Section(f"Slow from {stamp(each.start, zone)}", [text], table))
+    return found
 
 
 def _incidents(account: Account, zone: tzinfo | None) -> Section:

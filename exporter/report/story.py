@@ -7,7 +7,7 @@ from exporter.report.period import lasted
 from exporter.signals.capacity import first_full
 from exporter.signals.figures import FIGURES
 from exporter.signals.findings import FINDINGS, Origin
-from exporter.signals.limit import JAMS, Bottleneck
+from exporter.signals.limit import DETOURS, JAMS, Bottleneck
 from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.speed.headroom import rate_in_words
 from exporter.words import latency, listed, per_second, plural
@@ -31,7 +31,7 @@ def summary(account: Account, objective_ratio: float) -> list[str]:
                 _budget(figures),
             ),
             (_service(account), _trouble(account), _failures(figures), _blind(account)),
-            (_limit(account), _room(figures), _cost(figures)),
+            (_slowdowns(account), _limit(account), _room(figures), _cost(figures)),
         )
     ]
 
@@ -195,6 +195,15 @@ def _blind(account: Account) -> str:
     return "Some hosts' data has gaps: see the timeline." if partial else ""
 
 
+def _slowdowns(account: Account) -> str:
+    if not (some := account.slowdowns):
+        return ""
+    longest = max(some, key=lambda each: each.end - each.start)
+    whose = "In the longest" if len(some) > 1 else "In it"
+    said = f"The period saw {plural(len(some), 'slow spell')}. {whose}, {longest.headline}."
+    return f"{said} {longest.causes[0].evidence}"
+
+
 def _limit(account: Account) -> str:
     shares, requests = account.figures.limited_by, account.figures.flows["requests"]
     if requests is None or requests.total < account.figures.min_requests:
@@ -207,8 +216,9 @@ def _limit(account: Account) -> str:
         held = listed([f"{jam.row.noun} {shares[jam.cause]:.0%} of the time" for jam in jams])
         split = any(worker.role == "prefill" for worker in account.running.workers)
         return f"The bottleneck was {held}. {_advice(jams, account.figures.stages, split)}"
-    if (share := shares.get(Bottleneck.ROUTER.cause, 0)) >= NOTABLE_SHARE:
-        return f"The router's limit refused requests for {share:.0%} of the time."
+    if detours := [each for each in DETOURS if shares.get(each.cause, 0) >= NOTABLE_SHARE]:
+        held = listed([f"{d.row.noun} {shares[d.cause]:.0%} of the time" for d in detours])
+        return f"The bottleneck was {held}, and not a lack of workers."
     if shares.get("unclear", 0) >= NOTABLE_SHARE:
         return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
     if (clear := shares.get("nothing", 0)) >= 0.5:

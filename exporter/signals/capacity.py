@@ -16,6 +16,7 @@ class Ceiling(StrEnum):
     SLOTS = "slots"
     KV_POOL = "kv_pool"
     PREFILL_TIME = "prefill_time"
+    FRONT_END = "front_end"
 
 
 UNKNOWN = {
@@ -130,6 +131,7 @@ class WorkerCapacity:
     model: SpeedModel | None = None
     objective: ObjectiveRate | None = None
     missed: bool = False  # the objectives are being missed, at a load at which they should hold
+    uneven: bool = False  # it has a backlog only because the load is badly spread
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,7 @@ def first_full(role: str, ceiling: str, slots: float | None = None) -> str:
         Ceiling.SLOTS: f"{whose} {count}slots fill first.",
         Ceiling.KV_POOL: f"{whose} KV pool fills first.",
         Ceiling.PREFILL_TIME: "Prefill time runs out first.",
+        Ceiling.FRONT_END: "The front end can pass no more.",
     }[Ceiling(ceiling)]
 
 
@@ -208,7 +211,7 @@ DEMAND = _rate(
 CEILING = Metric(
     "sglx_worker_capacity_ceiling_info",
     Kind.GAUGE,
-    "1, with what bounds the capacity: `slots`, `kv_pool` or `prefill_time`.",
+    "1, with what bounds the capacity: `slots`, `kv_pool`, `prefill_time` or `front_end`.",
     TRAFFIC,
     ("ceiling",),
 )

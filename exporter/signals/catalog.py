@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from exporter.signals import (
     availability,
     capacity,
+    causes,
     findings,
     gpu,
     health,
@@ -43,6 +44,7 @@ SECTIONS: dict[str, list[Metric]] = {
         "Queues": queues,
         "KV cache": kv,
         "Limits": limit,
+        "Slowdowns": causes,
         "Capacity": capacity,
         "Router": router,
         "Workers, host and ready-made gauges": health,

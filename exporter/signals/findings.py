@@ -33,6 +33,7 @@ class About(StrEnum):
     GPU = "gpu"
     HOST = "host"
     DEPLOYMENT = "deployment"
+    MODEL = "model"
 
 
 class Origin(Enum):
@@ -381,6 +382,33 @@ _ROWS = (  # the gravest first
         evidence=2,
     ),
     FindingRow(
+        name="slow_worker",
+        about=About.WORKER,
+        noun="slow worker",
+        severity=Severity.WARNING,
+        colour=palette.WARN,
+        incident_after=60,
+        title="worker {subject} was slow",
+        advice="Look for throttled GPUs, bad links and other programs on its host.",
+        alert=AlertRow(
+            "WorkerSlow",
+            600,
+            "{who} is slower than its load explains.",
+            "`sglang-exporter why` on its host gives the evidence.",
+        ),
+        evidence=1,
+    ),
+    FindingRow(
+        name="too_slow",
+        about=About.MODEL,
+        noun="slowdown beyond the objectives",
+        severity=Severity.WARNING,  # the objectives have alerts of their own
+        colour=palette.WARN,
+        incident_after=0,
+        title="model {subject} slowed beyond its objectives",
+        advice="`sglang-exporter why` gives the causes.",
+    ),
+    FindingRow(
         name="transfer",
         about=About.WORKER,
         origin=Origin.TOTALS,
@@ -405,6 +433,14 @@ _ROWS = (  # the gravest first
             "{who} gives no metrics.",
             "`sglang-exporter status` gives the reason. Its traffic is missing from every figure.",
         ),
+    ),
+    FindingRow(
+        name="slowdown",
+        about=About.MODEL,
+        noun="slowdown",
+        severity=Severity.INFO,
+        colour=palette.WAIT,
+        incident_after=None,
     ),
     FindingRow(
         name="pause",
@@ -505,7 +541,7 @@ FINDING = Metric(
     "sglx_finding_start_time_seconds",
     Kind.GAUGE,
     "When a finding that holds now began, as Unix time. It has the labels of its subject only.",
-    ("deployment", "host", "worker", "router", "gpu", "uuid"),
+    ("deployment", "host", "worker", "router", "gpu", "uuid", "model"),
     ("finding", "code"),
     note="The findings are "
     + ", ".join(f"`{row.name}`" for row in _ROWS if row.origin is not Origin.TOTALS)

@@ -20,6 +20,8 @@ class Bottleneck(IntEnum):
     HUNG = 9
     DOWN = 10
     ROUTER = 11
+    UNEVEN = 12
+    FRONT_END = 13
 
     @property
     def cause(self) -> str:
@@ -37,8 +39,8 @@ class Bottleneck(IntEnum):
 class BottleneckRow(NamedTuple):
     title: str
     colour: str
-    noun: str = ""  # this and the rest are of a jam
-    remedy: str = ""  # {} is the role
+    noun: str = ""
+    remedy: str = ""  # of a jam. {} is the role
     stages: tuple[str, ...] = ()  # in which requests wait for it
 
 
@@ -73,7 +75,9 @@ BOTTLENECKS = {
         "more KV room: a higher --mem-fraction-static, or a smaller KV type",
         _FOR_ROOM,
     ),
-    Bottleneck.ROUTER: BottleneckRow("Router's limit", palette.WARN),
+    Bottleneck.ROUTER: BottleneckRow("Router's limit", palette.WARN, "the router's limit"),
+    Bottleneck.UNEVEN: BottleneckRow("Uneven load", palette.WARN, "uneven load"),
+    Bottleneck.FRONT_END: BottleneckRow("Front end", palette.WARN, "a front end"),
     Bottleneck.UNCLEAR: BottleneckRow("Unclear", palette.WAIT),
     Bottleneck.STARTING: BottleneckRow("Start-up", palette.WAIT),
     Bottleneck.ROLE_MISSING: BottleneckRow("Missing role", palette.WARN),
@@ -81,8 +85,10 @@ BOTTLENECKS = {
     Bottleneck.HUNG: BottleneckRow("Hung worker", palette.BAD),
     Bottleneck.DOWN: BottleneckRow("Worker down", palette.BAD),
 }
-# A fault comes first, then the jam with the most requests, and then the rest in this order.
+# A fault comes first, then what keeps requests from workers that have room, then the jam with the
+# most requests, and then the rest in this order.
 FAULTS = (Bottleneck.DOWN, Bottleneck.HUNG, Bottleneck.STALLED)
+DETOURS = (Bottleneck.FRONT_END, Bottleneck.UNEVEN, Bottleneck.ROUTER)
 JAMS = (Bottleneck.PREFILL, Bottleneck.KV_TRANSFER, Bottleneck.DECODE, Bottleneck.KV_MEMORY)
 # Two causes that only a single worker has. UPSTREAM is a decode worker that is full of requests
 # which prefill has yet to deliver: that is prefill's jam if prefill is busy, and the link's if it
@@ -105,4 +111,12 @@ PREFILL_IS_BUSY = Metric(
     "idle. It is absent in between.",
     WORKER,
     ("model",),
+)
+DETOUR = Metric(
+    "sglx_worker_detour_code",
+    Kind.GAUGE,
+    "What limits this worker as one number, for boards, if that lies outside its scheduler.",
+    WORKER,
+    ("model",),
+    note=", ".join(f"{each.value} is `{each.cause}`" for each in reversed(DETOURS)) + ".",
 )

@@ -70,6 +70,14 @@ class PrefillSums(NamedTuple):
     ty: float = 0.0
     yy: float = 0.0
 
+    @classmethod
+    def of(cls, grown: Timers) -> "PrefillSums | None":
+        """Of one poll. One of many steps scatters more, so it weighs less."""
+        s, t, y = grown.prefill_steps, grown.prefill_tokens, grown.prefill_seconds
+        if not (s > 0 and t > 0 and y > 0):
+            return None
+        return cls(1, s, t, y, *(p / s for p in (s * s, s * t, t * t, s * y, t * y, y * y)))
+
 
 class Spent(NamedTuple):
     seconds: float = 0.0
@@ -197,12 +205,9 @@ class LearnedCosts:
             self.decode, self.full, self.odd_polls = {}, WhileFull(), 0
 
     def add_prefill(self, grown: Timers, seconds: float) -> None:
-        s, t, y = grown.prefill_steps, grown.prefill_tokens, grown.prefill_seconds
-        if s > 0 and t > 0 and y > 0:
-            # A poll of many steps scatters more, so it weighs less.
-            products = (p / s for p in (s * s, s * t, t * t, s * y, t * y, y * y))
-            age = min(s / PREFILL_STEPS, seconds / MEMORY)
-            self.prefill = _blend(self.prefill, PrefillSums(1, s, t, y, *products), age)
+        if sums := PrefillSums.of(grown):
+            age = min(sums.steps / PREFILL_STEPS, seconds / MEMORY)
+            self.prefill = _blend(self.prefill, sums, age)
 
     @property
     def mix(self) -> Mix | None:

@@ -56,6 +56,9 @@ def _sentences(
         how = "at least" if objective.at_least else "about"
         yield f"{goals} hold up to {how} {per_second(objective.rate)} requests/s."
     yield _capacity(result, sides, binding)
+    if not rate and any(side.uneven for side in sides):
+        yield "The load is badly spread, so spread it before you add any worker."
+        return
     if len(sides) == 1 and binding.role is not Role.UNIFIED and (whole or objective):
         yield f"This covers only the {binding.role} workers, as no others are watched here."
     if whole:
@@ -73,13 +76,14 @@ def _sentences(
         yield f"This rests on what the {binding.role} workers served when they were full."
     elif whole and whole.reach > 1.2 and whole.ceiling is not Ceiling.PREFILL_TIME:
         yield f"This is extrapolated: a full batch is {whole.reach:.1f} times the largest seen."
-    elif whole and demand and whole.rate > 1.2 * demand:
+    elif whole and binding.model and demand and whole.rate > 1.2 * demand:
         yield f"This is extrapolated: the capacity is {whole.rate / demand:.1f} times today's load."
 
 
 def _capacity(result: Headroom, sides: Sequence[Side], binding: Side) -> str:
-    if (whole := result.estimate) and (model := binding.model):
-        ceiling = first_full(binding.role, whole.ceiling, model.slots * model.groups)
+    if whole := result.estimate:
+        slots = binding.model.slots * binding.model.groups if binding.model else None
+        ceiling = first_full(binding.role, whole.ceiling, slots)
         used = "" if result.used is None else f", and today's load is {result.used:.0%} of that"
         return f"Capacity is {rate_in_words(whole.rate, whole.low, whole.high)}{used}. {ceiling}"
     side = min((side for side in sides if not side.estimate), key=lambda side: side.at_least)

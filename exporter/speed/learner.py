@@ -18,6 +18,7 @@ from exporter.speed.fitting import decode_time, prefill_time
 from exporter.speed.limit import BUSY, PATIENCE, SLOTS_FULL, Charge
 from exporter.speed.model import as_seen_full
 from exporter.speed.timers import Timers, corrected
+from exporter.speed.work import Work
 
 CLEARED_IN = 60.0  # seconds
 EVICTING_FOR = 300.0  # seconds after the last eviction
@@ -57,7 +58,7 @@ class _Totals(NamedTuple):
 
 class Learner:
     def __init__(self, window: float, fresh: float) -> None:
-        self.costs = LearnedCosts()
+        self.costs, self.steps = LearnedCosts(), Work()  # the second never fades
         self.earlier: tuple[LearnedCosts, ...] = ()  # of other launch settings; the latest is last
         self._window, self._fresh = window, fresh
         self._last: dict[str, tuple[float, list[float]]] = {}
@@ -119,6 +120,7 @@ class Learner:
         grown = corrected(grown, wall or groups * seconds, setup.overlap, _chunk(setup))
         self.costs.add_decode(grown, tokens / running if running else None, seconds)
         self.costs.add_prefill(grown, seconds)
+        self.steps.add_steps(grown)
 
     def take_page(
         self,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from exporter.model import Distribution, Loads, Role
 from exporter.signals import kv, queues, traffic
 from exporter.signals.declare import Points, number
-from exporter.signals.limit import FAULTS, JAMS, NOT_KNOWN, UPSTREAM, Bottleneck
+from exporter.signals.limit import DETOURS, FAULTS, JAMS, NOT_KNOWN, UPSTREAM, Bottleneck
 from exporter.snapshot import WorkerStatus
 from exporter.words import listed
 
@@ -191,7 +191,7 @@ def verdict(charges: Iterable[Charge], prefill_busy: bool | None) -> Bottleneck 
     held: Counter[str] = Counter()
     for each in charges:
         held[each.cause] += round(each.requests)
-    if fault := next((limit for limit in FAULTS if limit.cause in held), None):
+    if fault := next((limit for limit in (*FAULTS, *DETOURS) if limit.cause in held), None):
         return fault
     if NOT_KNOWN in held:
         return None
@@ -200,7 +200,7 @@ def verdict(charges: Iterable[Charge], prefill_busy: bool | None) -> Bottleneck 
         held[blamed[prefill_busy].cause] += held[UPSTREAM]
     if jams := [(held[limit.cause], limit) for limit in JAMS if limit.cause in held]:
         return max(jams)[1]
-    rest = (Bottleneck.ROUTER, Bottleneck.UNCLEAR, Bottleneck.STARTING, Bottleneck.NOTHING)
+    rest = (Bottleneck.UNCLEAR, Bottleneck.STARTING, Bottleneck.NOTHING)
     return next((limit for limit in rest if limit.cause in held), None)
 
 

@@ -66,6 +66,8 @@ class Side:
         if not demands or reasons.intersection(NOT_MODELLED):
             return None
         by_load = sum(demands) / self.each if self.each else None
+        if self.uneven:
+            return by_load and min(by_load, len(self.workers))
         if self.missed or self.each == 0 or reasons & {"jammed", "kv_transfer", "too_long"}:
             return max(by_load or 0.0, len(self.workers))
         return by_load
@@ -73,6 +75,10 @@ class Side:
     @property
     def missed(self) -> bool:
         return any(worker.missed for worker in self.workers)
+
+    @property
+    def uneven(self) -> bool:
+        return any(worker.uneven for worker in self.workers)
 
     @property
     def model(self) -> SpeedModel | None:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from exporter.health.spans import FindingSpan
+from exporter.signals.causes import Slowdown
 from exporter.snapshot import Event
 
 Series = dict[str, list[float | None]]
@@ -17,6 +18,13 @@ class Question(Struct, frozen=True):
     host: str = ""
     gpu: str = ""
     summary: bool = False
+
+    def covers(self, slowdown: Slowdown) -> bool:
+        is_asked = self.deployment in ("", slowdown.deployment) and self.model in (
+            "",
+            slowdown.model,
+        )
+        return is_asked and slowdown.start < self.end and self.start < slowdown.end
 
 
 class RangeTotals(Struct):
@@ -61,3 +69,4 @@ class History(Struct):
     events: list[Event]
     newest: float  # the time of the last poll
     summary: Summary | None = None
+    slowdowns: list[Slowdown] = []  # that reach into the range

@@ -56,6 +56,7 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         events=[e for e in within if e.severity is not Severity.ROUTINE][-MOST_EVENTS:],
         newest=newest,
         summary=_summary(db, question, subjects, interval) if question.summary else None,
+        slowdowns=[e.slowdown for e in events if e.slowdown and question.covers(e.slowdown)],
     )
 
 

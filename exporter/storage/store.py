@@ -5,6 +5,7 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -14,6 +15,7 @@ import msgspec
 
 from exporter.config.address import Address
 from exporter.config.target import Config
+from exporter.signals.causes import Slowdown
 from exporter.signals.declare import Group
 from exporter.snapshot import Snapshot
 from exporter.storage import ageing, migration, reader, restart, writer
@@ -58,6 +60,7 @@ class Store:
         self._remember: Callable[[], Memory] | None = None
         self._sampler = Sampler((), config.fresh)
         self.is_afresh = not self.memory.told
+        self._slowdowns: tuple[Slowdown, ...] = ()  # that go on
 
     def follow(self, remember: Callable[[], Memory], recalled: list[Group]) -> None:
         """`recalled` has the totals that the monitor has made of `memory`."""
@@ -79,6 +82,7 @@ class Store:
     def take(self, snapshot: Snapshot) -> bool:
         if not self.config.storage_size:
             return True
+        self._slowdowns = snapshot.status.slowdowns
         if self._waiting.polls or (
             self._saving and not self._saving.done() and self._turn.locked()
         ):
@@ -97,7 +101,16 @@ class Store:
     async def ask(self, question: Question) -> History:
         await self.saved(1)
         interval, whole_until = self.config.interval, self._sampler.whole_until
-        return await self._use(lambda db: reader.answer(db, question, interval, whole_until))
+        found = await self._use(lambda db: reader.answer(db, question, interval, whole_until))
+        for each in self._slowdowns:  # only their earlier pieces are stored
+            own = (
+                p
+                for p in found.slowdowns
+                if (p.deployment, p.model) == (each.deployment, each.model)
+            )
+            rest = replace(each, start=max((each.start, *(piece.end for piece in own))))
+            found.slowdowns += [rest] if question.covers(rest) else []
+        return found
 
     async def close(self) -> None:
         self._save_soon()

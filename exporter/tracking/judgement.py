@@ -8,9 +8,24 @@ from exporter.counting.window import are_missed
 from exporter.health.peers import Judged, judge_together
 from exporter.model import Timeouts
 from exporter.signals import capacity, health
-from exporter.signals.capacity import Objectives, SpeedModel, WorkerCapacity
+from exporter.signals.capacity import (
+    CapacityEstimate,
+    Ceiling,
+    Objectives,
+    SpeedModel,
+    WorkerCapacity,
+)
 from exporter.signals.declare import Group, Points
-from exporter.signals.limit import JAMS, LIMITED, NOT_KNOWN, PREFILL_IS_BUSY, UPSTREAM, Bottleneck
+from exporter.signals.limit import (
+    DETOUR,
+    DETOURS,
+    JAMS,
+    LIMITED,
+    NOT_KNOWN,
+    PREFILL_IS_BUSY,
+    UPSTREAM,
+    Bottleneck,
+)
 from exporter.signals.states import State
 from exporter.snapshot import WorkerStatus
 from exporter.speed.capacity import estimate
@@ -20,6 +35,7 @@ from exporter.speed.sides import sides_of
 from exporter.tracking.observation import Observation
 
 FULL = 0.75  # a jam at a lower share of the estimate contradicts it
+_DETOURS = {each.cause: float(each) for each in DETOURS}
 
 
 def judge_workers(
@@ -108,9 +124,15 @@ def _capacity(
         return None
     if not status.state.is_well:
         return WorkerCapacity(unknown="not_serving")
+    if rate := seen.front_end_rate:
+        found = CapacityEstimate(rate, 0.9 * rate, 1.1 * rate, Ceiling.FRONT_END, None, 1.0)
+        return WorkerCapacity(seen.demand, found)
+    uneven = seen.charge.cause == Bottleneck.UNEVEN.cause
     if isinstance(model, str):
-        return WorkerCapacity(seen.demand, unknown=model)
+        return WorkerCapacity(seen.demand, unknown=model, uneven=uneven)
     known = estimate(model, goal, seen.demand)
+    if uneven:
+        return replace(known, uneven=True)
     jammed = any(seen.charge.cause == limit.cause for limit in JAMS)
     rate = known.estimate.rate if known.estimate else known.at_least or 0.0
     if jammed and (seen.demand or 0) < FULL * rate:
@@ -140,6 +162,8 @@ def series_of(seen: Observation, status: WorkerStatus) -> list[Group]:
         points[health.LEADER, (status.leader,)] = 1.0
     if status.limited_by:
         points[LIMITED, (status.model or "", status.limited_by)] = status.waiting_on_it
+    if status.limited_by in _DETOURS:
+        points[DETOUR, (status.model or "",)] = _DETOURS[status.limited_by]
     if status.prefill_busy is not None:
         points[PREFILL_IS_BUSY, (status.model or "",)] = float(status.prefill_busy)
     labels = (("deployment", status.deployment), ("host", status.host), ("worker", status.worker))

@@ -15,6 +15,7 @@ from exporter.snapshot import Finding
 from exporter.speed.costs import LearnedCosts
 from exporter.tracking.books import Books
 from exporter.tracking.calls import CallLog
+from exporter.tracking.pace import Habits
 
 Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
 
@@ -84,6 +85,7 @@ class Memory:
     last_event: int = 0
     runs: dict[str, Run] = field(default_factory=dict)  # by each worker's key
     books: dict[str, Books] = field(default_factory=dict)  # by deployment
+    habits: list[tuple[tuple[str, str], Habits]] = field(default_factory=list)  # of each model
 
     def without_counts(self) -> "Memory":
         """For when later values may have been scraped. Prometheus would take a lower one for a
@@ -116,7 +118,8 @@ class Memory:
                     name="",
                 )
                 for w in self.workers
-            ]
+            ],
+            habits=self.habits,
         )
 
     def after_reboot(self) -> "Memory":

@@ -10,7 +10,7 @@ from exporter.health.liveness import Liveness
 from exporter.health.neighbours import Awaited
 from exporter.health.peers import Unjudged
 from exporter.health.state import Evidence
-from exporter.model import Role, Setup
+from exporter.model import Loads, Role, Setup
 from exporter.signals import health, kv, queues
 from exporter.signals.capacity import GPUS, SpeedModel
 from exporter.signals.declare import Points, number
@@ -19,6 +19,7 @@ from exporter.signals.states import State
 from exporter.snapshot import LastSeen, Progress, WorkerStatus
 from exporter.speed.learner import gpus_of
 from exporter.speed.limit import Charge, is_busy
+from exporter.speed.work import Work
 from exporter.tracking.calls import WorkerCalls
 from exporter.tracking.caveats import caveats_of
 from exporter.tracking.delivery import SchedulerView
@@ -42,6 +43,9 @@ class Observation:
     last_seen: LastSeen
     calls: WorkerCalls
     run_began: float  # what was asked before this was asked of an earlier process
+    steps: Work  # as far as they have been timed
+    loads: Loads | None
+    front_end_rate: float | None = None  # that it passes, while that is what limits it
 
 
 def observe(
@@ -98,6 +102,8 @@ def observe(
         last_seen=LastSeen(usage.whole, {}, worker.backlog.last, unseen_for),
         calls=calls,
         run_began=run_began,
+        steps=worker.learner.steps,
+        loads=loop.loads,
     )
 
 

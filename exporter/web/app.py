@@ -51,8 +51,8 @@ def make_app(site: Site, config: WebConfig) -> web.Application:
 
     async def lost(request: web.Request) -> web.Response:
         known = (
-            "/, /metrics, /api/status, /api/events, /api/history, /api/incidents, /-/healthy, "
-            "/-/ready, /-/workers/alive and /-/workers/ready"
+            "/, /metrics, /api/status, /api/events, /api/history, /api/incidents, /api/findings, "
+            "/-/healthy, /-/ready, /-/workers/alive and /-/workers/ready"
         )
         raise web.HTTPNotFound(text=f"sglang-exporter has no such page. It serves {known}.\n")
 
@@ -82,7 +82,7 @@ def make_app(site: Site, config: WebConfig) -> web.Application:
             web.get("/api/events", events),
             web.get("/-/healthy", healthy),
             web.get("/-/ready", ready),
-            *past.routes(site.store),
+            *past.routes(site.store, lambda: live(publisher.snapshot()).status),
             *incident_routes(lambda: publisher.snapshot(), incidents),
             *manual.routes(),
             web.static("/static", Path(__file__).with_name("static")),

@@ -14,11 +14,12 @@ from exporter.signals.capacity import Headroom
 from exporter.signals.charts import CHARTS, Chart
 from exporter.signals.figures import lines_on
 from exporter.signals.findings import FINDINGS, About, Origin, Severity
-from exporter.signals.limit import FAULTS, JAMS, Bottleneck
+from exporter.signals.limit import DETOURS, FAULTS, JAMS, Bottleneck
 from exporter.signals.states import STATES, WELL
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import CHIPS, gpu_state
-from exporter.words import duration, per_second, printable, sentence
+from exporter.web import why
+from exporter.words import duration, latency, per_second, printable, sentence
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
 MOST_INCIDENTS = 20
@@ -70,15 +71,17 @@ def _faults(status: Status) -> list[Fault]:
     faults += [
         Fault(each.row.severity, each.who, f"{each.row.noun}: {each.evidence}")
         for each in status.findings
-        if each.row.origin is Origin.OWN
+        if each.row.origin is Origin.OWN and not (status.slowdowns and each.name == "slowdown")
     ]
     # A faulty GPU, and a grave finding, come after the states that are surely out of service.
     order = (*_WORST_FIRST[:2], "faulty", Severity.CRITICAL, *_WORST_FIRST[2:], *reversed(Severity))
     faults.sort(key=lambda fault: order.index(fault.state))
+    told = {each.sentence for slowdown in status.slowdowns for each in slowdown.causes}
+    untold = ((w, [hint for hint in w.hints if hint not in told]) for w in status.workers)
     return faults + [
-        Fault("hint", f"{w.role or 'worker'} {w.worker}", "; ".join(w.hints), _view_of(w))
-        for w in status.workers
-        if w.state in WELL and w.hints
+        Fault("hint", f"{w.role or 'worker'} {w.worker}", "; ".join(hints), _view_of(w))
+        for w, hints in untold
+        if w.state in WELL and hints
     ]
 
 
@@ -146,6 +149,10 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
         ranges=RANGES,
         shown_range=times.get("range", "" if times else "15m"),
         faults=_faults(status),
+        slowdowns=[]
+        if "to" in times
+        else why.present(status, view.get("deployment", ""), view.get("model", "")).slowdowns[:2],
+        latency=latency,
         records=records[:MOST_INCIDENTS],
         story=next((record for record in records if record.id == query.get("incident")), None),
         around=around,
@@ -162,7 +169,7 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
         at_fault=limit in (*FAULTS, Bottleneck.STARTING),
         room=room,
         per_second=per_second,
-        room_tile=room and _room_tile(room, limit in JAMS),
+        room_tile=room and _room_tile(room, limit in (*JAMS, *DETOURS)),
         chips=CHIPS,
         marks=_marks(view),
         lines_on=lines_on,

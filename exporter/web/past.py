@@ -1,8 +1,8 @@
-"""The routes that read the history: /api/history, and the report that the page offers."""
+"""The routes that read the history: /api/history, /api/findings and the page's report."""
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import isfinite
 
 import msgspec
@@ -10,8 +10,10 @@ from aiohttp import web
 
 from exporter.config.settings import parse_duration
 from exporter.report.child import NoReport, html_report
+from exporter.snapshot import Status
 from exporter.storage.answer import History, Question
 from exporter.storage.store import Store, StoreError
+from exporter.web import why
 
 LONGEST = 400 * 86400
 PATIENCE = 60.0
@@ -36,7 +38,7 @@ def _unless_abandoned(request: web.Request) -> None:
         raise web.HTTPRequestTimeout
 
 
-def routes(store: Store) -> list[web.RouteDef]:
+def routes(store: Store, status: Callable[[], Status]) -> list[web.RouteDef]:
     # Queries take turns here, so that at most one is ahead of a save or of evidence.
     one_query, one_report = asyncio.Lock(), asyncio.Lock()
 
@@ -71,4 +73,5 @@ def routes(store: Store) -> list[web.RouteDef]:
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
         return web.Response(body=page, content_type="text/html", charset="utf-8", headers=headers)
 
-    return [web.get("/api/history", history), web.get("/report", report)]
+    findings = why.route(status, lambda request: ask(request, question_of(request.query)))
+    return [web.get("/api/history", history), web.get("/report", report), findings]

@@ -90,6 +90,17 @@ spec:
         runbook: docs/runbook.md#sglangworkerstalled
         runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
           }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerstalled
+    - alert: SGLangWorkerSlow
+      expr: group by (deployment, host, worker, code) (sglx_finding_start_time_seconds{finding=~"slow_worker"})
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: Worker {{ $labels.worker }} on {{ $labels.host }} is slower than its load explains.
+        description: '`sglang-exporter why` on its host gives the evidence.'
+        runbook: docs/runbook.md#sglangworkerslow
+        runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+          }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerslow
     - alert: SGLangWorkerUnreadable
       expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
         == 1)) unless on (deployment, host, worker) sglx_finding_start_time_seconds{finding=~"planned_restart"}

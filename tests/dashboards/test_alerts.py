@@ -129,6 +129,7 @@ FAULTS = [
     ("KVCachePressure", series("kv_pool_usage_ratio", 0.95, pool="mamba")),
     ("HostMemoryPressure", ram(2)),
     ("WorkerMemoryPressure", cgroup(98)),
+    ("WorkerSlow", series("finding_start_time_seconds", "0+0x120", finding="slow_worker")),
     ("GPULost", found("gpu_lost")),
     (
         "GPUDriverUnreadable",
@@ -194,6 +195,7 @@ LOOKALIKES = [
     ("KVCachePressure", series("kv_cache_usage_ratio", "0.5+0x9 1+0x12 0.5+0x99")),
     ("HostMemoryPressure", ram(10)),
     ("WorkerMemoryPressure", cgroup(90)),
+    ("WorkerSlow", series("finding_start_time_seconds", "0+0x120", finding="slowdown")),
     ("GPULost", found("gpu_lost", "_x10 300 stale")),
     ("GPUDriverUnreadable", series("nvml_problem", 1, reason="no_library")),
     ("GPUXid", series("gpu_xid_events_total", 1, code="79")),

@@ -1,7 +1,7 @@
 // Keeps the page current. The address says what is shown, so any view can be sent as a link.
 
 import { Chart } from "./chart.js";
-import { moment } from "./units.js";
+import { UNITS, moment } from "./units.js";
 
 const STATUS_EVERY = 2000;
 const byId = (id) => document.getElementById(id);
@@ -41,6 +41,28 @@ function showEvents(events) {
   morph(byId("events").querySelector("ul"), list);
 }
 
+const add = (parent, tag, text) => Object.assign(parent.appendChild(document.createElement(tag)), { textContent: text });
+
+// The server writes what is slow now. This explains a range that has been chosen.
+function showSlowdowns(slowdowns) {
+  const box = Object.assign(document.createElement("div"), { id: "why-then" });
+  if (new URLSearchParams(location.search).has("to")) {
+    for (const { model, start, end, changes } of slowdowns.slice(-20)) {
+      const card = Object.assign(add(box, "section", ""), { className: "card why" });
+      add(card, "h2", `${model}, ${moment(start)} to ${moment(end)}: ${changes.map((each) => each.headline).join(", and ")}.`);
+      const list = add(card, "ul", "");
+      for (const part of changes[0].parts) {
+        const item = add(list, "li", "");
+        add(item, "b", UNITS.seconds(part.seconds));
+        item.append(` ${part.evidence} `);
+        add(item, "span", part.advice.replaceAll("`", ""));
+      }
+    }
+    if (!slowdowns.length) add(box, "p", "No slowdown was found in this range.").className = "note";
+  }
+  morph(byId("why-then"), box);
+}
+
 async function showHistory() {
   clearTimeout(timer);
   const turn = ++asked;
@@ -52,6 +74,7 @@ async function showHistory() {
     if (turn !== asked) return;
     for (const chart of charts) chart.show(history);
     showEvents(history.events);
+    showSlowdowns(history.slowdowns);
     [step, complaint] = [history.step, ""];
   } catch (error) {
     // Old figures must not pass for those of the last minute.

@@ -1,0 +1,64 @@
+"""/api/findings: why it is slower than usual, now or in a past range."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+import msgspec
+from aiohttp import web
+
+from exporter.signals.causes import Slowdown
+from exporter.snapshot import Explanations, Status
+from exporter.storage.answer import History
+from exporter.words import latency, listed
+
+MOST_SLOWDOWNS = 50
+_RANGE = {"range", "from", "to"}
+
+
+def present(status: Status, deployment: str = "", model: str = "") -> Explanations:
+    def is_asked(its_deployment: str, its_model: str) -> bool:
+        return deployment in ("", its_deployment) and model in ("", its_model)
+
+    slowdowns = tuple(each for each in status.slowdowns if is_asked(each.deployment, each.model))
+    slow = {(each.deployment, each.model) for each in slowdowns}
+    told = {(each.cause, each.worker) for slowdown in slowdowns for each in slowdown.causes}
+    handicaps = tuple(
+        each
+        for each in status.handicaps
+        if is_asked(each.deployment, each.model)
+        and (each.reasoning.cause, each.reasoning.worker) not in told
+    )
+    notes = []
+    for each in status.models:
+        if is_asked(each.deployment, each.model) and (each.deployment, each.model) not in slow:
+            means = (("TTFT", each.usual_ttft), ("TPOT", each.usual_tpot))
+            usual = [f"a mean {name} of {latency(mean)}" for name, mean in means if mean]
+            notes.append(
+                f"No slowdown of {each.model} shows. Its usual is {listed(usual)}."
+                if usual
+                else f"Too few requests for {each.model} have been seen to know its usual speed."
+            )
+    nothing = () if slowdowns or notes else ("No worker of a known model is being read.",)
+    return Explanations(slowdowns, handicaps, (*notes, *nothing), status.findings)
+
+
+def past(slowdowns: Sequence[Slowdown]) -> Explanations:
+    """The longest ones, the newest first."""
+    kept = sorted(slowdowns, key=lambda each: each.start - each.end)[:MOST_SLOWDOWNS]
+    notes = [] if kept else ["No slowdown was found in this range."]
+    if len(slowdowns) > len(kept):
+        notes.append(f"These are the longest of {len(slowdowns):,}. Ask for a shorter range.")
+    return Explanations(tuple(sorted(kept, key=lambda each: -each.start)), (), tuple(notes))
+
+
+def route(
+    status: Callable[[], Status], history: Callable[[web.Request], Awaitable[History]]
+) -> web.RouteDef:
+    async def findings(request: web.Request) -> web.Response:
+        asked = request.query
+        if _RANGE & asked.keys():
+            found = past((await history(request)).slowdowns)
+        else:
+            found = present(status(), asked.get("deployment", ""), asked.get("model", ""))
+        return web.Response(body=msgspec.json.encode(found), content_type="application/json")
+
+    return web.get("/api/findings", findings)

@@ -226,7 +226,9 @@ def _panel(
     names = look.get("renamed", {}).items()
     overrides += [_override("byName", name, {"displayName": words}) for name, words in names]
     patterns = look.get("retitled", {}).items()
-    overrides += [_override("byRegexp", like, {"displayName": words}) for like, words in patterns]
+    overrides += [
+        _override("byRegexp", f"/^{like}$/", {"displayName": words}) for like, words in patterns
+    ]
     if name := look.get("explained"):
         url = f"/d/sglx-{name}?${{__all_variables}}&${{__url_time_range}}"
         defaults["links"] = [{"title": "The board that explains this", "url": url}]

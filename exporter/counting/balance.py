@@ -6,7 +6,7 @@ it. Otherwise an abort or a failed transfer explains it, or the scheduler has tu
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, floor
 from typing import NamedTuple
 
 from exporter.counting.flight import Held
@@ -138,7 +138,9 @@ class Balance:
         # Each sequence of a batch is aborted by itself.
         calls = sum(each.ok for each in self.past) + (now.open or 0.0) + now("bad")
         each_call = sum(each.finished for each in self.past) // calls if calls else 1
-        return ceil(aborted / max(each_call, 1)), latest.good
+        # Early releases also abort what is left of a call with n above 1, after it was served.
+        rounded = ceil if "complete" in now.grown else floor
+        return rounded(aborted / max(each_call, 1)), latest.good
 
     def _statuses(self, now: CallCounts, aborted: float, fates: Fates) -> None:
         bad, error, broken = now("bad"), now("error"), now("broken")

@@ -64,8 +64,11 @@ def decode_check(yardstick: Work, now: Work) -> StepCheck | None:
     more = now.batch - batch
     bound = min(slope + doubt, steepest) if more > 0 else max(slope - doubt, 0.0)
     expected = step + slope * more
-    most = max(step + bound * more, step * _allowance(now.batch / batch, 0.15) * (more > 0))
-    return StepCheck(now.step, expected, most * _allowance(_longer(yardstick, now), 0.3))
+    larger, longer = now.batch / batch, _longer(yardstick, now)
+    # All that grows with the batch may grow with its contexts too.
+    by_line = step + bound * more + min(slope + doubt, steepest) * now.batch * max(longer - 1, 0.0)
+    by_bend = step * _allowance(larger, 0.15) * _allowance(longer, 0.3) if more > 0 else 0.0
+    return StepCheck(now.step, expected, max(by_line * _allowance(larger, 0.0), by_bend))
 
 
 def prefill_check(yardstick: Work, now: Work) -> StepCheck | None:

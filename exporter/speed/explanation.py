@@ -40,7 +40,12 @@ def in_scheduler(work: Work, role: Role) -> float:
 def in_front_end(work: Work, role: Role) -> float | None:
     """The time to a first token that was spent outside the scheduler, if that can be told."""
     timed = work["handoff_n" if role is Role.DECODE else "forward_n"]
-    return work.mean("ttft") - in_scheduler(work, role) if work["ttft_n"] and timed else None
+    if not (work["ttft_n"] and timed):
+        return None
+    # Long waits end in different blocks than their stages do, so the open calls must bear it out.
+    most = 2 * max(work.mean("outside"), 1.0) / (work.per("ttft_n", "seconds") or inf)
+    outside = work.mean("ttft") - in_scheduler(work, role)
+    return min(outside, most) if work["outside_n"] else outside
 
 
 def _charge(seconds: float, *claims: _Claim) -> tuple[Roots, float]:

@@ -18,7 +18,7 @@ from exporter.tracking.blocks import block_between, mark_of
 from exporter.tracking.observation import Observation
 
 # A block ends once it is long enough and has a few requests, or at its longest.
-BLOCK, LONGEST_BLOCK, FEW = 9.5, 60.0, 6
+BLOCK, LONGEST_BLOCK, FEW = 9.5, 29.5, 6
 # A verdict rests on the last blocks that have all of this, and none of which is too old.
 WINDOW_BLOCKS, WINDOW_SECONDS, WINDOW_REQUESTS, OLDEST = 4, 38.0, 30, 900.0
 SLOW_BLOCKS = 6  # a slowdown is measured over up to this many
@@ -132,7 +132,7 @@ class PaceWatch:
         self, window: Sequence[Block], seen: Mapping[str, Observation], signs: Signs
     ) -> None:
         recent = {k: Work.of(block.workers.get(k, {}) for block in window) for k in seen}
-        is_live = _is_enough(window) and any(block.whole["requests"] for block in window[-1:])
+        is_live = _is_enough(window) and _goes_on(window)
         shown = {each.worker.status.worker: signs(each.worker.status) for each in seen.values()}
         found, lasted = None, 0.0
         if is_live and baseline.is_known(self.usual):
@@ -201,6 +201,17 @@ def _is_enough(blocks: Sequence[Block]) -> bool:
     return (
         len(blocks) >= WINDOW_BLOCKS and seconds >= WINDOW_SECONDS and requests >= WINDOW_REQUESTS
     )
+
+
+def _goes_on(window: Sequence[Block]) -> bool:
+    """Whether requests still end at something like the window's rate."""
+    rate = sum(b.whole["requests"] for b in window) / sum(b.seconds for b in window)
+    expected = ended = 0.0
+    for block in reversed(window):
+        expected, ended = expected + rate * block.seconds, ended + block.whole["requests"]
+        if expected >= 2 * FEW:
+            break
+    return ended >= expected / 4
 
 
 def _pooled(works: Mapping[str, Work], seen: Mapping[str, Observation], seconds: float) -> Work:

@@ -10,7 +10,7 @@ from exporter.signals import causes
 from exporter.signals.capacity import Objectives
 from exporter.signals.causes import Cause, Handicap, Latency, Reasoning, Slowdown
 from exporter.signals.declare import WORKER, Group, Points
-from exporter.signals.limit import JAMS, Bottleneck
+from exporter.signals.limit import Bottleneck
 from exporter.snapshot import Finding, WorkerStatus
 from exporter.speed.learner import CLEARED_IN
 from exporter.speed.limit import Charge
@@ -21,10 +21,9 @@ from exporter.tracking.pace import Habits, PaceWatch, Signs
 # A slowdown is stored in pieces: one ends after this many seconds, or when its first cause changes.
 LONGEST_PIECE = 1800.0
 MOST_MODELS = 32  # whose habits are kept, beyond those that are there
-MISSED_FOR = 60.0  # seconds for which a slowdown must break an objective before anybody is told
+MISSED_FOR = 120.0  # seconds for which a slowdown must break an objective before anybody is told
 ModelKey = tuple[str, str]  # its deployment and its name
 _FAULTS = (Cause.SLOW_STEPS, Cause.SLOW_TRANSFER)
-_JAMS = {jam.cause for jam in JAMS} | {Bottleneck.UNCLEAR.cause}
 
 
 class Spell:
@@ -147,7 +146,7 @@ class Slowness:
                 passed, arrived = (recent.per(name, "seconds") for name in ("requests", "arrived"))
                 charge = Charge(Bottleneck.FRONT_END.cause, round(recent.mean("outside")))
                 return replace(each, charge=charge, demand=arrived, front_end_rate=passed)
-            if (place, Cause.UNEVEN_LOAD) in limits and each.charge.cause in _JAMS:
+            if (place, Cause.UNEVEN_LOAD) in limits:
                 demand = each.demand and each.demand - waiting / CLEARED_IN
                 return replace(each, charge=Charge(Bottleneck.UNEVEN.cause, waiting), demand=demand)
             return each

@@ -114,12 +114,12 @@ FAULTS = [
     ),
     ("WorkerHung", worker(("starting", 20), "hung") | PLANNED),
     ("WorkerDown", worker(*DIES, **PREFILL) | PLANNED),  # another worker's plan
-    ("ErrorRate", ended(90, failed=10) | PLANNED | series("available", 1)),  # others could serve
+    ("ErrorRate", ended(96, failed=4) | PLANNED | series("available", 1)),  # others could serve
     ("RoleMissing", dict.fromkeys(worker("serving"), "stale")),
     ("RouterTrustsDeadWorker WorkerDown", worker(*DIES) | trusted()),
     ("RouterTrustsDeadWorker WorkerHung", worker("hung", **REMOTE) | trusted(worker="10.0.0.2:2")),
-    ("ErrorRate", ended(90, failed=10)),
-    ("RequestsRefused", ended(90, refused=10)),
+    ("ErrorRate", ended(96, failed=4)),
+    ("RequestsRefused", ended(96, refused=4)),
     ("ErrorBudgetFastBurn RequestsRefused", ended(80, refused=20)),
     ("TransferFailures", FAILING),
     ("TTFTObjectiveMissed", latency("ttft", "5.0", 90, 100)),
@@ -275,12 +275,12 @@ def test_a_summary_names_the_thing_and_the_figure(tmp_path):
     [
         (
             "life",
-            "Unavailable WorkerHung WorkerDown RouterTrustsDeadWorker TransferFailures",
+            "Unavailable WorkerHung WorkerDown RouterTrustsDeadWorker TransferFailures ErrorRate",
         ),
         ("split", ""),
         ("unified", ""),
         ("old", ""),
-        ("faulty", "GPULost GPUXid GPUMemoryErrors GPUHot GPUThrottled TransferFailures"),
+        ("faulty", "GPULost GPUXid GPUMemoryErrors GPUHot GPUThrottled TransferFailures ErrorRate"),
         ("gone", "ExporterGone"),
     ],
 )

@@ -49,7 +49,7 @@ async def test_it_is_named_and_the_parts_add_up(deploy, cause, usual, planted):
     truth = after[change.latency] - before[change.latency]
     assert sum(part.seconds for part in change.parts) == pytest.approx(truth, rel=0.2)
     assert out.sum("slowdown_cause_ratio") == pytest.approx(1)
-    assert out.sum("slowdown_cause_ratio", cause=cause, worker=named) > 0.5
+    assert out.by("worker", "slowdown_cause_ratio", cause=cause)[named or None] > 0.5
     assert slowdown.causes[0].sentence in watching.worker().hints
 
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from random import Random
+from statistics import fmean
 
 from exporter.signals.bounds import TPOT
 from tests.support.pages import Server, loads
@@ -102,8 +103,7 @@ class Timed:
         for (name, labels, *samples), value in self.sums.items():
             if samples:
                 bounds = TPOT[::8] if "output_token" in name else (0.1, 1, 5, 10, 100)
-                for each in value:
-                    self.page.observe(name, each, bounds, **dict(labels))
+                self.page.observe(name, fmean(value), bounds, len(value), **dict(labels))
             else:
                 self.page.add(name, value, **dict(labels))
         self.sums = {}

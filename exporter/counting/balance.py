@@ -56,6 +56,7 @@ class _Past(NamedTuple):
     ok: float
     native: float
     unfinished: float  # that were aborted or broken, and are yet to be counted as finished
+    cut_streams: float
     busy: float
     waiting: float
 
@@ -131,8 +132,10 @@ class Balance:
         else:
             short = min(finished, max(broken - aborted, 0.0))
         ok, native, late = now("ok"), now("ok_native"), max(aborted + broken - short, 0.0)
+        cut = min(short, max(now("streams_ended") - now("streams_complete"), 0.0))
+        cut = cut if "complete" in now.grown else short
         latest = _Past(
-            now.at, finished, finished - short, ok, native, late, now("busy"), now.waiting
+            now.at, finished, finished - short, ok, native, late, cut, now("busy"), now.waiting
         )
         self.past = [*before, latest]
         # Each sequence of a batch is aborted by itself.
@@ -168,7 +171,7 @@ class Balance:
         # Early releases count a stream's 200 at its first byte, while the scheduler still has it.
         running = 0.0 if held is None else max(held - is_open, 0.0)
         unexplained = max(self.answered - running, 0.0)
-        cut_short = sum(each.finished - each.good for each in self.past[-2:])
+        cut_short = sum(each.cut_streams for each in self.past[-2:])
         excess = unexplained - self.good + min(max(outside, 0.0), self.good + cut_short)
         # Unless the queue turns calls away, 200s without a finished sequence are what was aborted.
         lasting = min(excess, self.excess)

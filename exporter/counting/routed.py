@@ -1,7 +1,7 @@
 """Finds the requests that reached a router, and of which neither it nor a worker tells the end."""
 
-from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
 
@@ -98,11 +98,12 @@ class Remainder:
 
 def merged(routers: Iterable[RouterCalls]) -> RouterCalls:
     routers = list(routers)
-    counts: Mapping[str, float] = sum((Counter(each.counts) for each in routers), Counter[str]())
+    counts = {name: sum(r(name) for r in routers) for each in routers for name in each.counts}
     flights = [each.in_flight for each in routers]
     return RouterCalls(
         counts,
         None if None in flights else sum(filter(None, flights)),
         any(each.holds_back for each in routers),
         any(each.restarted for each in routers),
+        any(each.unread for each in routers),
     )

@@ -17,6 +17,7 @@ from exporter.signals.plan import Plan, make_plan
 from exporter.signals.survey import survey
 
 _COUNTERS = frozenset(name for name in ROUTER_PAGE.plain if name.endswith("_total"))
+_GIVEN_UP_AFTER = 12.0  # seconds for which its page has failed, although it answers
 
 
 class RouterTraffic:
@@ -27,6 +28,7 @@ class RouterTraffic:
         self._plan, self._edition = Plan({}, (), {}), 0
         self._spare = 0.0  # the clients' calls that no answer explained at the poll before
         self._calls: RouterCalls | None = None
+        self._read_at, self._unread = inf, False
 
     @property
     def totals(self) -> Points:
@@ -79,11 +81,14 @@ class RouterTraffic:
         others = limited + error + ours["bad"] + ours["busy"] + counts["gone"]
         return ours | {"ok": max(answered - others, 0.0)}
 
-    def hand_over(self) -> RouterCalls | None:
+    def hand_over(self, answers: bool, now: float) -> RouterCalls | None:
         """What has happened since the last call. None if its page has never been read."""
         calls = self._calls or (RouterCalls() if self._growth.known else None)
         self._calls = calls and calls._replace(counts={}, restarted=False)
-        return calls
+        if (calls and calls.counts) or not (answers or self._unread):
+            self._read_at = now
+        was_unread, self._unread = self._unread, now - self._read_at > _GIVEN_UP_AFTER
+        return calls and calls._replace(unread=self._unread or was_unread)
 
     def remember(self) -> SavedCounts:
         return SavedCounts(PagePacker().pack(self._growth.known), [], pack_points(self.totals))

@@ -15,6 +15,7 @@ REAL_SHARE, FEW = 0.05, 3
 OVER_AFTER = 30.0  # seconds without a loss
 # With nothing delivered, this many losses mean no service once they have gone on for these seconds.
 TOTAL = ((5, 15.0), (FEW, 45.0))
+THIN = 300.0  # seconds between two losses that still make a streak, if nothing is delivered
 Subject = tuple[str, str, str]
 
 
@@ -69,7 +70,9 @@ class Losses:
         count, whole = counts.total(), sum(each.ended for each in past)
         if self._streak:
             first, last = self._streak[0], self._streak[-1]
-            if any(last.ended >= n and last.at - first.at >= seconds for n, seconds in TOTAL):
+            span = last.at - first.at
+            stands = now - last.at <= max(WINDOW, 2 * span / last.ended)
+            if stands and any(last.ended >= n and span >= seconds for n, seconds in TOTAL):
                 words = f"none has been served for {duration(now - first.at)}"
                 return self._losing(True, Counter(last.lost), words, now - first.at)
         least, share = (1, REAL_SHARE / 2) if self._named else (FEW, REAL_SHARE)
@@ -81,7 +84,7 @@ class Losses:
         return None
 
     def _follow_streak(self, lost: Mapping[LossCause, float], delivered: bool, now: float) -> None:
-        if delivered or now - (self._streak[-1].at if self._streak else -inf) > WINDOW:
+        if delivered or now - (self._streak[-1].at if self._streak else -inf) > THIN:
             self._streak = []
         if lost and not delivered:
             counts = Counter(lost) + Counter(self._streak[-1].lost if self._streak else {})

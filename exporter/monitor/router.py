@@ -178,7 +178,7 @@ class RouterWatch:
             else tuple(_member(w, names, on_page, refusing) for w in workers)
         )
         mute = problem.detail if problem and not self.answers else ""
-        ready, calls = self._readiness.value, traffic.hand_over()
+        ready, calls = self._readiness.value, traffic.hand_over(self.answers, now)
         return RouterView(status, Group(labels, points), members, ready, mute, calls)
 
     def _opinions(self, names: dict[str, str]) -> Points:

@@ -126,6 +126,9 @@ CALLS = {
     "broken": Read("num_bootstrap_failed_reqs_total", plus=Read("num_transfer_failed_reqs_total")),
     # Of the finished sequences, those that reached their end and had more than one token
     "complete": Read("request_time_per_output_token_seconds", FRONT, take=Take.COUNT),
+    "streams_complete": Read(
+        "request_time_per_output_token_seconds", FRONT, STREAMED, take=Take.COUNT
+    ),
     "streams_begun": Read("time_to_first_token_seconds", FRONT, STREAMED, take=Take.COUNT),
     "streams_ended": Read("num_requests_total", FRONT, STREAMED),
 }
@@ -177,6 +180,7 @@ class RouterCalls(NamedTuple):
     in_flight: float | None = None
     holds_back: bool = False  # it has a queue of its own, or is retrying
     restarted: bool = False
+    unread: bool = False  # for so long that the workers have spoken for themselves
 
     def __call__(self, name: str) -> float:
         return self.counts.get(name, 0.0)

@@ -221,11 +221,13 @@ def _gateway(
     views, levels = [view for view, _ in routers], [entry.level for _, entry in routers]
     worst = max(views, key=lambda view: view.calls.lost if view.calls else 0.0)
     members = frozenset(member.key for view in views for member in view.members or ())
+    calls = merged(view.calls for view in views if view.calls)
+    listed = members <= workers.keys() and all(view.members is not None for view in views)
     return Gateway(
         (worst.status.deployment, worst.status.host, worst.status.router),
-        merged(view.calls for view in views if view.calls),
+        calls,
         members,
-        whole=members <= workers.keys() and all(view.members is not None for view in views),
+        whole=listed and not calls.unread,
         dead=all(view.mute for view in views),
         impaired=any(level in (Level.DEGRADED, Level.UNAVAILABLE) for level in levels),
         closed=all(level is Level.UNAVAILABLE for level in levels),

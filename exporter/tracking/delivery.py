@@ -46,7 +46,9 @@ class Delivery:
             return self if self.lost_for and computed else Delivery()
         if answered and calls <= self.calls and not computed:  # it is busy turning calls down
             return Delivery(calls=calls)
-        unanswered = max(self.unanswered + now("arrived") - answered, 0.0)
+        # Clients that hang up at once have not waited. One that times out comes again and again.
+        hasty = max(now("aborted") - max(self.calls, 1.0), 0.0)
+        unanswered = max(self.unanswered + now("arrived") - answered - hasty, 0.0)
         if scheduler.most_held is None:
             return Delivery(self.dry_for, self.lost_for, unanswered, computed, calls)
         is_lost = calls > scheduler.most_held and (computed or unanswered >= FEW_CALLS)

@@ -12,7 +12,7 @@ from math import inf
 from typing import NamedTuple
 
 from exporter.counting.balance import INVALID, LEFT, LEFT_EARLY, SERVED, UNKNOWN, Fates
-from exporter.counting.routed import Remainder
+from exporter.counting.routed import IN_FLIGHT_STANDS, Remainder
 from exporter.health.losses import LossCause, Subject
 from exporter.model import Role
 from exporter.signals.outcomes import Fate, LossPlace, Outcome, RouterCalls
@@ -23,9 +23,11 @@ from exporter.tracking.calls import WorkerCalls
 
 # A router's breaker stays open for a minute after the errors that opened it.
 ERRORS_STAND = 90.0
+SKEW = 12.0  # seconds within which a router and its worker tell of the same call
 ROUTERS = ""  # the entrance of those who call a router
 _OUT = (State.HUNG, State.STALLED, State.DOWN)
 _LIMITED = Fate(Outcome.REFUSED, LossPlace.ROUTER)
+_SWALLOWED = Fate(Outcome.FAILED, LossPlace.ROUTER)
 _WITH_WORKER = Fate(Outcome.FAILED, LossPlace.WORKER)
 
 
@@ -71,6 +73,8 @@ class Ledger:
         self._sender: tuple[float, Subject] | None = None  # the last prefill worker that failed
         self._faults: dict[str, tuple[LossPlace | None, ...]] = {}  # at the last polls
         self._sender_out_at = self._impaired_at = -inf
+        self._routed_at = self._answered_at = -inf  # when a router last had a call, and ended one
+        self._unheard: dict[str, tuple[float, Fates]] = {}  # early ends that no router speaks for
 
     def take(
         self, workers: Sequence[Caller], gateway: Gateway | None, now: float
@@ -105,6 +109,7 @@ class Ledger:
         watched = {ROUTERS, *(worker.key for worker in workers)}
         suspense.gave_up = {k: v for k, v in suspense.gave_up.items() if k in watched}
         self._faults = {k: v for k, v in self._faults.items() if k in watched}
+        self._unheard = {k: v for k, v in self._unheard.items() if k in watched}
         return [entry for entry in entries if entry.requests > 0], still_open
 
     def _gave_up(self, key: str) -> float:
@@ -121,6 +126,10 @@ class Ledger:
         now = self._now
         if gateway and gateway.impaired:
             self._impaired_at = now
+        if gateway and gateway.calls("answered"):
+            self._routed_at = self._answered_at = now
+        if gateway and (gateway.calls("arrived") or self._suspense.remainder.unanswered):
+            self._routed_at = now
         for worker in workers:
             if not worker.answers_clients and worker.status.state in (*_OUT, State.STARTING):
                 self._sender_out_at = now
@@ -142,9 +151,7 @@ class Ledger:
 
     def _of_worker(self, worker: Caller, behind: Gateway | None) -> Iterator[Entry]:
         model, entrance = worker.model or "", ROUTERS if behind else worker.key
-        fates = Fates(worker.calls.ended)
-        if behind and behind.whole:
-            fates = self._suspense.remainder.passed_on(fates)
+        fates = self._spoken_for(worker, behind)
         left = fates.pop(LEFT, 0.0) + fates.pop(LEFT_EARLY, 0.0)
         for fate, count in fates.items():
             cause = self._cause(fate, worker.status.key)
@@ -152,6 +159,22 @@ class Ledger:
             yield Entry(model, fate, count, cause, entrance)
         for fate, count in self._of_hang_ups(worker.key, left, [worker], behind).items():
             yield Entry(model, fate, count, None, entrance)
+
+    def _spoken_for(self, worker: Caller, behind: Gateway | None) -> Fates:
+        """A worker's early ends are its own to tell if the router has had no call at the time, or
+        can no longer be read."""
+        fates, now = Fates(worker.calls.ended), self._now
+        since, held = self._unheard.pop(worker.key, (now, Fates()))
+        if not (behind and behind.whole):
+            return fates + held
+        passed, is_read = self._suspense.remainder.passed_on(fates), bool(behind.calls.counts)
+        if behind.dead or (is_read and now - self._routed_at <= SKEW):
+            return passed
+        if is_read and now - since >= SKEW:
+            since, passed, held = now, passed + held, Fates()
+        if held := held + {fate: count for fate, count in fates.items() if fate.early}:
+            self._unheard[worker.key] = since, held
+        return passed
 
     def _of_hang_ups(
         self, key: str, left: float, workers: Sequence[Caller], behind: Gateway | None
@@ -201,16 +224,20 @@ class Ledger:
         suspense.unseen += sum(each.calls.unseen for each in ends)
         fates = self._of_hang_ups(ROUTERS, rest.cancelled(attempts), members, gateway)
         fates += {SERVED: served}
+        swallowed = 0.0
         if not any(each.model and _may_tell_later(each) for each in ends):
             waits = calls.holds_back or gateway.impaired or any(w.calls.dry for w in members)
             gone = rest.settle(0.0 if gateway.dead else calls.in_flight, not waits, self._now)
             impaired = self._is_recent(self._impaired_at)
             blind = any(each.model is None and each.status.state not in _OUT for each in ends)
+            if not (impaired or blind) and self._now - self._answered_at > IN_FLIGHT_STANDS:
+                swallowed, gone = gone, 0.0  # it takes calls, and neither answers nor forwards any
             unknown = min(gone, suspense.unseen) if impaired and not blind else gone
             suspense.unseen = max(suspense.unseen - unknown, 0.0) if impaired else 0.0
             failed = Fate(Outcome.FAILED, _fault(members, gateway) or LossPlace.WORKER)
             fates += {UNKNOWN: unknown, failed: gone - unknown}
-        return [Entry(model, fate, count, None, ROUTERS) for fate, count in fates.items()]
+        own = Entry(model, _SWALLOWED, swallowed, self._cause(_SWALLOWED, gateway.subject), ROUTERS)
+        return [own, *(Entry(model, fate, count, None, ROUTERS) for fate, count in fates.items())]
 
 
 def _fault(workers: Sequence[Caller], behind: Gateway | None) -> LossPlace | None:

@@ -185,3 +185,52 @@ async def test_what_a_planned_restart_loses_spends_no_budget(whole, routed, drai
     assert (figures.budget_left == 1) == drains
     planned = it.rig.output().sum("planned_unavailable_seconds_total")
     assert planned == (figures.unavailable_seconds + 5 if drains else 0)
+
+
+async def polls(it, count, each=lambda: None):
+    for _ in range(count):
+        each()
+        await it.poll()
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(200, "served"), (500, "failed")])
+async def test_while_a_routers_page_fails_each_request_counts_once(whole, routed, status, outcome):
+    router = await routed(worker := Front())
+    it = await whole(flags=router.flags)
+    await polls(it, 4)
+
+    def traffic():
+        worker.serve(10) if status == 200 else worker.turn_down(10, status)
+        router.call(10, status)
+
+    page, router.stub.routes["/metrics"] = router.routes["/metrics"], 500
+    await polls(it, 20, traffic)
+    assert outcomes(it.rig) == {outcome: 200}
+    assert (it.status.availability[0].level == "available") == (status == 200)
+    router.stub.routes["/metrics"] = page
+    await polls(it, 4, traffic)
+    await polls(it, 12)
+    assert outcomes(it.rig) == {outcome: 240}
+
+
+async def test_the_errors_of_clients_who_pass_by_an_idle_router_count(whole, routed):
+    router = await routed(worker := Front())
+    it = await whole(flags=router.flags)
+    await polls(it, 4)
+    await polls(it, 12, lambda: (worker.turn_down(5, 400), worker.turn_down(5, 500)))
+    await polls(it, 6)
+    assert outcomes(it.rig) == {"invalid": 60, "failed": 60}
+
+
+async def test_an_unstreamed_cancellation_beside_a_stalled_upload_is_not_invalid(whole):
+    it = await whole(worker := Front())
+    await polls(it, 2)
+    worker.arrive(2)
+    await polls(it, 1)
+    worker.page.add("num_aborted_requests_total", 1)
+    worker.finish(1, well=False, streaming="false")
+    worker.answer(1, 400)
+    await polls(it, 4)
+    worker.serve(1)
+    await polls(it, 3)
+    assert outcomes(it.rig) == {"cancelled": 1, "served": 1}

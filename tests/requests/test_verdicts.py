@@ -155,3 +155,30 @@ async def test_a_worker_that_has_released_its_memory_is_paused_until_it_resumes(
     call(worker, "/resume_memory_occupation")
     await it.run(5)
     assert it.status.workers[0].state == "idle"
+
+
+async def test_a_router_that_takes_calls_and_forwards_none_is_unavailable(whole, routed):
+    router = await routed(worker := Front())
+    it = await whole(flags=router.flags)
+    await levels(it, 30, lambda: (worker.serve(10), router.call(10)))
+    assert (await levels(it, 90, lambda: router.swallow(10)))["unavailable"] <= 60
+    out = it.rig.output()
+    assert out.by("place", "requests_lost_total")["router"] + out.sum("requests_open") == 180
+
+
+async def test_rare_calls_that_all_fail_are_no_service(whole):
+    it = await serving(whole, worker := Front())
+    seen = []
+    for _ in range(5):
+        worker.turn_down(1, 500)
+        seen.append(set(await levels(it, 90, lambda: None)))
+    assert seen[3:] == [{"unavailable"}] * 2
+
+
+async def test_an_idle_call_and_clients_that_hang_up_at_once_are_no_hang(whole):
+    it = await serving(whole, worker := Front())
+    worker.arrive(1)
+    await levels(it, 30, lambda: worker.serve(2))
+    worker.cancel(3, early=True)
+    assert set(await levels(it, 200, lambda: None)) == {"available"}
+    assert outcomes(it.rig)["cancelled"] == 3

@@ -90,6 +90,9 @@ class FrontRouter:
         errors = 'smg_router_request_errors_total{error_type="validation_error"}'
         self._add(errors, count * (status == 400))
 
+    def swallow(self, count):
+        self._add(f'smg_http_requests_total{{method="POST",path="{CHAT}"}}', count)
+
     def probe(self, count, status):
         self._add(f'smg_http_responses_total{{status_code="{status}",error_code=""}}', count)
 

@@ -45,6 +45,7 @@ golden: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.capacity
+	$(BIN)/python -m benchmarks.slowdowns
 	$(BIN)/python -m tests.gpu.bench
 	$(BIN)/python -m benchmarks.timing
 	$(BIN)/python -m benchmarks.fleet

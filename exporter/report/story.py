@@ -43,7 +43,9 @@ def _served(account: Account) -> str:
         return f"No decode or unified worker was read in {span} of data, so output is not known."
     if generated.total < 0.5:
         return f"Nothing was generated in {span} of data."
-    sentence = f"In {span} of data, {plural(round(requests.total), 'request')} ended and "
+    sentence = (
+        f"In {span} of data, the workers ran {plural(round(requests.total), 'request')}, and "
+    )
     sentence += f"{plural(round(generated.total), 'token')} were generated"
     computed, cached = f.flows["computed"], f.flows["cached"]
     if computed and cached and f.cache_hit_ratio is not None:

@@ -40,7 +40,8 @@ class Batch:
 
 def _is_kept(event: Event) -> bool:
     """Of the routine ones, only those that tell a later outage from a first start."""
-    return event.severity is not Severity.ROUTINE or event.kind == "availability"
+    is_notable = event.severity is not Severity.ROUTINE or event.slowdown is not None
+    return is_notable or event.kind == "availability"
 
 
 def _fold(oldest: SampledPoll, into: SampledPoll) -> None:

@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from exporter.model import Role
-from exporter.signals.causes import Cause, Latency, Reasoning
+from exporter.signals.causes import Cause, Latency, Reasoning, Slowdown
 from exporter.snapshot import WorkerStatus
 from exporter.speed import usual as baseline
 from exporter.speed.handicaps import Peer, against_peers, handicaps
@@ -34,6 +34,8 @@ class Habits:
     workers: dict[str, dict[str, float]] = field(default_factory=dict)
     launches: dict[str, str] = field(default_factory=dict)  # under which each worker was seen
     slow_for: float = 0.0  # seconds
+    slow_since: float | None = None  # Unix time
+    piece: Slowdown | None = None  # of that slowdown, which no event holds yet
 
 
 @dataclass

@@ -29,9 +29,8 @@ _FAULTS = (Cause.SLOW_STEPS, Cause.SLOW_TRANSFER)
 class Spell:
     """A slowdown that goes on. Its times are on the clock that cannot be set."""
 
-    def __init__(self, began: float) -> None:
-        self.began = self.piece_began = began
-        self.worst: Slowdown | None = None  # of this piece
+    def __init__(self, began: float, piece_began: float) -> None:
+        self.began, self.piece_began = began, piece_began
         self.missed_at: tuple[float, float] | None = None  # the objectives: first and last
 
 
@@ -73,20 +72,28 @@ class Slowness:
 
     def _follow(self, model: ModelKey, watch: PaceWatch, now: float, time: float) -> list[Slowdown]:
         found = watch.pace.explanation if model in self._present else None
-        spell = self._spells.get(model)
-        if spell and spell.worst:
-            first = found and (found.causes[0].cause, found.causes[0].worker)
-            old = spell.worst.causes[0]
-            if first != (old.cause, old.worker) or now - spell.piece_began > LONGEST_PIECE:
-                start = time - (now - spell.piece_began)
-                self.ended.append(replace(spell.worst, start=start, end=time, ongoing=False))
-                spell.piece_began, spell.worst = now, None
+        spell, habits = self._spells.get(model), watch.habits
+        if piece := habits.piece:  # without a spell, the exporter has been restarted
+            old, first = piece.causes[0], found and found.causes[0]
+            is_same = first and (first.cause, first.worker) == (old.cause, old.worker)
+            if not (spell and is_same) or now - spell.piece_began > LONGEST_PIECE:
+                self.ended.append(replace(piece, end=time) if spell else piece)
+                habits.piece = None
+                if spell:
+                    spell.piece_began = now
         if found is None:
             self._spells.pop(model, None)
+            habits.slow_since = None if spell or not habits.slow_for else habits.slow_since
             return []
-        spell = self._spells.setdefault(model, Spell(now - watch.pace.lasted))
-        slowdown = Slowdown(*model, time - (now - spell.began), time, True, *found[:2])
-        spell.worst = max(spell.worst or slowdown, slowdown, key=_size)
+        if spell is None:
+            began = now - watch.pace.lasted
+            before = now - (time - habits.slow_since) if habits.slow_since else began
+            spell = self._spells[model] = Spell(min(before, began), began)
+        habits.slow_since = time - (now - spell.began)
+        slowdown = Slowdown(*model, habits.slow_since, time, True, *found[:2])
+        worst = max(habits.piece or slowdown, slowdown, key=_size)
+        start = time - (now - spell.piece_began)
+        habits.piece = replace(worst, start=start, end=time, ongoing=False)
         windows = (each.window for each in self._present[model].values() if each.window)
         if are_missed(windows, self._goal):
             spell.missed_at = (spell.missed_at or (now, now))[0], now

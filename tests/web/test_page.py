@@ -92,7 +92,7 @@ def test_one_cursor_a_drag_to_zoom_and_links_that_keep_the_view(browser, demo):
     charts = browser.js("[...document.querySelectorAll('figure')].map(e => e.id)")
     assert charts == [f"chart-{name}" for name in ("prefill", "transfer", "queues", "kv")]
     report = get(browser.js("document.querySelector('#report').href") + "&zone=Asia/Tokyo")
-    assert "requests ended" in report
+    assert "tokens were generated" in report
     assert "JST" in report
 
 

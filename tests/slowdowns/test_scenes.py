@@ -1,0 +1,17 @@
+"""Causes planted in real servers, against what their clients saw."""
+
+import pytest
+
+from benchmarks.slowdowns import RECORDINGS, play
+
+# Its parts come to 21% more than the client saw. docs/performance.md has the figures.
+TOO_LARGE = ["misses_and_slow_decode"]
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name)
+async def test_the_first_cause_is_right_and_the_parts_add_up(path):
+    results, false_findings = await play(path)
+    assert false_findings == 0
+    assert len(results) >= 5
+    assert [each.scene for each in results if each.right_after is None] == []
+    assert {each.scene for each in results if abs(each.error) > 0.2} <= set(TOO_LARGE)

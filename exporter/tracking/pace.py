@@ -145,7 +145,7 @@ class PaceWatch:
                 lasted = _lasted(self.usual, window, list(slow))
         for block in window if found else ():
             block.is_slow = block.is_slow or window[-1].at - block.at < lasted
-        if is_live or window[-1].seconds >= LONGEST_BLOCK:
+        if is_live or LONGEST_BLOCK <= window[-1].seconds < inf:
             self.habits.slow_for = self.habits.slow_for + window[-1].seconds if found else 0.0
         if self.habits.slow_for > NEW_USUAL_AFTER:
             self._forget()

@@ -20,6 +20,7 @@ from exporter.tracking.pace import Habits, PaceWatch, Signs
 
 # A slowdown is stored in pieces: one ends after this many seconds, or when its first cause changes.
 LONGEST_PIECE = 1800.0
+AWAY = 300.0  # seconds without the exporter, after which it is not known to be the same slowdown
 MOST_MODELS = 32  # whose habits are kept, beyond those that are there
 MISSED_FOR = 120.0  # seconds for which a slowdown must break an objective before anybody is told
 ModelKey = tuple[str, str]  # its deployment and its name
@@ -81,6 +82,8 @@ class Slowness:
                 habits.piece = None
                 if spell:
                     spell.piece_began = now
+                elif time - piece.end > AWAY:
+                    habits.slow_since = None
         if found is None:
             self._spells.pop(model, None)
             habits.slow_since = None if spell or not habits.slow_for else habits.slow_since

@@ -62,10 +62,11 @@ async def test_now_and_in_a_past_range(whole, capsys, monkeypatch, tmp_path):
         (then,) = json.loads(await asked(capsys, url, "--since=1h", "--json"))["slowdowns"]
         assert (then["start"] - EPOCH, then["end"] - EPOCH) == pytest.approx((200, 300), abs=45)
         assert await asked(capsys, url, "--since=1m") == "No slowdown was found in this range.\n"
-        span = ["--from", str(EPOCH), "--to", str(it.time - 30), "--out", f"{tmp_path}/r.md"]
+        monkeypatch.setattr("time.time", lambda: it.time + 3600)  # so that no poll is awaited
+        span = ["--from", str(EPOCH), "--to", str(it.time), "--out", f"{tmp_path}/r.md"]
         assert await asyncio.to_thread(report, ["--exporter", url, *span]) == 0
     assert MISSES in (tmp_path / "r.md").read_text()
-    assert (it.sent, it.records) == ([], ())
+    assert (it.sent, it.records) == ([], [])
 
 
 @pytest.mark.parametrize("flags", [["--since=1h", "--from=now-2h"], ["--to=now"], ["--since=x"]])

@@ -77,14 +77,14 @@ def test_a_range_that_makes_no_sense_is_refused(flags):
 
 async def test_it_outlasts_a_restart_of_the_exporter(whole):
     it, worker = await cache_lost(whole)
-    began = it.status.slowdowns[0].start
+    began, killed = it.status.slowdowns[0].start, it.time
     await it.kill()
     status = (await run(it.start(), 60, worker))[-1]
     assert [(each.start, each.causes[0].cause) for each in status.slowdowns] == [
         (pytest.approx(began, abs=1), "cache_misses")
     ]
     before, after = (await it.history()).slowdowns
-    assert (before.start, before.end, after.end) == (began, EPOCH + 300, it.time)
+    assert (before.start, before.end, after.end) == (began, killed, it.time)
     assert before.end <= after.start <= before.end + 15
 
 

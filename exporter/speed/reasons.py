@@ -7,10 +7,11 @@ from exporter.speed.expected import StepCheck
 from exporter.speed.explanation import Workers, in_front_end
 from exporter.speed.roots import lacks_graphs
 from exporter.speed.work import Work
-from exporter.words import latency, listed, per_second, plural
+from exporter.words import latency, listed, per_second
 
 _NEW_PROMPTS = (
-    "Nothing is evicted, so check whether the prompts or the router's policy have changed."
+    "Nothing is evicted, so look for a worker that has just started, other prompts, or another "
+    "routing policy."
 )
 
 
@@ -48,8 +49,9 @@ def _of_traffic(cause: Cause, usual: Work, now: Work) -> str:
     if cause is Cause.MORE_REQUESTS:
         before, after = (per_second(work.per("arrived", "seconds")) for work in (usual, now))
         had, has = (round(work.per("worker_seconds", "seconds")) for work in (usual, now))
-        fewer = f" They share {plural(has, 'worker')}, where there were {had}." if has < had else ""
-        return f"More requests: {after} a second, from {before}.{fewer}"
+        if has < had:
+            return f"Fewer workers: {has}, from {had}. Requests: {after} a second, from {before}."
+        return f"More requests: {after} a second, from {before}."
     if cause is Cause.CACHE_MISSES:
         hits = [work.per("cached", "prompts") for work in (usual, now)]
         rate = now.per("evicted", "seconds")

@@ -18,6 +18,7 @@ LEAST_SECONDS = {Latency.TTFT: 0.02, Latency.TPOT: 0.001}
 # that is LIKELY to have risen, and a cause that is SURE. Without a cause, it needs far more.
 LIKELY, SURE, BY_ITSELF = 3.0, 4.5, 8.0
 SMALL_SHARE = 0.03
+_LEFT = "A backlog is left from earlier. "
 _TRAFFIC = {
     Cause.MORE_REQUESTS: "rate",
     Cause.LONGER_PROMPTS: "prompt",
@@ -87,6 +88,23 @@ def explain(
         causes,
         _is_sure(usual, blocks, causes, list(slow)),
     )
+
+
+def with_backlog(found: Explanation, earlier: Reasoning) -> Explanation:
+    """A backlog outlasts what has caused it, so what nothing else explains stays with that."""
+    if found.causes[0].cause is not Cause.UNEXPLAINED or earlier.cause is Cause.UNEXPLAINED:
+        return found
+    left = replace(earlier, evidence=_LEFT + earlier.evidence.removeprefix(_LEFT))
+
+    def charged(parts: Sequence[Reasoning]) -> tuple[Reasoning, ...]:
+        own = [each for each in parts if each.cause in (Cause.UNEXPLAINED, earlier.cause)]
+        share, seconds = sum(each.share for each in own), sum(each.seconds for each in own)
+        kept = [each for each in parts if each not in own]
+        kept += [replace(left, share=share, seconds=seconds)] if own else []
+        return tuple(sorted(kept, key=lambda each: -each.share))
+
+    changes = tuple(replace(each, parts=charged(each.parts)) for each in found.changes)
+    return found._replace(changes=changes, causes=charged(found.causes))
 
 
 def _ranked(parts: Parts, told: Mapping[Cause, Reasoning], seconds: float) -> tuple[Reasoning, ...]:

@@ -64,10 +64,11 @@ def is_known(usual: Work) -> bool:
 def departure(usual: Work, now: Work, name: str) -> Departure | None:
     over, under, least = QUOTIENTS[name]
     before, after = usual.per(over, under), now.per(over, under)
-    if before <= 0 or after <= 0 or now["requests"] <= 0:
+    count = now["requests"] if name in ("tpot", "output") else now.count
+    if before <= 0 or after <= 0 or count <= 0:
         return None
     each = max(usual.mean(f"{name}_jumps"), least**2)
-    return Departure(before, after, sqrt(each * (1 / now["requests"] + 1 / usual["requests"])))
+    return Departure(before, after, sqrt(each * (1 / count + 1 / usual["requests"])))
 
 
 def lasting(usual: Work, blocks: Sequence[Work], name: str) -> Departure | None:

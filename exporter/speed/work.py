@@ -61,6 +61,11 @@ class Work(dict[str, float]):
         return sum(self.per(name, f"{name}_n") for name in names)
 
     @property
+    def count(self) -> float:
+        """Of requests. In a deep jam few end, and those that have begun are counted instead."""
+        return self["first_n"] if self["first_n"] > 2 * self["requests"] else self["requests"]
+
+    @property
     def step(self) -> float:
         return self.per("step_seconds", "steps")
 

@@ -12,7 +12,7 @@ from exporter.snapshot import WorkerStatus
 from exporter.speed import usual as baseline
 from exporter.speed.handicaps import Peer, against_peers, handicaps
 from exporter.speed.roots import Compared
-from exporter.speed.slowdown import Explanation, explain, slower
+from exporter.speed.slowdown import Explanation, explain, slower, with_backlog
 from exporter.speed.work import Work
 from exporter.tracking.blocks import block_between, mark_of
 from exporter.tracking.observation import Observation
@@ -82,10 +82,10 @@ class PaceWatch:
         works = {
             key: block_between(before, marks[key], seen[key], seconds)
             for key, before in self._marks.items()
-            if before is not None and seconds < 2 * LONGEST_BLOCK
+            if before is not None and seconds < OLDEST / WINDOW_BLOCKS
         }
         whole = _pooled(works, seen, seconds)
-        if works and whole["requests"] < FEW and seconds < LONGEST_BLOCK:
+        if works and whole.count < FEW and seconds < LONGEST_BLOCK:
             return False
         # What ends just after a start or a fault has waited through it.
         is_first = self._began == -inf
@@ -141,6 +141,8 @@ class PaceWatch:
             wholes, already = [block.whole for block in window], self.habits.slow_for > 0
             if slow := slower(self.usual, wholes, already):
                 found = explain(self.usual, wholes, slow, self._compared(recent, seen), shown)
+                if self.pace.explanation and any(each["backlog"] for each in wholes):
+                    found = with_backlog(found, self.pace.explanation.causes[0])
                 found = found if found.is_sure or already else None
                 lasted = _lasted(self.usual, window, list(slow))
         for block in window if found else ():
@@ -199,18 +201,18 @@ class PaceWatch:
 
 
 def _is_enough(blocks: Sequence[Block]) -> bool:
-    seconds, requests = sum(b.seconds for b in blocks), sum(b.whole["requests"] for b in blocks)
+    seconds, requests = sum(b.seconds for b in blocks), sum(b.whole.count for b in blocks)
     return (
         len(blocks) >= WINDOW_BLOCKS and seconds >= WINDOW_SECONDS and requests >= WINDOW_REQUESTS
     )
 
 
 def _goes_on(window: Sequence[Block]) -> bool:
-    """Whether requests still end at something like the window's rate."""
-    rate = sum(b.whole["requests"] for b in window) / sum(b.seconds for b in window)
+    """Whether requests still pass at something like the window's rate."""
+    rate = sum(b.whole.count for b in window) / sum(b.seconds for b in window)
     expected = ended = 0.0
     for block in reversed(window):
-        expected, ended = expected + rate * block.seconds, ended + block.whole["requests"]
+        expected, ended = expected + rate * block.seconds, ended + block.whole.count
         if expected >= 2 * FEW:
             break
     return ended >= expected / 4

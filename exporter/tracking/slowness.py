@@ -21,6 +21,7 @@ from exporter.tracking.pace import Habits, PaceWatch, Signs
 # A slowdown is stored in pieces: one ends after this many seconds, or when its first cause changes.
 LONGEST_PIECE = 1800.0
 AWAY = 300.0  # seconds without the exporter, after which it is not known to be the same slowdown
+UNEXPLAINED_AT_FIRST = 90.0
 MOST_MODELS = 32  # whose habits are kept, beyond those that are there
 MISSED_FOR = 120.0  # seconds for which a slowdown must break an objective before anybody is told
 ModelKey = tuple[str, str]  # its deployment and its name
@@ -77,7 +78,10 @@ class Slowness:
         if piece := habits.piece:  # without a spell, the exporter has been restarted
             old, first = piece.causes[0], found and found.causes[0]
             is_same = first and (first.cause, first.worker) == (old.cause, old.worker)
-            if not (spell and is_same) or now - spell.piece_began > LONGEST_PIECE:
+            is_young = spell and now - spell.piece_began < UNEXPLAINED_AT_FIRST
+            if first and is_young and old.cause is Cause.UNEXPLAINED:
+                habits.piece = None  # its cause has taken a moment to show
+            elif not (spell and is_same) or now - spell.piece_began > LONGEST_PIECE:
                 self.ended.append(replace(piece, end=time) if spell else piece)
                 habits.piece = None
                 if spell:

@@ -1,11 +1,11 @@
 """/api/findings: why it is slower than usual, now or in a past range."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
 
-from exporter.signals.causes import Slowdown
+from exporter.signals.limit import JAMS
 from exporter.snapshot import Explanations, Status
 from exporter.storage.answer import History
 from exporter.words import latency, listed
@@ -37,12 +37,18 @@ def present(status: Status, deployment: str = "", model: str = "") -> Explanatio
                 if usual
                 else f"Too few requests for {each.model} have been seen to know its usual speed."
             )
-    nothing = () if slowdowns or notes else ("No worker of a known model is being read.",)
+    if not slowdowns and status.limited_by in {jam.cause for jam in JAMS}:
+        notes.append("Requests wait, though. `sglang-exporter status` says what limits them.")
+    such = "that model and deployment" if deployment or model else "a known model"
+    nothing = () if slowdowns or notes else (f"No worker of {such} is being read.",)
     return Explanations(slowdowns, handicaps, (*notes, *nothing), status.findings)
 
 
-def past(slowdowns: Sequence[Slowdown]) -> Explanations:
+def past(history: History) -> Explanations:
     """The longest ones, the newest first."""
+    slowdowns = history.slowdowns
+    if not (slowdowns or history.times):
+        return Explanations((), (), ("The exporter has no data of this range.",))
     kept = sorted(slowdowns, key=lambda each: each.start - each.end)[:MOST_SLOWDOWNS]
     notes = [] if kept else ["No slowdown was found in this range."]
     if len(slowdowns) > len(kept):
@@ -56,7 +62,7 @@ def route(
     async def findings(request: web.Request) -> web.Response:
         asked = request.query
         if _RANGE & asked.keys():
-            found = past((await history(request)).slowdowns)
+            found = past(await history(request))
         else:
             found = present(status(), asked.get("deployment", ""), asked.get("model", ""))
         return web.Response(body=msgspec.json.encode(found), content_type="application/json")

@@ -149,3 +149,34 @@ async def test_other_launch_settings_begin_a_new_usual(deploy):
     statuses = await run(watching, 300, other)
     assert not any(each.slowdowns for each in statuses)
     assert statuses[-1].models[0].usual_tpot == pytest.approx(means(other, 0, 300)["tpot"], rel=0.1)
+
+
+async def test_a_slowdown_so_deep_that_hardly_any_request_ends_is_noticed(deploy):
+    watching = await deploy(worker := Timed(3))
+    await run(watching, 200, worker)
+    worker.slowness = 10
+    assert first_cause((await run(watching, 75, worker))[-1]) == ("slow_steps", worker.stub.address)
+
+
+async def test_the_backlog_of_a_burst_stays_charged_to_it(whole):
+    it = await whole(worker := Timed(slots=16))
+    for seconds, worker.rate in ((200, 3), (60, 10), (240, 3)):
+        await run(it, seconds, worker)
+    assert [each.causes[0].cause for each in (await it.history()).slowdowns] == ["more_requests"]
+
+
+async def test_a_lost_worker_is_not_called_more_requests(deploy):
+    watching = await deploy(*(workers := [Timed(seed, rate=4) for seed in (1, 2)]))
+    await run(watching, 240, *workers)
+    await workers[1].stub.stop()
+    workers[0].rate = 8
+    (slowdown,) = (await run(watching, 150, workers[0]))[-1].slowdowns
+    assert slowdown.causes[0].evidence.startswith("Fewer workers: 1, from 2.")
+
+
+async def test_a_minute_between_polls_is_enough(rig, stub):
+    worker = Timed(rate=1, output=30)
+    watching = rig("--worker", (await stub(worker.routes)).address, "--poll.interval=60s")
+    for worker.slowness in (1, 1.6):
+        status = (await run(watching, 720, worker, every=60))[-1]
+    assert first_cause(status)[0] == "slow_steps"

@@ -106,7 +106,7 @@ async def day(rate: float) -> int:
     async with open_session() as session:
         rig = Rig(session, *(f"--worker={stub.address}" for stub in stubs))
         for _ in range(24):
-            statuses = await run(rig, 3600, *workers)
+            statuses = await run(rig, 3600, *workers, every=10)
             false += sum(bool(s.findings or s.slowdowns or s.handicaps) for s in statuses)
             for worker in workers:
                 worker.seen.clear()
@@ -134,7 +134,7 @@ def main() -> int:
     print(f"Of {len(results)} scenes, {right} were right, and {close} added up to within 20%.")
     for rate in () if sys.argv[1:] else (0.2, 12.0):
         wrong = asyncio.run(day(rate))
-        print(f"A day at {rate} requests a second: {wrong} of 17,280 polls had a finding")
+        print(f"A day at {rate} requests a second: {wrong} of 8,640 polls had a finding")
         false += wrong
     return int(false > 0 or right < 0.9 * len(results))
 

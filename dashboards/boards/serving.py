@@ -22,7 +22,6 @@ from exporter.signals import bounds, causes, health, palette, queues, router, tr
 from exporter.signals.causes import Latency
 from exporter.signals.figures import Figure
 from exporter.signals.outcomes import LOSSES, LOST, MEANINGS, OPEN, OUTCOMES
-from exporter.speed.handicaps import SLOWER
 
 s = PICKED
 NO_ROUTER = "No router is being read"
@@ -437,12 +436,12 @@ def _side_by_side() -> Row:
             empty=NO_REQUESTS,
         ),
         graph(
-            "Step time, of the expected",
+            "Step time, in times the expected",
             causes.STEP_RATIO.help + " Above the dashed line, the worker is called slow.",
             each_worker(steps),
-            unit="percentunit",
+            unit="none",
             named=colours.ROLES,
-            steps=[(SLOWER, palette.WARN)],
+            steps=[(causes.SLOWER, palette.WARN)],
             empty="Too few steps, or SGLang before 0.5.18",
         ),
     )

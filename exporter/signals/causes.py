@@ -168,6 +168,7 @@ USUAL = Metric(
     MODEL,
     ("latency",),
 )
+SLOWER, STILL_SLOWER = 1.25, 1.15  # times its peers' steps
 STEP_RATIO = Metric(
     "sglx_worker_step_time_ratio",
     Kind.GAUGE,

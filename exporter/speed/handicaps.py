@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from exporter.model import Role
-from exporter.signals.causes import Cause, Reasoning
+from exporter.signals.causes import SLOWER, STILL_SLOWER, Cause, Reasoning
 from exporter.snapshot import WorkerStatus
 from exporter.speed.expected import StepCheck, checks
 from exporter.speed.explanation import in_front_end
@@ -14,7 +14,6 @@ from exporter.speed.roots import lacks_graphs
 from exporter.speed.work import Work
 from exporter.words import latency, per_second
 
-SLOWER, STILL_SLOWER = 1.25, 1.15  # times its peers' steps
 FEW = 10  # requests
 
 

@@ -9,7 +9,7 @@ from math import exp, log, sqrt
 from typing import NamedTuple
 
 from exporter.model import Role
-from exporter.signals.causes import Cause
+from exporter.signals.causes import SLOWER, Cause
 from exporter.speed.expected import StepCheck, checks
 from exporter.speed.fitting import prefill_time
 from exporter.speed.work import Work
@@ -48,6 +48,7 @@ class Compared(NamedTuple):
     now: Work
     share: float  # of the requests of its role, lately
     usual_share: float  # that it would have now, if the routing had stayed as it was
+    was_slow: bool  # at the last verdict
 
     def grown(self, *stages: str) -> float:
         known = [name for name in stages if self.now[f"{name}_n"] and self.usual[f"{name}_n"]]
@@ -86,7 +87,8 @@ def trace(worker: Compared, traffic: Roots) -> Traced:
     """`traffic` has how the requests have changed, beyond chance."""
     usual, now = worker.usual, worker.now
     steps = checks(usual, now)
-    is_slow = any(check.is_slow for check in steps.values())
+    # A fault makes the batch grow, and so takes the load to where less can be proved.
+    is_slow = any(c.is_slow or (worker.was_slow and c.ratio > SLOWER) for c in steps.values())
     slow = {p: log(c.ratio) for p, c in steps.items() if is_slow and c.measured > c.expected}
     direct = Roots() + {Cause.SLOW_STEPS: slow.get("decode", 0.0)}
     if lacks_graphs(now) > lacks_graphs(usual) + 0.2 and (check := steps.get("decode")):

@@ -157,7 +157,8 @@ class PaceWatch:
     def _compared(
         self, recent: Mapping[str, Work], seen: Mapping[str, Observation]
     ) -> list[Compared]:
-        compared = []
+        compared, last = [], self.pace.explanation
+        slow = {c.worker for c in last.causes if c.cause is Cause.SLOW_STEPS} if last else set()
         for role in Role:
             keys = [k for k, each in seen.items() if each.identity and each.identity[1] is role]
             own = {k: u for k in keys if (u := self._usuals.get(k)) and u["requests"] >= 20}
@@ -169,9 +170,9 @@ class PaceWatch:
             }
             for key, usual in usuals.items():
                 shares = recent[key]["arrived"] / arrived, rates[key] / sum(rates.values())
-                compared.append(
-                    Compared(seen[key].worker.status.worker, role, usual, recent[key], *shares)
-                )
+                name = seen[key].worker.status.worker
+                was_slow = bool(slow & {name, ""})
+                compared.append(Compared(name, role, usual, recent[key], *shares, was_slow))
         return compared
 
     def _of_peers(

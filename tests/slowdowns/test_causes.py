@@ -82,8 +82,10 @@ async def test_a_drift_over_hours_is_noticed(deploy):
 async def test_few_requests_give_no_verdict(deploy):
     watching = await deploy(worker := Timed())
     await run(watching, 240, worker)
-    worker.rate, worker.slowness = 0.01, 3
-    assert not any(status.slowdowns for status in (await run(watching, 900, worker))[12:])
+    worker.rate = 0.01
+    await run(watching, 900, worker, every=15)
+    worker.slowness = 3
+    assert not any(status.slowdowns for status in await run(watching, 900, worker, every=15))
 
 
 @pytest.mark.parametrize(("rate", "spread"), [(0.2, 0.3), (6, 0.3), (3, 1.0)])

@@ -119,7 +119,10 @@ class PaceWatch:
         """The blocks before it become part of the usual, unless they were slow."""
         blocks = self._blocks
         while len(blocks) > 1 and (blocks[0].at < now - OLDEST or _is_enough(list(blocks)[1:])):
-            if blocks[0].is_slow and self.habits.slow_for and len(blocks) <= SLOW_BLOCKS:
+            # A jam that has cleared would outweigh all that came after it.
+            is_past = blocks[0].whole.mean("first") > 3 * blocks[-1].whole.mean("first")
+            is_kept = blocks[0].is_slow and self.habits.slow_for and not is_past
+            if is_kept and len(blocks) <= SLOW_BLOCKS:
                 break
             old = blocks.popleft()
             if old.whole["requests"] and not old.is_slow:

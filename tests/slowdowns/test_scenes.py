@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.slowdowns import RECORDINGS, play
 
-# Its parts come to 21% more than the client saw. docs/performance.md has the figures.
-TOO_LARGE = ["misses_and_slow_decode"]
+# In a jam that grows or clears fast, the sum is off by up to 29%. See docs/performance.md.
+KNOWN_MISSES = {"1.0.1-pd.jsonl.xz": {"longer_outputs", "misses_and_slow_decode"}}
 
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name)
@@ -14,4 +14,5 @@ async def test_the_first_cause_is_right_and_the_parts_add_up(path):
     assert false_findings == 0
     assert len(results) >= 5
     assert [each.scene for each in results if each.right_after is None] == []
-    assert {each.scene for each in results if abs(each.error) > 0.2} <= set(TOO_LARGE)
+    misses = {each.scene for each in results if abs(each.error) > 0.2}
+    assert misses == KNOWN_MISSES.get(path.name, set())

@@ -47,7 +47,8 @@ def line(s: Scope, figure: Figure, percentile: int = 50) -> str:
 
 def panel(s: Scope, figure: Figure) -> Panel:
     is_rate = figure.shape in (Shape.FLOW, Shape.COUNT)
-    name = figure.title or (figure.drawn.label if figure.drawn else figure.name)
+    plain = figure.name.replace("_", " ").capitalize()
+    name = figure.title or (figure.drawn.label if figure.drawn else plain)
     queries: Queries = {name: line(s, figure)}
     if figure.shape is Shape.SPREAD:
         queries = {f"p{p}": line(s, figure, p) for p in (50, 99)}

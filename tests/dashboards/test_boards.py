@@ -25,10 +25,11 @@ def test_every_query_gives_sensible_values(history, scenes, board, panel):
     defaults = panel["fieldConfig"]["defaults"]
     least = min([0, *words(panel)])
     for target in panel["targets"]:
+        step = 5 if "sglx_slowdown" in target["expr"] else 15  # one shows only as its scene ends
         values = [
             value
             for scene in vars(scenes).values()
-            for _, some in history.series(filled(target["expr"]), scene.start, scene.end, 15)
+            for _, some in history.series(filled(target["expr"]), scene.start, scene.end, step)
             for value in some
         ]
         assert values, target["legendFormat"]

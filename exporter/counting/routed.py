@@ -8,6 +8,7 @@ from math import inf
 from exporter.counting.balance import SERVED, Fates
 from exporter.signals.outcomes import RouterCalls
 
+SKEW = 12.0  # seconds within which a router and its worker tell of the same call
 IN_FLIGHT_STANDS = 25.0  # seconds for which the router's gauge of open calls can be old
 
 
@@ -24,19 +25,21 @@ class Remainder:
 
     def __post_init__(self) -> None:
         self._past: deque[tuple[float, float, float, float]] = deque()
-        self._doubted = False
+        self._stuck = self._awaited = False
 
-    def begin(self, routers: RouterCalls, doubted: bool) -> None:
-        """Of a poll. `doubted`: what the workers send may not get through the router."""
+    def begin(self, routers: RouterCalls, stuck: bool, awaited: bool) -> None:
+        """Of a poll. Decode's answers may not get through the router, if prefill is `stuck` or if
+        some of prefill's are still `awaited`."""
         self.accepted = min(self.accepted, self.open_at_workers or 0.0) + routers("ok")
         self.withheld = min(self.withheld, self.unanswered)
-        self._doubted = doubted and bool(routers.counts)
+        self._stuck, self._awaited = (each and bool(routers.counts) for each in (stuck, awaited))
 
     def passed_on(self, ended: Fates) -> Fates:
         """Those of a worker's attempts that were a client's stream or answer."""
         fates = Fates()
         for fate, count in ((fate, n) for fate, n in ended.items() if not fate.early):
-            sure = min(count, self.accepted) if self._doubted else count
+            is_doubted = self._stuck or (self._awaited and fate == SERVED)
+            sure = min(count, self.accepted) if is_doubted else count
             self.accepted = max(self.accepted - sure, 0.0)
             self.withheld += count - sure if fate == SERVED else 0.0
             fates[fate] += sure

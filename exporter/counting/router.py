@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import inf
 
 from exporter.counting.growth import CounterGrowth
-from exporter.counting.routed import merged
+from exporter.counting.routed import SKEW, merged
 from exporter.counting.saved import PagePacker, SavedCounts, pack_points, unpack_page, unpack_points
 from exporter.counting.totals import RunningTotals, growth
 from exporter.model import Page, Role, Setup
@@ -17,7 +17,6 @@ from exporter.signals.plan import Plan, make_plan
 from exporter.signals.survey import survey
 
 _COUNTERS = frozenset(name for name in ROUTER_PAGE.plain if name.endswith("_total"))
-_GIVEN_UP_AFTER = 12.0  # seconds for which its page has failed, although it answers
 
 
 class RouterTraffic:
@@ -40,11 +39,8 @@ class RouterTraffic:
     def take_page(self, page: Page, now: float) -> None:
         grown, restarted = self._growth.advance(page)
         if self._edition != self._growth.edition and self._growth.known:
-            self._edition, known, facts = (
-                self._growth.edition,
-                self._growth.known,
-                survey((), Setup()),
-            )
+            self._edition, facts = self._growth.edition, survey((), Setup())
+            known = self._growth.known
             self._plan = make_plan(router.SIGNALS, ROUTER_CALLS, known, Role.UNIFIED, facts)
         before = self.totals
         self._totals.add(self._plan.counted, grown)
@@ -58,9 +54,9 @@ class RouterTraffic:
         if refused:
             self.refused_at = now
         holds_back = "limiter" in counts or self._grown(before, router.RETRIES) > 0
-        new = RouterCalls(calls, self._plan.total("in_flight", page), holds_back, restarted)
-        self._calls = merged([self._calls, new]) if self._calls and self._calls.counts else new
-        self._calls = self._calls._replace(in_flight=new.in_flight)
+        new = RouterCalls(calls, None, holds_back, restarted)
+        both = merged([self._calls, new]) if self._calls and self._calls.counts else new
+        self._calls = both._replace(in_flight=self._plan.total("in_flight", page))
 
     def _of_clients(self, counts: Mapping[str, float], routed: float) -> dict[str, float]:
         """Most routers count their answers to probes too. Those cannot be more than the answers to
@@ -87,7 +83,7 @@ class RouterTraffic:
         self._calls = calls and calls._replace(counts={}, restarted=False)
         if (calls and calls.counts) or not (answers or self._unread):
             self._read_at = now
-        was_unread, self._unread = self._unread, now - self._read_at > _GIVEN_UP_AFTER
+        was_unread, self._unread = self._unread, now - self._read_at > SKEW
         return calls and calls._replace(unread=self._unread or was_unread)
 
     def remember(self) -> SavedCounts:

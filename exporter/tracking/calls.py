@@ -16,7 +16,7 @@ class WorkerCalls(NamedTuple):
     open: float | None = None
     delivered: bool = False  # some client has got tokens
     dry: bool = False  # calls wait, and nothing has come out
-    unseen: float = 0.0  # it has died, and may have ended this many calls since its last page
+    unseen: float | None = None  # if it has died: the calls that it lately ended between two pages
 
 
 @dataclass
@@ -49,8 +49,9 @@ class CallTracker:
 
     def died(self) -> None:
         balance, self.log = self.log.balance, CallLog()
-        ended, unseen = balance.cut() + self._new.ended, self._new.unseen + balance.ending
-        self._new = self._new._replace(ended=ended, unseen=unseen)
+        if balance.past:
+            ended = balance.cut() + self._new.ended
+            self._new = self._new._replace(ended=ended, unseen=balance.ending)
 
     def hand_over(self) -> WorkerCalls:
         new, self._new = self._new, WorkerCalls()

@@ -12,7 +12,7 @@ from math import inf
 from typing import NamedTuple
 
 from exporter.counting.balance import INVALID, LEFT, LEFT_EARLY, SERVED, UNKNOWN, Fates
-from exporter.counting.routed import IN_FLIGHT_STANDS, Remainder
+from exporter.counting.routed import IN_FLIGHT_STANDS, SKEW, Remainder
 from exporter.health.losses import LossCause, Subject
 from exporter.model import Role
 from exporter.signals.outcomes import Fate, LossPlace, Outcome, RouterCalls
@@ -23,7 +23,6 @@ from exporter.tracking.calls import WorkerCalls
 
 # A router's breaker stays open for a minute after the errors that opened it.
 ERRORS_STAND = 90.0
-SKEW = 12.0  # seconds within which a router and its worker tell of the same call
 ROUTERS = ""  # the entrance of those who call a router
 _OUT = (State.HUNG, State.STALLED, State.DOWN)
 _LIMITED = Fate(Outcome.REFUSED, LossPlace.ROUTER)
@@ -88,9 +87,9 @@ class Ledger:
         self._note(members or workers, gateway)
         if gateway:
             # A router holds decode's answer back until prefill has answered too.
-            senders = (each for each in members if not each.answers_clients)
-            doubted = any(each.calls.dry or each.status.state in _OUT for each in senders)
-            suspense.remainder.begin(gateway.calls, doubted)
+            senders = [each for each in members if not each.answers_clients]
+            stuck = any(each.calls.dry or each.status.state in _OUT for each in senders)
+            suspense.remainder.begin(gateway.calls, stuck, any(w.calls.open for w in senders))
         entries: list[Entry] = []
         still_open = defaultdict[str, float](float)
         for worker in (each for each in workers if each.model and each.answers_clients):
@@ -220,8 +219,15 @@ class Ledger:
         left = (sum(w.calls.ended.get(LEFT_EARLY, 0.0) for w in some) for some in (ends, members))
         attempts, with_prefills = left
         attempts += rest.abandoned(with_prefills - attempts)
+        # A worker logs a 400 for an unstreamed call that was given up, and no router relays that.
+        invalid = sum(worker.calls.ended.get(INVALID, 0.0) for worker in ends)
+        attempts += max(invalid - (calls("relayed_bad") or calls("bad")), 0.0)
         served = rest.add(calls, ended, sum(map(self._open_at, ends)))
-        suspense.unseen += sum(each.calls.unseen for each in ends)
+        # A worker that has died went on serving after its last page, at its own pace or its peers'.
+        pace = max((each.calls.ended.get(SERVED, 0.0) for each in ends), default=0.0)
+        suspense.unseen += sum(
+            max(w.calls.unseen, pace) for w in ends if w.calls.unseen is not None
+        )
         fates = self._of_hang_ups(ROUTERS, rest.cancelled(attempts), members, gateway)
         fates += {SERVED: served}
         swallowed = 0.0
@@ -232,10 +238,11 @@ class Ledger:
             blind = any(each.model is None and each.status.state not in _OUT for each in ends)
             if not (impaired or blind) and self._now - self._answered_at > IN_FLIGHT_STANDS:
                 swallowed, gone = gone, 0.0  # it takes calls, and neither answers nor forwards any
-            unknown = min(gone, suspense.unseen) if impaired and not blind else gone
-            suspense.unseen = max(suspense.unseen - unknown, 0.0) if impaired else 0.0
+            unseen = min(gone, suspense.unseen)
+            suspense.unseen = suspense.unseen - unseen if impaired else 0.0
             failed = Fate(Outcome.FAILED, _fault(members, gateway) or LossPlace.WORKER)
-            fates += {UNKNOWN: unknown, failed: gone - unknown}
+            is_told = impaired and not blind
+            fates += {SERVED: unseen, failed: gone - unseen} if is_told else {UNKNOWN: gone}
         own = Entry(model, _SWALLOWED, swallowed, self._cause(_SWALLOWED, gateway.subject), ROUTERS)
         return [own, *(Entry(model, fate, count, None, ROUTERS) for fate, count in fates.items())]
 

@@ -1,6 +1,6 @@
 """Takes a real deployment through the ways in which requests are lost, and records it.
 
-make captures ARGS="unified replicas pd prefill"
+make captures ARGS="unified replicas retries pd prefill"
 """
 
 import asyncio
@@ -29,7 +29,7 @@ WORKERS = {
     "replicas": ("127.0.0.1:30001", "127.0.0.1:30003"),
     "pd": ("127.0.0.1:30001", "127.0.0.1:30002"),
 }
-WORKERS["prefill"] = WORKERS["pd"]
+WORKERS |= {"prefill": WORKERS["pd"], "retries": WORKERS["replicas"]}
 WHOLE = Ask(stream=False)
 PLAIN = (Ask(), Ask(), WHOLE, Ask(path=GENERATE), Ask(output=1), Ask(path=COMPLETIONS))
 LEAVING = (
@@ -121,6 +121,12 @@ class Story:
         await self.restart_router("--policy round_robin")
         await self.fault("killed", self.killed("replica2"), 10, LONG, 0.8)
 
+    async def retries(self):
+        await self.scene("plain", PLAIN)
+        await self.scene("leaving_and_too_long", (*LEAVING, *TOO_LONG), 4, 40)
+        await self.fault("killed", self.killed("replica2"), 14, MIXED, 3)
+        await asyncio.sleep(40)
+
     async def pd(self):
         await self.usual()
         await self.fault("transfers", self.failing_transfers(), 50, (Ask(), Ask(path=GENERATE)))
@@ -172,7 +178,7 @@ def main(shapes):
             lab = Lab(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
             split = shape in ("pd", "prefill")
             for role in ("prefill", "decode", "router") if split else (shape,):
-                lab.up(role, *(() if split else NARROW))
+                lab.up("replicas" if role == "retries" else role, *(() if split else NARROW))
             for address in WORKERS[shape]:
                 until(lambda at=address: get_bytes(f"http://{at}/health") is not None, 900)
             if shape != "unified":

@@ -20,12 +20,16 @@ HARMLESS = ("plain", "cancellations", "too_long", "too_long_streams", "batches",
 MISHAPS = sorted(path.name.removesuffix(".jsonl.xz") for path in mishap("*").parent.glob("*.xz"))
 
 
+@pytest.mark.parametrize("every", [2, 5])
 @pytest.mark.parametrize("name", MISHAPS)
-async def test_each_outcome_is_the_clients_and_each_loss_is_declared(rig, name):
+async def test_each_outcome_is_the_clients_and_each_loss_is_declared(rig, name, every, request):
+    if (name, every) == ("1.0.1-retries", 2):
+        reason = "two streams ended between the worker's last page and its death"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     seen = []
     async with Replay(mishap(name)) as replay:
         recorded = replay.capture
-        async for t, watching in play(rig, replay, 2, recorded.end):
+        async for t, watching in play(rig, replay, 2, recorded.end, every=every):
             seen.append((t, Counter(outcomes(watching)), watching.status))
     assert watching.output().sum("requests_open") == 0
     scenes = [n for n in recorded.phases if not n.endswith(("_begins", "_ends"))]
@@ -35,7 +39,7 @@ async def test_each_outcome_is_the_clients_and_each_loss_is_declared(rig, name):
         during = [(t, counts, status) for t, counts, status in seen if start <= t < end]
         ours = during[-1][1] - before
         sent = (r for r in recorded.requests if r["phase"] == scene and r.get("reached", True))
-        truth = Counter(request["outcome"] for request in sent)
+        truth = Counter(each["outcome"] for each in sent)
         if scene == "killed" and not recorded.router:  # its last counts have died with it
             assert (ours["served"] <= truth["served"], ours["failed"] > 0) == (True, True)
         elif name < "1" and scene in ("too_long_streams", "batches"):  # it counts idle aborts

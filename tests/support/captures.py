@@ -104,12 +104,12 @@ class Replay:
         return row.status, row.body
 
 
-async def play(rig, replay, start, end, flags=None):
-    """Polls every 2 s, as the captures did. Gives the time and the Rig after each poll."""
-    watching = rig(*(flags or replay.flags), "--poll.interval", 2)
-    for t in [*(start + 2 * n for n in range(int((end - start) / 2) + 1)), end]:
+async def play(rig, replay, start, end, flags=None, every=2):
+    """The captures have a page every 2 s. Gives the time and the Rig after each poll."""
+    watching = rig(*(flags or replay.flags), "--poll.interval", every)
+    for t in [*(start + every * n for n in range(int((end - start) / every) + 1)), end]:
         await replay.seek(t)
         hangs = any(HANG in stub.routes.values() for stub in replay.stubs.values())
-        watching.now += 2
+        watching.now += every
         await watching.monitor.poll(0.3 if hangs else 10)
         yield t, watching

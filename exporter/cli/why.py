@@ -45,11 +45,11 @@ def main(argv: Sequence[str]) -> int:
     if bool(args.since and args.start) or (args.end and not (args.since or args.start)):
         parser.error("give either --since or --from, and --to only with one of them")
     try:
-        if args.since or args.start:
+        if (args.since, args.start) != (None, None):
             end = parse_time(args.end or "now", None, now)
             start = (
                 parse_time(args.start, None, now)
-                if args.start
+                if args.start is not None
                 else end - parse_duration(args.since)
             )
             period = make_period(start, min(end, now))

@@ -193,6 +193,10 @@ class Traffic:
     def counts_calls(self) -> bool:
         return pulse.OWN_POLLS.family in self.survey.families
 
+    @property
+    def counts_batches(self) -> bool:
+        return not self._plan.counts.keys().isdisjoint(("effective_computed", "batch_computed"))
+
     def level(self, name: str) -> float:
         """Of one of the counts, on the last page."""
         return self._plan.total(name, self._page) or 0.0

@@ -41,7 +41,7 @@ def slower(usual: Work, blocks: Sequence[Work], already: bool) -> dict[Latency, 
         if not (now and calmer and now.now - now.usual >= LEAST_SECONDS[name]):
             continue
         if now.exceeds(2.0, STILL_MATTERS) if already else calmer.exceeds(LIKELY, MATTERS):
-            found[name], last = now, departure(usual, Work.of(blocks[-2:]), name)
+            found[name], last = now, departure(usual, Work.of(blocks[len(blocks) * 5 // 8 :]), name)
             goes_on |= last is not None and last.exceeds(0.0, STILL_MATTERS)
     return found if goes_on else {}
 

@@ -19,12 +19,12 @@ class Question(Struct, frozen=True):
     gpu: str = ""
     summary: bool = False
 
+    def is_about(self, deployment: str, model: str) -> bool:
+        return self.deployment in ("", deployment) and self.model in ("", model)
+
     def covers(self, slowdown: Slowdown) -> bool:
-        is_asked = self.deployment in ("", slowdown.deployment) and self.model in (
-            "",
-            slowdown.model,
-        )
-        return is_asked and slowdown.start < self.end and self.start < slowdown.end
+        overlaps = slowdown.start < self.end and self.start < slowdown.end
+        return overlaps and self.is_about(slowdown.deployment, slowdown.model)
 
 
 class RangeTotals(Struct):

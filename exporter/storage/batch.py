@@ -39,7 +39,7 @@ class Batch:
 
 
 def _is_kept(event: Event) -> bool:
-    """Of the routine ones, only those that tell a later outage from a first start."""
+    """Of the routine ones, only slowdowns and those that tell an outage from a first start."""
     is_notable = event.severity is not Severity.ROUTINE or event.slowdown is not None
     return is_notable or event.kind == "availability"
 

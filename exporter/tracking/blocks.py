@@ -42,7 +42,7 @@ def block_between(before: Work, mark: Work, seen: Observation, seconds: float) -
     block["first_n"] = timed
     if role is not Role.DECODE:
         block["prompts"] = block["computed"] + block["cached"]
-        block["prompts_n"] = block["queue_n"] or ended
+        block["prompts_n"] = (seen.prompts_are_live and block["queue_n"]) or ended
     block.add(_levels(seen, mark))
     return Work((name, value) for name, value in block.items() if value)
 

@@ -45,6 +45,7 @@ class Observation:
     run_began: float  # what was asked before this was asked of an earlier process
     steps: Work  # as far as they have been timed
     loads: Loads | None
+    prompts_are_live: bool  # otherwise their tokens are counted only when a request ends
     front_end_rate: float | None = None  # that it passes, while that is what limits it
 
 
@@ -104,6 +105,7 @@ def observe(
         run_began=run_began,
         steps=worker.learner.steps,
         loads=loop.loads,
+        prompts_are_live=worker.traffic.counts_batches,
     )
 
 

@@ -18,10 +18,11 @@ from exporter.tracking.blocks import block_between, mark_of
 from exporter.tracking.observation import Observation
 
 # A block ends once it is long enough and has a few requests, or at its longest.
-BLOCK, LONGEST_BLOCK, FEW = 9.5, 29.5, 6
+# Blocks are shorter during a slowdown, as its size can change from poll to poll.
+BLOCK, BLOCK_WHILE_SLOW, LONGEST_BLOCK, FEW = 9.5, 4.5, 29.5, 6
 # A verdict rests on the last blocks that have all of this, and none of which is too old.
 WINDOW_BLOCKS, WINDOW_SECONDS, WINDOW_REQUESTS, OLDEST = 4, 38.0, 30, 900.0
-SLOW_BLOCKS = 6  # a slowdown is measured over up to this many
+SLOW_SECONDS = 62.0  # a slowdown is measured over up to this long
 NEW_USUAL_AFTER = 12 * 3600.0  # seconds for which a slowdown has lasted
 MOST_ABSENT = 64  # workers whose usual is kept, beyond those that are there
 
@@ -76,7 +77,7 @@ class PaceWatch:
         """`seen` has the workers that are well. Returns whether a block has ended."""
         self._marks = {key: mark for key, mark in self._marks.items() if key in seen}
         seconds = now - self._began
-        if seconds < BLOCK:
+        if seconds < (BLOCK_WHILE_SLOW if self.pace.explanation else BLOCK):
             return False
         marks = {key: mark_of(each) for key, each in seen.items()}
         works = {
@@ -122,7 +123,7 @@ class PaceWatch:
             # A jam that has cleared would outweigh all that came after it.
             is_past = blocks[0].whole.mean("first") > 3 * blocks[-1].whole.mean("first")
             is_kept = blocks[0].is_slow and self.habits.slow_for and not is_past
-            if is_kept and len(blocks) <= SLOW_BLOCKS:
+            if is_kept and sum(each.seconds for each in blocks) <= SLOW_SECONDS:
                 break
             old = blocks.popleft()
             if old.whole["requests"] and not old.is_slow:

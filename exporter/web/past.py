@@ -22,7 +22,8 @@ PATIENCE = 60.0
 def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
     try:
         end = float(query.get("to") or time.time())
-        start = float(query.get("from") or end - parse_duration(query.get("range") or "15m"))
+        back = query.get("range") or query.get("since") or "15m"
+        start = float(query.get("from") or end - parse_duration(back))
     except ValueError:
         start = end = float("nan")
     if not (isfinite(start) and 0 <= start < end < 1e11 and end - start <= LONGEST):

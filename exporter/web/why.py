@@ -5,19 +5,18 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from aiohttp import web
 
+from exporter.signals.findings import About
 from exporter.signals.limit import JAMS
-from exporter.snapshot import Explanations, Status
-from exporter.storage.answer import History
+from exporter.snapshot import Explanations, Finding, Status
+from exporter.storage.answer import History, Question
 from exporter.words import latency, listed
 
 MOST_SLOWDOWNS = 50
-_RANGE = {"range", "from", "to"}
+_RANGE = {"range", "since", "from", "to"}
 
 
 def present(status: Status, deployment: str = "", model: str = "") -> Explanations:
-    def is_asked(its_deployment: str, its_model: str) -> bool:
-        return deployment in ("", its_deployment) and model in ("", its_model)
-
+    is_asked = Question(status.time, status.time, deployment, model).is_about
     slowdowns = tuple(each for each in status.slowdowns if is_asked(each.deployment, each.model))
     slow = {(each.deployment, each.model) for each in slowdowns}
     told = {(each.cause, each.worker) for slowdown in slowdowns for each in slowdown.causes}
@@ -41,7 +40,15 @@ def present(status: Status, deployment: str = "", model: str = "") -> Explanatio
         notes.append("Requests wait, though. `sglang-exporter status` says what limits them.")
     such = "that model and deployment" if deployment or model else "a known model"
     nothing = () if slowdowns or notes else (f"No worker of {such} is being read.",)
-    return Explanations(slowdowns, handicaps, (*notes, *nothing), status.findings)
+    models = {worker.key: worker.model for worker in status.workers}
+
+    def concerns(finding: Finding) -> bool:
+        """What is of no one deployment or model concerns them all."""
+        own = finding.subject if finding.row.about is About.MODEL else models.get(finding.place)
+        return is_asked(finding.deployment or deployment, own or model)
+
+    worst_first = sorted(filter(concerns, status.findings), key=lambda f: -f.row.severity.rank)
+    return Explanations(slowdowns, handicaps, (*notes, *nothing), tuple(worst_first))
 
 
 def past(history: History) -> Explanations:

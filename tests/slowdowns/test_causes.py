@@ -167,6 +167,18 @@ async def test_the_backlog_of_a_burst_stays_charged_to_it(whole):
     assert [each.causes[0].cause for each in (await it.history()).slowdowns] == ["more_requests"]
 
 
+async def test_a_jam_does_not_lengthen_prompts_that_are_counted_at_their_end(deploy):
+    watching = await deploy(worker := Timed(slots=12))
+    await run(watching, 240, worker)
+    worker.rate = 12
+    seen = await run(watching, 60, worker)
+    worker.rate = 0.5
+    seen += await run(watching, 120, worker)
+    named = {each.cause for status in seen for slow in status.slowdowns for each in slow.causes}
+    assert "more_requests" in named
+    assert "longer_prompts" not in named
+
+
 async def test_a_lost_worker_is_not_called_more_requests(deploy):
     watching = await deploy(*(workers := [Timed(seed, rate=4) for seed in (1, 2)]))
     await run(watching, 240, *workers)

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.slowdowns import RECORDINGS, play
 
-# In a jam that grows or clears fast, the sum is off by up to 29%. See docs/performance.md.
-KNOWN_MISSES = {"1.0.1-pd.jsonl.xz": {"longer_outputs", "misses_and_slow_decode"}}
+# This scene begins in the jam of the one before, which the client's last minute still includes.
+KNOWN_MISSES = {"1.0.1-pd.jsonl.xz": {"misses_and_slow_decode"}}
 
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name)

@@ -55,12 +55,16 @@ async def test_now_and_in_a_past_range(whole, capsys, monkeypatch, tmp_path):
         assert MISSES in await asyncio.to_thread(get, url)
         (now,) = json.loads(await asked(capsys, url, "--json"))["slowdowns"]
         assert (now["ongoing"], now["causes"][0]["cause"]) == (True, "cache_misses")
+        for model, names in (("m", ["slowdown"]), ("another", [])):
+            found = json.loads(await asyncio.to_thread(get, f"{url}/api/findings?model={model}"))
+            assert [each["name"] for each in found["findings"]] == names
         worker.cached = 0.7
         await run(it, 150, worker)
         assert (await asked(capsys, url)).startswith("No slowdown of m shows. Its usual is")
         assert MISSES not in await asyncio.to_thread(get, url)
         (then,) = json.loads(await asked(capsys, url, "--since=1h", "--json"))["slowdowns"]
         assert (then["start"] - EPOCH, then["end"] - EPOCH) == pytest.approx((200, 300), abs=45)
+        assert MISSES in await asyncio.to_thread(get, f"{url}/api/findings?since=1h")
         assert await asked(capsys, url, "--since=1m") == "No slowdown was found in this range.\n"
         monkeypatch.setattr("time.time", lambda: it.time + 3600)  # so that no poll is awaited
         span = ["--from", str(EPOCH), "--to", str(it.time), "--out", f"{tmp_path}/r.md"]
@@ -69,7 +73,9 @@ async def test_now_and_in_a_past_range(whole, capsys, monkeypatch, tmp_path):
     assert (it.sent, it.records) == ([], [])
 
 
-@pytest.mark.parametrize("flags", [["--since=1h", "--from=now-2h"], ["--to=now"], ["--since=x"]])
+@pytest.mark.parametrize(
+    "flags", [["--since=1h", "--from=now-2h"], ["--to=now"], ["--since=x"], ["--since="]]
+)
 def test_a_range_that_makes_no_sense_is_refused(flags):
     with pytest.raises(ConfigError):
         why.main(flags)

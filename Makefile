@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 SGLANG ?= 1.0.1
 LAB ?= .lab/$(SGLANG)
 
-.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live recording captures
+.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live recording captures tuning
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -82,3 +82,8 @@ recording: $(READY) $(LAB)/model/config.json
 # Records anew how real deployments lose requests. ARGS names some of: unified replicas retries pd prefill
 captures: $(READY) $(LAB)/model/config.json
 	$(IN_LAB) $(BIN)/python -m tests.live.mishaps $(ARGS)
+
+# Tunes a real server with SGLang's own benchmark, and records it anew. ARGS is a new folder.
+tuning: $(READY) $(LAB)/model/config.json
+	$(LAB)/bin/python -m pip install --quiet --no-compile datasets # which the benchmark imports
+	$(IN_LAB) $(BIN)/python -m tests.live.tuning $(ARGS)

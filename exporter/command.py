@@ -2,11 +2,14 @@
 
 import argparse
 import io
+import json
 import resource
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NoReturn
+
+import msgspec
 
 from exporter.config.settings import ConfigError
 from exporter.words import printable
@@ -39,6 +42,11 @@ class Parser(argparse.ArgumentParser):
                 else "unknown command, or a value without its flag"
             )
         return args
+
+
+def print_json(data: object) -> None:
+    """On one line, and in ASCII, so that no name can steer a terminal."""
+    print(json.dumps(msgspec.to_builtins(data)), flush=True)
 
 
 def run(program: str, main: Callable[[Sequence[str]], int], argv: Sequence[str]) -> int:

@@ -135,7 +135,7 @@ class Setup:
     page_size: int | None = None
     mixed_chunk: bool | None = None
     mla: bool | None = None  # DeepSeek's attention, with which every rank holds the whole KV cache
-    settings: Labels = ()  # those that shape its speed, from an allow-list
+    settings: Labels = ()  # those that can change its speed
     overlap: bool | None = None  # the scheduler launches each step before the last one has ended
     queue_limit: int | None = None  # of waiting requests, or 0 if it has none
 

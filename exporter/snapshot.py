@@ -10,6 +10,7 @@ from exporter.signals.capacity import Headroom, Objectives, WorkerCapacity
 from exporter.signals.causes import Handicap, Slowdown
 from exporter.signals.declare import Group
 from exporter.signals.findings import FINDINGS, About, FindingRow, Severity
+from exporter.signals.launches import LaunchChange
 from exporter.signals.outcomes import LossPlace
 from exporter.signals.states import State
 
@@ -191,6 +192,7 @@ class Status:
     requests: tuple[RecentRequests, ...] = ()
     slowdowns: tuple[Slowdown, ...] = ()
     handicaps: tuple[Handicap, ...] = ()
+    launches: tuple[LaunchChange, ...] = ()  # against the ones before, the worst first
 
 
 @dataclass(frozen=True)
@@ -201,6 +203,7 @@ class Explanations:
     handicaps: tuple[Handicap, ...]  # that no slowdown tells of
     notes: tuple[str, ...]  # why there is nothing more to say
     findings: tuple[Finding, ...] = ()  # all that hold now, of whatever kind
+    launches: tuple[LaunchChange, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -223,6 +226,7 @@ class Event:
     unseen: float = 0.0  # it happened in these seconds after `began`, while the exporter was away
     unseen_before: float = 0.0  # or in these before `began`
     slowdown: Slowdown | None = None  # that has just ended, or has found another first cause
+    launch: LaunchChange | None = None  # that has just been compared with the one before
 
 
 @dataclass(frozen=True)

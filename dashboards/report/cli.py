@@ -1,29 +1,27 @@
 """The `sglang-report` command: reads Prometheus or the exporter, and writes the report."""
 
 import asyncio
-import subprocess
+import json
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from math import ceil, floor
 
 from aiohttp import ClientSession
 
-from dashboards.report import output
+from dashboards.report import output, reading, runfiles
 from dashboards.report.prometheus import Prometheus
-from dashboards.report.request import PROGRAM, Request, read_request
-from dashboards.report.sources import FromExporter, FromPrometheus, ReportSource, wait_for
-from exporter.command import Failure, run
+from dashboards.report.request import PREVIOUS, PROGRAM, Request, read_request
+from dashboards.report.sources import FromExporter, FromPrometheus, ReportSource
+from exporter.command import Failure, print_json, run
 from exporter.model import ReadError, Reason
-from exporter.report.account import ReportData
+from exporter.report.account import Account, ReportData
 from exporter.report.document import written
-from exporter.report.period import Period, stamp
+from exporter.report.period import Period
+from exporter.report.side_by_side import side_by_side
 from exporter.sources.http import open_session
 
-# In a range longer than this many seconds, its last scrape is not worth waiting for.
-SHORT = 3600
+MOST_PRINTED = 20  # of each list in --json
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,16 +30,56 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _report(argv: Sequence[str]) -> int:
     request = read_request(list(argv), time.time())
-    output.check_free(request.path, request.form == "md")
-    found, before, code = asyncio.run(_read(request))
-    folder = output.charts_folder(request.path).name
-    earlier = before.account if before else None
-    output.save(
-        request.path,
-        *written(found, earlier, request.objectives, request.zone, request.form, folder),
-    )
-    print(request.path)
+    if not request.prints:
+        output.check_free(request.path, request.form == "md")
+    zone, form, folder = request.zone, request.form, output.charts_folder(request.path).name
+    if request.all_runs:
+        runs, notes = runfiles.kept(request.objectives)
+        if not runs:
+            cure = "make one with --name NAME -- COMMAND"
+            raise Failure(notes[0] if notes else f"this folder has no runs: {cure}")
+        (text, charts), code = side_by_side(runs, notes, zone, form, folder), 0
+    else:
+        found, before = _accounts(request)
+        most = MOST_PRINTED if request.prints else None
+        text, charts = written(found, before, request.objectives, zone, form, folder, most)
+        code = _exit_code(request, found.account)
+    if request.prints:
+        print_json(json.loads(text))
+    else:
+        output.save(request.path, text, charts)
+        print(request.path)
     return code
+
+
+def _exit_code(request: Request, account: Account) -> int:
+    if not (request.command and account.command):
+        return 0
+    return account.command.exit_code or int(bool(request.name) and not account.command.traffic)
+
+
+def _accounts(request: Request) -> tuple[ReportData, Account | None]:
+    """Whatever can fail is tried before a command is run."""
+    own = None
+    if request.name and request.command:
+        runfiles.check_free(request.name)
+    elif request.name:
+        own = runfiles.named(request.name, request.objectives)
+    earlier = _earlier(request, own)
+    if own and (earlier is None or isinstance(earlier, Account)):
+        return ReportData(own, {}, 0), earlier
+    return asyncio.run(_read(request, own, earlier))
+
+
+def _earlier(request: Request, own: Account | None) -> Account | Period | str | None:
+    """What comes before a run is the folder's last run, if it has one."""
+    if request.earlier == PREVIOUS and (request.command or own):
+        runs = runfiles.kept(request.objectives)[0]
+        runs = [each for each in runs if not own or each.period.start < own.period.start]
+        return runs[-1] if runs else PREVIOUS
+    if isinstance(request.earlier, str) and request.earlier != PREVIOUS:
+        return runfiles.named(request.earlier, request.objectives)
+    return request.earlier
 
 
 class _Progress:
@@ -57,21 +95,19 @@ class _Progress:
             print(f"reading: {done} of {asked} queries", end=end, file=sys.stderr, flush=True)
 
 
-async def _read(request: Request) -> tuple[ReportData, ReportData | None, int]:
-    """The last is the command's exit code."""
+async def _read(
+    request: Request, own: Account | None, earlier: Account | Period | str | None
+) -> tuple[ReportData, Account | None]:
     async with open_session() as session:
-        source, code = await _source(session, request), 0
+        source = await _source(session, request)
         try:
-            if request.command:
-                await source.newest()  # a benchmark is not run for a report that cannot be had
-                request, code = await asyncio.to_thread(_run, request)
-            if request.command or (request.period.seconds <= SHORT and not request.ends_now):
-                await wait_for(source, request.period.end, 2)
-            found = await _found(source, request, request.period, request.form != "json")
-            before = (
-                await _found(source, request, request.earlier, False) if request.earlier else None
-            )
-            return found, before, code
+            read = reading.of_command if request.command else reading.of_range
+            found = ReportData(own, {}, 0) if own else await read(source, request)
+            if isinstance(earlier, str):
+                earlier = found.account.period.previous()
+            if isinstance(earlier, Period):
+                earlier = await reading.of_earlier(source, request, earlier)
+            return found, earlier
         except ReadError as error:
             raise Failure(f"cannot query {source.name}: {_cause(error, request)}") from None
         finally:
@@ -109,23 +145,3 @@ def _cause(error: ReadError, request: Request) -> str:
         local = f"no exporter with a history answers on {request.fallback.address.name}"
         return f"{detail}, and {local}: give --exporter or --prometheus"
     return detail
-
-
-def _run(request: Request) -> tuple[Request, int]:
-    began = time.time()
-    try:
-        code = subprocess.call(request.command)
-    except OSError as error:
-        raise Failure(f"cannot run {request.command[0]}: {error.strerror}") from None
-    period = Period(floor(began), ceil(time.time()))
-    earlier = period.previous() if request.compares_previous else request.earlier
-    return replace(request, period=period, earlier=earlier), code if code >= 0 else 128 - code
-
-
-async def _found(source: ReportSource, request: Request, span: Period, draw: bool) -> ReportData:
-    if found := await source.read(span, request.objectives, draw):
-        return found
-    whose = " of that name" if request.names else ""
-    when = f"from {stamp(span.start, request.zone)} to {stamp(span.end, request.zone)}"
-    which = "" if span is request.period else ", the range to compare with"
-    raise Failure(f"{source.name} has no data on any SGLang worker{whose} {when}{which}")

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from math import inf
 from typing import Protocol
 from urllib.parse import urlencode
 
@@ -10,14 +11,13 @@ from aiohttp import ClientSession
 
 from dashboards.queries import Scope
 from dashboards.report.edges import POLL_LAG
-from dashboards.report.gather import read_prometheus
+from dashboards.report.gather import read_activity, read_prometheus
 from dashboards.report.lines import chart_lines
 from dashboards.report.prometheus import Prometheus
 from exporter.config.target import Target
-from exporter.config.thresholds import Thresholds
-from exporter.report.account import ReportData, account_of
-from exporter.report.history import from_history
-from exporter.report.period import Period
+from exporter.report.account import Found, watched
+from exporter.report.history import from_history, lines_of
+from exporter.report.period import Period, Samples
 from exporter.signals import health
 from exporter.sources.answers import decode
 from exporter.sources.http import fetch
@@ -32,9 +32,10 @@ class ReportSource(Protocol):
     async def newest(self) -> float | None:
         """The time up to which it has data."""
 
-    async def read(
-        self, period: Period, objectives: Thresholds, draw: bool
-    ) -> ReportData | None: ...
+    async def read(self, period: Period, draw: bool) -> Found | None: ...
+
+    async def activity(self, period: Period) -> tuple[Mapping[str, Samples], float]:
+        """The rates that show traffic, up to the reading after the period, and their step."""
 
 
 async def wait_for(source: ReportSource, moment: float, readings: int) -> None:
@@ -57,14 +58,17 @@ class FromPrometheus:
         )
         return scraped and scraped - POLL_LAG
 
-    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> ReportData | None:
+    async def read(self, period: Period, draw: bool) -> Found | None:
         found = await read_prometheus(self._source, self._s, period)
         if found is None:
             return None
         reading, growth = found
-        account = account_of(reading, period, objectives)
-        lines = await chart_lines(self._source, self._s, account.watched, growth) if draw else {}
-        return ReportData(account, lines, account.watched.chart_step)
+        span = watched(period, [each for each in reading.spans if each.kind == "gap"])
+        lines = await chart_lines(self._source, self._s, span, growth) if draw else {}
+        return Found(reading, lines, span.chart_step)
+
+    async def activity(self, period: Period) -> tuple[Mapping[str, Samples], float]:
+        return await read_activity(self._source, self._s, period)
 
 
 class FromExporter:
@@ -79,6 +83,14 @@ class FromExporter:
     async def newest(self) -> float | None:
         return (await self._ask(range="1s")).newest
 
-    async def read(self, period: Period, objectives: Thresholds, draw: bool) -> ReportData | None:
+    async def read(self, period: Period, draw: bool) -> Found | None:
         query = {"from": period.start, "to": period.end, "summary": 1}
-        return from_history(await self._ask(**query), objectives)
+        return from_history(await self._ask(**query))
+
+    async def activity(self, period: Period) -> tuple[Mapping[str, Samples], float]:
+        history = await self._ask(**{"from": period.start, "to": period.end + LONGEST_WAIT})
+        ended = next((at for at in history.times if at >= period.end), inf)
+        lines = lines_of(history).items()
+        return {
+            name: [each for each in some if each[0] <= ended] for name, some in lines
+        }, history.step

@@ -1,15 +1,12 @@
 """Says how much more the workers of a running exporter can take, and what a given rate needs."""
 
 import asyncio
-import json
 from argparse import ArgumentTypeError
 from collections.abc import Sequence
 from dataclasses import replace
 
-import msgspec
-
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
-from exporter.command import Failure, Parser
+from exporter.command import Failure, Parser, print_json
 from exporter.model import Role
 from exporter.snapshot import Status
 from exporter.speed.headroom import headroom
@@ -82,5 +79,5 @@ def main(argv: Sequence[str]) -> int:
             print(printable(f"{deployment}: {model}"))
             print(*(f"  {line}" for line in (*_kind(sides), *answer.sentences)), sep="\n")
     if args.json:
-        print(json.dumps(msgspec.to_builtins(answers)))
+        print_json(answers)
     return 0

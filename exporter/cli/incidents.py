@@ -3,7 +3,6 @@ With --storage.path, or if the local exporter is not running, it reads the store
 """
 
 import asyncio
-import json
 import time
 from argparse import Namespace
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
-from exporter.command import Failure, Parser
+from exporter.command import Failure, Parser, print_json
 from exporter.config.target import Config
 from exporter.incidents import folders
 from exporter.incidents.record import IncidentRecord, stamp, summary
@@ -39,7 +38,7 @@ def main(argv: Sequence[str]) -> int:
         if not found:
             raise Failure(f"there is no incident {args.id}: `sglang-exporter incidents` lists them")
     if args.json:
-        print(json.dumps(msgspec.to_builtins(_Listing([record for record, _ in found]))))
+        print_json(_Listing([record for record, _ in found]))
     elif args.id:
         record, place = found[0]
         print(summary(record), end="")

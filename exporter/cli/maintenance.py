@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from exporter.command import Failure, Parser
+from exporter.command import Failure, Parser, print_json
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError, parse_long_duration
@@ -24,6 +24,7 @@ USUAL = Path("/var/lib/sglang-exporter")
 def main(argv: Sequence[str]) -> int:
     parser = Parser("sglang-exporter maintenance", __doc__)
     parser.add_argument("length", metavar="DURATION", help="as in 30m, or `off` to end it")
+    parser.add_argument("--json", action="store_true", help="print until when, as Unix time")
     add_flags(parser, settings.STORAGE[:1])
     args = parser.read(argv)
     seconds, config = _seconds(args.length), load_config(args)
@@ -42,7 +43,12 @@ def main(argv: Sequence[str]) -> int:
             maintenance.write(base, now, seconds)
         except OSError as error:
             raise Failure(f"cannot write in {base}: {error.strerror}") from None
-    print(f"Stops are planned until {stamp(now + seconds)}." if seconds else "Maintenance is over.")
+    if args.json:
+        print_json({"until": now + seconds if seconds else None})
+    elif seconds:
+        print(f"Stops are planned until {stamp(now + seconds)}.")
+    else:
+        print("Maintenance is over.")
     return 0
 
 

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Sequence
 
-from exporter.command import Parser
+from exporter.command import Parser, print_json
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError
@@ -17,11 +17,16 @@ from exporter.incidents.messages import Message
 def main(argv: Sequence[str]) -> int:
     parser = Parser("sglang-exporter notify", __doc__)
     add_flags(parser, settings.NOTIFYING)
-    config = load_config(parser.read(argv))
+    parser.add_argument("--json", action="store_true", help="print their numbers as JSON")
+    config = load_config(args := parser.read(argv))
     if not config.notify:
         raise ConfigError("give --notify.url, --notify.url-file or a --config.file that has one")
     taken = asyncio.run(_send(config))
-    for number, sent in enumerate(taken, 1):
+    receivers = list(enumerate(taken, 1))
+    if args.json:
+        failed = [number for number, sent in receivers if not sent]
+        print_json({"failed": failed, "taken": [number for number, sent in receivers if sent]})
+    for number, sent in () if args.json else receivers:
         refused = "did not take the message: check its address, its token, and that it answers"
         print(f"receiver {number} {'took the message' if sent else refused}")
     return 0 if all(taken) else 1

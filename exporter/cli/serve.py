@@ -37,7 +37,7 @@ COLLECT_EVERY = 60.0
 
 
 def main(argv: Sequence[str]) -> int:
-    commands = "\n".join(f"  {name:11}{text}" for name, text in COMMANDS.items())
+    commands = "\n".join(f"  {name:13}{text}" for name, text in COMMANDS.items())
     parser = Parser("sglang-exporter", __doc__, f"commands, each with its own --help:\n{commands}")
     add_flags(parser, settings.EVERY)
     parser.add_argument("--config.check", action="store_true", help="validate and exit")

@@ -1,12 +1,14 @@
 """Shows where each SGLang scheduler, front end and detokenizer on this host is, without a pause."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from exporter.command import Failure, Parser
+from exporter.command import Failure, Parser, print_json
 from exporter.config.address import parse_address
 from exporter.config.settings import ConfigError
 from exporter.health.odd_rank import (
+    AlikeRanks,
     culprit,
     frame_lines,
     front_of,
@@ -14,11 +16,27 @@ from exporter.health.odd_rank import (
     ranks_of,
     stopped_ranks,
 )
-from exporter.model import ReadError, Server
+from exporter.model import ReadError, Server, Stack
 from exporter.monitor.discovery import name_of, server_behind
 from exporter.sources.processes import Scanner
 from exporter.sources.stacks import find_py_spy, main_stack
 from exporter.words import printable, sentence
+
+
+@dataclass(frozen=True)
+class _Group:
+    processes: list[str]
+    stopped: bool
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class _Worker:
+    worker: str
+    role: str | None
+    odd_one_out: str | None
+    groups: list[_Group]  # of alike processes, the oddest rank first
+    unread: dict[str, list[str]]  # by the reason
 
 
 def main(argv: Sequence[str]) -> int:
@@ -30,18 +48,23 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--py-spy", metavar="PATH", help="default: on PATH, or beside the server's Python"
     )
+    parser.add_argument("--json", action="store_true", help="print the stacks as JSON")
     args = parser.read(argv)
     servers = [server for server in Scanner().scan().servers if not server.is_router]
     if targets := [*args.targets, *(args.worker or ())]:
         servers = [_choose(text, servers) for text in targets]
     if not servers:
         raise Failure("no SGLang worker runs on this host")
-    complete = True
+    found = []
     for server in servers:
         if (py_spy := args.py_spy or find_py_spy(server.pid)) is None:
             raise Failure("py-spy was not found: `pip install py-spy`, or give --py-spy")
-        complete &= _show(server, py_spy)
-    return 0 if complete else 1
+        found.append(_read(server, py_spy))
+        if not args.json:
+            print(*map(printable, _lines(found[-1])), sep="\n")
+    if args.json:
+        print_json({"workers": sorted(found, key=lambda each: not each.odd_one_out)})
+    return int(any(worker.unread for worker in found))
 
 
 def _choose(text: str, servers: list[Server]) -> Server:
@@ -54,30 +77,39 @@ def _choose(text: str, servers: list[Server]) -> Server:
     return server
 
 
-def _show(server: Server, py_spy: str) -> bool:
-    print(printable(f"{server.setup.role or 'worker'} {name_of(server)}"))
-    has_front = server.tree and server.tree.detokenizers
-    complete = _show_some(server, py_spy, ranks_of(server), compares=True)
-    return (not has_front or _show_some(server, py_spy, front_of(server), False)) and complete
+def _read(server: Server, py_spy: str) -> _Worker:
+    unread: dict[str, list[str]] = defaultdict(list)
+
+    def grouped(names: dict[int, str]) -> list[AlikeRanks]:
+        stacks = {}
+        for pid, name in names.items():
+            try:
+                stacks[pid] = main_stack(py_spy, pid)
+            except ReadError as error:
+                unread[error.problem.detail].append(name)
+        return oddest_first(stacks, stopped_ranks(server))
+
+    ranks = ranks_of(server)
+    front = front_of(server) if server.tree and server.tree.detokenizers else {}
+    of_ranks, names = grouped(ranks), front | ranks
+    groups = [
+        _Group([names[pid] for pid in each.pids], each.stopped, each.stack)
+        for each in (*of_ranks, *grouped(front))
+    ]
+    odd = sentence(culprit(of_ranks, ranks)) if len(of_ranks) > 1 else None
+    return _Worker(name_of(server), server.setup.role, odd, groups, dict(unread))
 
 
-def _show_some(server: Server, py_spy: str, names: dict[int, str], compares: bool) -> bool:
-    stacks, unread = {}, defaultdict(list)
-    for pid, name in names.items():
-        try:
-            stacks[pid] = main_stack(py_spy, pid)
-        except ReadError as error:
-            unread[error.problem.detail].append(name)
-    groups, lines = oddest_first(stacks, stopped_ranks(server)), []
-    for group in groups:
-        who = ", ".join(names[pid] for pid in group.pids)
-        lines += [
+def _lines(worker: _Worker) -> Iterator[str]:
+    yield f"{worker.role or 'worker'} {worker.worker}"
+    for group in worker.groups:
+        who = ", ".join(group.processes)
+        yield from (
             f"  {who}, stopped" if group.stopped else f"  {who}",
             *frame_lines(group.stack),
             "",
-        ]
-    for why, some in unread.items():
-        lines += [f"  {', '.join(some)}", f"    {why}", ""]
-    lines += [f"  {sentence(culprit(groups, names))}"] if compares and len(groups) > 1 else []
-    print(*map(printable, lines), sep="\n")
-    return not unread
+        )
+    for why, some in worker.unread.items():
+        yield from (f"  {', '.join(some)}", f"    {why}", "")
+    if worker.odd_one_out:
+        yield f"  {worker.odd_one_out}"

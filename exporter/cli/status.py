@@ -1,7 +1,6 @@
 """Shows workers, their states and reasons, headline figures and GPUs from a running exporter."""
 
 import asyncio
-import json
 from collections.abc import Sequence
 
 import msgspec
@@ -12,7 +11,7 @@ from rich.text import Text
 
 from exporter.cli.remote import add_exporter_flags, exporter_of, read
 from exporter.cli.terminal import draw
-from exporter.command import Failure, Parser
+from exporter.command import Failure, Parser, print_json
 from exporter.config.target import Target
 from exporter.snapshot import Status
 from exporter.sources.http import open_session
@@ -37,13 +36,20 @@ async def _read(session: ClientSession, target: Target) -> Status:
     return await read(session, target, "/api/status", Status)
 
 
+def _worst_first(status: Status) -> dict[str, object]:
+    workers = sorted(status.workers, key=lambda each: each.state.rank)
+    levels = sorted(status.availability, key=lambda each: -each.level.row.severity.rank)
+    findings = sorted(status.findings, key=lambda each: -each.row.severity.rank)
+    first: dict[str, object] = {"availability": levels, "findings": findings, "workers": workers}
+    return first | {k: v for k, v in msgspec.to_builtins(status).items() if k not in first}
+
+
 async def _show(target: Target, watch: bool, as_json: bool) -> None:
     console = Console()
     async with open_session() as session:
         if as_json:
             while True:
-                # In ASCII, so that no name can steer a terminal.
-                print(json.dumps(msgspec.to_builtins(await _read(session, target))), flush=True)
+                print_json(_worst_first(await _read(session, target)))
                 if not watch:
                     return
                 await asyncio.sleep(REFRESH)

@@ -15,7 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from exporter.command import Parser
+from exporter.command import Parser, print_json
 from exporter.config import settings
 from exporter.config.load import add_flags, load_config
 from exporter.config.settings import ConfigError, parse_duration
@@ -33,7 +33,7 @@ EXIT_CODES = """exit codes:
   0  every target serves      3  one is hung
   1  --timeout ran out        4  one is down
   2  bad flags                5  one cannot be read, as without --enable-metrics"""
-LOG_EVERY = 30.0
+LOG_EVERY, MOST_LISTED = 30.0, 50
 
 
 def main(argv: Sequence[str]) -> int:
@@ -41,6 +41,9 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("targets", nargs="*", metavar="URL", help="workers, as with --worker")
     parser.add_argument(
         "--timeout", metavar="DURATION", help="give up after this long (default: never)"
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print the result; progress goes to stderr"
     )
     add_flags(parser, (*settings.TARGETS, settings.DEPLOYMENT, *settings.TIMING, *settings.STORAGE))
     args = parser.read(argv)
@@ -50,15 +53,15 @@ def main(argv: Sequence[str]) -> int:
     except ValueError as error:
         raise ConfigError(f"--timeout {error}") from None
     logging.disable()
-    return asyncio.run(_wait(load_config(args), timeout))
+    return asyncio.run(_wait(load_config(args), timeout, args.json))
 
 
-async def _wait(config: Config, timeout: float) -> WaitResult:
+async def _wait(config: Config, timeout: float, as_json: bool = False) -> WaitResult:
     waiting = Waiting(
         sum(len(each.workers) for each in config.deployments),
         any(each.router for each in config.deployments),
     )
-    console, began = Console(soft_wrap=True), time.monotonic()
+    console, began = Console(soft_wrap=True, stderr=as_json), time.monotonic()
     logged: tuple[float, object] = (0.0, None)
     async with open_session() as session:
         saver = _saver(config)
@@ -89,7 +92,24 @@ async def _wait(config: Config, timeout: float) -> WaitResult:
     console.print(
         f"{outcome.name.lower().replace('_', ' ')} after {duration(elapsed)}", highlight=False
     )
+    if as_json:
+        print_json(_result(outcome, status, elapsed))
     return outcome
+
+
+def _result(outcome: WaitResult, status: Status, elapsed: float) -> dict[str, object]:
+    worst_first = sorted(status.workers, key=lambda each: each.state.rank)[:MOST_LISTED]
+    return {
+        "result": outcome.name.lower(),
+        "exit_code": int(outcome),
+        "seconds": round(elapsed, 1),
+        "availability": status.availability,
+        "workers": [
+            {"worker": w.worker, "role": w.role, "state": w.state, "reason": w.reason}
+            for w in worst_first
+        ],
+        "workers_left_out": len(status.workers) - len(worst_first),
+    }
 
 
 def _saver(config: Config) -> StartsSaver:

@@ -5,10 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlencode
 
-import msgspec
-
 from exporter.cli.remote import add_exporter_flags, exporter_of, read_once
-from exporter.command import Parser
+from exporter.command import Parser, print_json
 from exporter.config.settings import parse_duration
 from exporter.report.period import lasted, make_period, parse_time, stamp
 from exporter.signals.causes import Slowdown
@@ -59,12 +57,11 @@ def main(argv: Sequence[str]) -> int:
     path = f"/api/findings?{urlencode(query)}".removesuffix("?")
     found = asyncio.run(read_once(exporter_of(args, args.url), path, Explanations))
     if args.json:
-        print(msgspec.json.encode(found).decode())
+        print_json(found)
         return 0
     several = len({each.deployment for each in found.slowdowns}) > 1
     lines = [line for each in found.slowdowns for line in _lines(each, several)]
-    print(
-        *map(printable, [*lines, *(h.reasoning.sentence for h in found.handicaps), *found.notes]),
-        sep="\n",
-    )
+    lines += [each.reasoning.sentence for each in found.handicaps]
+    lines += [f"{each.model}: {each.sentence} {each.what_changed}" for each in found.launches]
+    print(*map(printable, (*lines, *found.notes)), sep="\n")
     return 0

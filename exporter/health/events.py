@@ -8,6 +8,8 @@ from math import inf
 from exporter.signals.availability import LEVELS
 from exporter.signals.causes import Slowdown
 from exporter.signals.findings import FINDINGS, Severity
+from exporter.signals.launches import LaunchChange
+from exporter.signals.settings import changed
 from exporter.signals.states import STATES, State
 from exporter.snapshot import Event, Finding
 from exporter.words import duration
@@ -15,7 +17,7 @@ from exporter.words import duration
 GONE, OVER, HEALTHY = "gone", "over", "healthy"
 # The kinds of events about the exporter itself. The first says that it remembered nothing.
 AFRESH, CLOCK, RENAMED = "exporter", "clock", "host"
-STEPPED, EXPLAINED = "stepped", "explained"
+STEPPED, EXPLAINED, COMPARED = "stepped", "explained", "compared"
 LEAST_STEP = 1.0  # seconds; the system's clock is never slewed by as much between two polls
 # Changes among these happen all day on a healthy deployment.
 _ORDINARY = {
@@ -109,6 +111,11 @@ class Changes:
         event = replace(event, deployment=slowdown.deployment, subject=slowdown.model)
         return replace(event, severity=Severity.ROUTINE, slowdown=slowdown)
 
+    def compared(self, change: LaunchChange, time: float) -> Event:
+        event = self._own_event(COMPARED, None, change.verdict, change.sentence, time, time)
+        event = replace(event, deployment=change.deployment, subject=change.model)
+        return replace(event, severity=Severity.ROUTINE, launch=change)
+
     def _own_event(
         self, kind: str, old: str | None, new: str, words: str, began: float, time: float
     ) -> Event:
@@ -181,7 +188,8 @@ class Changes:
         new, evidence = condition.value or "", condition.evidence
         severity, findings = _severity(condition, old), condition.findings
         if condition.kind == "settings":
-            evidence, old, new = _differences(json.loads(old or "{}"), json.loads(new)), None, "new"
+            evidence = "; ".join(changed(json.loads(old or "{}"), json.loads(new)))
+            old, new = None, "new"
         elif condition.kind == "restart":
             evidence, old, new = "a new process has taken its place", None, "restarted"
         topic = condition.kind, condition.deployment, condition.host, condition.subject
@@ -211,10 +219,3 @@ def _severity(condition: Condition, old: str | None) -> Severity:
     if condition.severity is not Severity.ROUTINE:
         return condition.severity
     return Severity.ROUTINE if {old, condition.value} <= _ORDINARY else Severity.INFO
-
-
-def _differences(old: dict[str, str], new: dict[str, str]) -> str:
-    changed = (name for name in old | new if old.get(name) != new.get(name))
-    return "; ".join(
-        f"{name} from {old.get(name) or 'unset'} to {new.get(name) or 'unset'}" for name in changed
-    )

@@ -1,11 +1,11 @@
-"""Where a start is, and how long earlier starts with the same launch settings took."""
+"""Where a start is, and how long earlier starts like it took."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import median
 
 from exporter.health.startup import Activity, GpuUse
-from exporter.model import Tree
+from exporter.model import Server, Tree
 from exporter.snapshot import Phase, Progress
 from exporter.words import duration, size
 
@@ -80,6 +80,12 @@ class StartPhases:
             self.read = min(max(self.read, closed, each, fetched), self.total)
 
 
+def kinds_of(server: Server) -> list[str]:
+    """The names under which its starts are kept: by all its settings, and by its model alone."""
+    by_model = [f"{server.setup.role} of {server.weights}"] if server.weights else []
+    return [str(server.recipe), *by_model]
+
+
 class Starts:
     def __init__(self) -> None:
         self.runs: dict[str, list[FinishedStart]] = {}
@@ -94,10 +100,10 @@ class Starts:
             self.runs = dict(list(self.runs.items())[-RECIPES_KEPT:])
             self.edition += 1
 
-    def progress(self, recipe: str, course: StartPhases, age: float) -> Progress:
+    def progress(self, server: Server, course: StartPhases, age: float) -> Progress:
         """What is left is what earlier starts took after the last milestone that both passed."""
-        totals = []
-        for run in self.runs.get(recipe, ()) if course.phase is not Phase.DOWNLOAD else ():
+        totals, runs = [], next(filter(None, map(self.runs.get, kinds_of(server))), ())
+        for run in runs if course.phase is not Phase.DOWNLOAD else ():
             shared = ((at, run.marks[m]) for m, at in course.marks.items() if m in run.marks)
             now, then = max(shared, default=(0.0, 0.0))
             totals.append(course.downloaded + now + run.took - then)

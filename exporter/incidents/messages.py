@@ -79,7 +79,7 @@ def advice_for(spans: Iterable[FindingSpan], status: Status) -> str:
     for finding in status.findings:
         holding[finding.place] += [finding.row] if finding.row.advice else []
     for span in spans:
-        if span.row.instant:  # its GPU needs seeing to, although the moment has passed
+        if span.row.instant:  # it needs seeing to, although the moment has passed
             return span.row.advice
         if rows := holding[span.place]:
             return (span.row if span.row in rows else rows[0]).advice

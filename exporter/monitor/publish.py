@@ -36,6 +36,7 @@ from exporter.speed.limit import limited_by
 from exporter.speed.sides import Side, sides_of
 from exporter.tracking.accounts import Accounts
 from exporter.tracking.judgement import ObjectivesCheck, judge_workers, series_of
+from exporter.tracking.launches import Launches
 from exporter.tracking.memory import Memory
 from exporter.tracking.observation import Observation
 from exporter.tracking.slowness import Slowness
@@ -61,6 +62,7 @@ class SnapshotMaker:
         self._calls, self._gpus, self._oom_kills = calls, Gpus(), plans.OomKills()
         self._objectives = ObjectivesCheck(config.objectives)
         self._slowness = Slowness(deepcopy(memory.habits), config.objectives)
+        self._launches = Launches(deepcopy(memory.launches))
         self.accounts = Accounts(config.timing, deepcopy(memory.books))
         self._downtime.seconds |= memory.unavailable
         self._downtime.closed_at |= memory.unavailable_at
@@ -85,6 +87,7 @@ class SnapshotMaker:
             runs=dict(self._planner.runs),
             books=self.accounts.books,
             habits=self._slowness.habits,
+            launches=self._launches.known,
         )
 
     def empty(self, banner: str | None, time: float) -> Status:
@@ -118,6 +121,7 @@ class SnapshotMaker:
         cards = [self._gpus.judge(machine, card, workers, now) for card in self._sweep.value or ()]
         slowness, signs = self._slowness, partial(signs_on_host, cards=cards, host=self._host.value)
         slowness.take(by_key, seen, signs, now, time)
+        self._launches.take(by_key, seen, now, time)
         models, sides = _models(seen.values(), slowness), sides_of(statuses)
         status = replace(
             self.empty(None, time),
@@ -140,6 +144,7 @@ class SnapshotMaker:
             requests=self.accounts.recent,
             slowdowns=slowness.slowdowns,
             handicaps=slowness.handicaps,
+            launches=self._launches.changes,
         )
         driver = driver_fault(machine, self._sweep.problem)
         faults = {card.status.index: card.faults for card in cards}
@@ -157,6 +162,7 @@ class SnapshotMaker:
         held = [*maintenance(window, machine, time), *planned.findings]
         judged = workers, list(services.values()), faults, driver
         own_checks = [*((each.finding, each.lasted) for each in losses), *slowness.findings(now)]
+        own_checks += self._launches.findings()
         standing = conditions(status, *judged, held, own_checks)
         unread, no_sweep = self._unread(seen), driver is not None or self._sweep.at is None
         if not unread:
@@ -165,6 +171,7 @@ class SnapshotMaker:
             standing, lambda kind, name: no_sweep if kind == "gpu" else name in unread, time
         )
         events += [self._changes.explained(each, time) for each in slowness.ended]
+        events += [self._changes.compared(each, time) for each in self._launches.news]
         pairs = list(zip(seen.values(), statuses, strict=True))
         groups = (
             *(_entrypoint(each, self._downtime) for each in entrypoints),
@@ -172,6 +179,7 @@ class SnapshotMaker:
             *plans.planned_restarts(self._planner, by_key),
             *self.accounts.groups(machine),
             *slowness.groups(),
+            *self._launches.groups(),
             *(router.group for router in routers),
             *(group for group, _ in models),
             *(card.group for card in cards),

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from exporter.signals.settings import kept
 from exporter.signals.traffic import GENERATING
 
 _WORD = r"[\w.+:-]{0,64}"
@@ -53,9 +54,14 @@ class Scrubber:
 
     def scrub(self, path: str, body: str) -> str:
         if path == "/metrics":
-            return "".join(f"{kept}\n" for kept in map(self._line, body.splitlines()) if kept)
+            return "".join(f"{line}\n" for line in map(self._line, body.splitlines()) if line)
         try:
-            return json.dumps(self._json(json.loads(body), "", path.endswith("_info")))
+            found = json.loads(body)
+            scrubbed = self._json(found, "", path.endswith("_info"))
+            if path.endswith("server_info") and isinstance(found, dict):
+                settings = kept({name: json.dumps(value) for name, value in found.items()})
+                scrubbed |= {name: found[name] for name, _ in settings}
+            return json.dumps(scrubbed)
         except (ValueError, RecursionError):
             return ""
 

@@ -10,7 +10,9 @@ from exporter.health.spans import FindingSpan
 from exporter.report.figures import Figures, figures_of
 from exporter.report.inventory import Inventory, inventory_of
 from exporter.report.period import SHORTEST, Period, Samples
+from exporter.report.traffic import TrafficTime
 from exporter.signals.causes import Slowdown
+from exporter.signals.launches import LaunchChange
 from exporter.storage.answer import Summary
 
 
@@ -20,6 +22,23 @@ class Reading(NamedTuple):
     summary: Summary
     spans: list[FindingSpan]  # with the gaps in the data
     slowdowns: Sequence[Slowdown] = ()
+    launch_changes: Sequence[LaunchChange] = ()
+
+
+@dataclass(frozen=True)
+class Command:
+    """It is stored in runs."""
+
+    name: str  # of its run, or empty
+    program: str
+    arguments: list[str]
+    exit_code: int
+    ran: Period
+    traffic: TrafficTime | None
+
+    @property
+    def line(self) -> str:
+        return " ".join((self.program, *self.arguments))
 
 
 @dataclass(frozen=True)
@@ -32,20 +51,26 @@ class Account:
     incidents: list[FindingSpan]  # each fault, start and gap
     stories: Sequence[grouping.Incident]  # those of one fault together, as on the page
     slowdowns: Sequence[Slowdown] = ()
+    launch_changes: Sequence[LaunchChange] = ()
+    command: Command | None = None
 
 
-def account_of(reading: Reading, period: Period, objectives: Thresholds) -> Account:
+def account_of(
+    reading: Reading, period: Period, objectives: Thresholds, seconds: float = 0.0
+) -> Account:
+    """Means are over `seconds` if that is given, and else over the time for which there is data."""
     summary, ours = reading.summary, {"", *(spell.deployment for spell in reading.summary.spells)}
     spans = [span for span in reading.spans if span.deployment in ours]
     gaps = [span for span in spans if span.kind == "gap"]
     covered = period.seconds - sum(gap.end - gap.start for gap in gaps if not gap.host)
-    span = watched(period, gaps)
-    figures = figures_of(summary.totals, max(covered, 1), spans, objectives)
+    covered, span = seconds or max(covered, 0), watched(period, gaps)
+    figures = figures_of(summary.totals, seconds or max(covered, 1), spans, objectives)
     running = inventory_of(summary.spells, summary.gpus, 2 * span.chart_step)
     if len({(spell.deployment, spell.model) for spell in summary.spells if spell.model}) > 1:
         figures = replace(figures, room=None)  # capacities of different models do not add up
     stories = grouping.group(spans)
-    return Account(period, span, covered, running, figures, spans, stories, reading.slowdowns)
+    verdicts = reading.slowdowns, reading.launch_changes
+    return Account(period, span, covered, running, figures, spans, stories, *verdicts)
 
 
 def watched(period: Period, gaps: list[FindingSpan]) -> Period:
@@ -57,8 +82,17 @@ def watched(period: Period, gaps: list[FindingSpan]) -> Period:
     return Period(min(start, end - min(SHORTEST, period.seconds)), end)
 
 
+class Found(NamedTuple):
+    """A reading, with the lines of its charts."""
+
+    reading: Reading
+    lines: Mapping[str, Samples]  # by the names that the history gives them
+    step: float
+
+
 @dataclass(frozen=True)
 class ReportData:
     account: Account
-    lines: Mapping[str, Samples]  # of the charts, by the names that the history gives them
+    lines: Mapping[str, Samples]
     step: float
+    launches: Sequence[Account] = ()  # if there were several

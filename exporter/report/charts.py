@@ -4,8 +4,11 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import tzinfo
+from itertools import cycle
 from math import nan
+from operator import add
 from typing import NamedTuple
+from warnings import catch_warnings
 
 from matplotlib import dates, rc_context, ticker
 from matplotlib.figure import Figure
@@ -13,13 +16,21 @@ from matplotlib.figure import Figure
 from exporter.health.spans import FindingSpan
 from exporter.report.account import Account
 from exporter.report.period import Samples, local, runs
-from exporter.report.units import rate_style
+from exporter.report.units import Style, rate_style
 from exporter.signals import palette
 from exporter.signals.charts import CHARTS
 from exporter.signals.figures import ChartLine, lines_on
 from exporter.words import latency
 
 _ON_PAPER = {palette.MUTED: palette.UNKNOWN, palette.TEXT: "#14171F"}
+_BARS = (
+    palette.PREFILL,
+    palette.WARN,
+    palette.DECODE,
+    palette.TRANSFER,
+    palette.UNIFIED,
+    palette.UNKNOWN,
+)
 # In inches. A phone shows the narrow one at about its own size, so that its text can be read.
 WIDE, NARROW = (9, 2.6), (3.9, 3.1)
 
@@ -113,7 +124,41 @@ def _draw(
     figure.legend(
         loc="outside upper right", ncols=6 if shape is WIDE else 2, frameon=False, fontsize="small"
     )
+    return _svg(figure)
+
+
+def bars(
+    name: str, title: str, style: Style, values: Mapping[str, Mapping[str, float]], narrow_too: bool
+) -> DrawnChart:
+    """One bar for each name in `values`, made of its parts."""
+    parts = list(dict.fromkeys(part for each in values.values() for part in each))
+    svgs = []
+    for width in (WIDE[0], NARROW[0])[: 1 + narrow_too]:
+        legend = 0.2 * (len(parts) if width < WIDE[0] else 2) if len(parts) > 1 else 0
+        figure = Figure(figsize=(width, 0.15 + legend + 0.32 * len(values)), layout="constrained")
+        axes, left = figure.subplots(), [0.0] * len(values)
+        for part, colour in zip(parts, cycle(_BARS), strict=False):
+            sizes = [each.get(part, 0.0) for each in values.values()]
+            drawn = axes.barh(range(len(values)), sizes, 0.7, left, color=colour, label=part)
+            left = [*map(add, left, sizes)]
+        axes.bar_label(drawn, [*map(style, left)], padding=4)
+        names = [each if len(each) <= 20 else f"{each[:9]}…{each[-10:]}" for each in values]
+        axes.set_yticks(range(len(values)), names, parse_math=False)
+        axes.set(xticks=[], xlim=(0, 1.25 * max(left)), ylim=(len(values) - 0.5, -0.5))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+        if len(parts) > 1:
+            columns = 3 if width == WIDE[0] else 1
+            figure.legend(loc="outside upper left", ncols=columns, frameon=False, fontsize="small")
+        svgs.append(_svg(figure))
+    return DrawnChart(name, title, svgs[0], "".join(svgs[1:]))
+
+
+def _svg(figure: Figure) -> str:
     text = io.StringIO()
-    with rc_context({"svg.hashsalt": "report", "svg.fonttype": "none"}):
+    # The reader's own fonts draw the text, so a name may have letters that Matplotlib's lack.
+    with (
+        rc_context({"svg.hashsalt": "report", "svg.fonttype": "none"}),
+        catch_warnings(action="ignore"),
+    ):
         figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
     return text.getvalue()

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgspec
 
 from exporter.config import thresholds
+from exporter.report.period import Period
 from exporter.storage.answer import History
 from exporter.words import printable
 
@@ -20,7 +21,8 @@ class NoReport(Exception):
     """It says why."""
 
 
-async def html_report(history: History, zone: str, thresholds_file: Path | None) -> bytes:
+async def html_report(histories: list[History], zone: str, thresholds_file: Path | None) -> bytes:
+    """The first is of the whole range, and the others are of its launches."""
     words = ("-P", "-m", __name__, printable(zone), thresholds_file or "")
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
@@ -28,7 +30,7 @@ async def html_report(history: History, zone: str, thresholds_file: Path | None)
     )
     try:
         async with asyncio.timeout(PATIENCE):
-            page, complaint = await child.communicate(msgspec.json.encode(history))
+            page, complaint = await child.communicate(msgspec.json.encode(histories))
     except TimeoutError:
         raise NoReport(f"The report took over {PATIENCE:g} s: choose a shorter range.") from None
     finally:
@@ -41,13 +43,18 @@ async def html_report(history: History, zone: str, thresholds_file: Path | None)
 
 
 def _write(zone: str, file: str) -> None:
-    from exporter.report.document import written  # only the child loads these
+    from exporter.report.account import ReportData, account_of  # only the child loads these
+    from exporter.report.document import written
     from exporter.report.history import from_history
 
     objectives = thresholds.load(Path(file) if file else None)
-    found = from_history(msgspec.json.decode(sys.stdin.buffer.read(), type=History), objectives)
-    if found is None:
+    histories = msgspec.json.decode(sys.stdin.buffer.read(), type=list[History])
+    periods = (Period(round(each.start), round(each.end)) for each in histories)
+    parts = [(from_history(each), period) for each, period in zip(histories, periods, strict=True)]
+    if (first := parts[0][0]) is None:
         sys.exit("No worker was watched in this range, so there is nothing to report.")
+    whole, *launches = (account_of(f.reading, period, objectives) for f, period in parts if f)
+    found = ReportData(whole, first.lines, first.step, launches)
     shown = ZoneInfo(zone) if zone in available_timezones() else None
     sys.stdout.buffer.write(written(found, None, objectives, shown, "html", "")[0].encode())
 

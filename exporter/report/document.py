@@ -1,16 +1,23 @@
 """A whole report in one format."""
 
+from collections.abc import Sequence
 from datetime import tzinfo
+from typing import Any
 
 import msgspec
 
 from exporter.config.thresholds import Thresholds
-from exporter.report import formats, story
+from exporter.report import formats
 from exporter.report.account import Account, ReportData
 from exporter.report.charts import drawn
 from exporter.report.comparing import compared, unlike
+from exporter.report.formats import Document
 from exporter.report.period import stamp
 from exporter.report.sections import sections
+from exporter.report.settings import changes
+from exporter.report.story import story_of
+
+Written = tuple[str, dict[str, str]]  # its text, and the files that belong in a folder beside it
 
 
 def written(
@@ -20,27 +27,66 @@ def written(
     zone: tzinfo | None,
     form: str,
     folder: str,
-) -> tuple[str, dict[str, str]]:
-    """Its text, and the files that belong in `folder` beside it."""
-    account = found.account
-    summary = story.summary(account, objectives.objective_ratio)
+    most: int | None = None,
+) -> Written:
+    """`most` limits each list in the JSON."""
+    account, comparison = found.account, compared(before, found.account) if before else None
+    result = comparison[0] if comparison else ""
+    story = story_of(account, found.launches, objectives.objective_ratio, result)
     if form == "json":
-        data = {
-            "summary": summary,
-            **_as_json(account),
-            "before": before and _as_json(before),
-            "warning": before and unlike(before.figures, account.figures),
-            "comparison": before and compared(before, account),
-        }
-        return msgspec.json.format(msgspec.json.encode(data)).decode() + "\n", {}
+        return as_json(
+            {
+                "headlines": story.headlines,
+                "summary": story.whole,
+                **_fields(account, most),
+                "launches": _launches(found.launches),
+                "before": before and _fields(before, most),
+                "warning": before and unlike(before, account),
+                "comparison": comparison,
+            }
+        )
     span = f"{stamp(account.period.start, zone)} to {stamp(account.period.end, zone)}"
+    name = f"Run {account.command.name}, " if account.command and account.command.name else ""
     charts = drawn(found.lines, found.step, account, zone, narrow_too=form == "html")
-    body = sections(account, before, charts, zone)
+    body = sections(found, before, charts, zone)
+    return rendered(Document(name + span, story.headlines, story.rest, body), form, folder)
+
+
+def as_json(data: object) -> Written:
+    return msgspec.json.format(msgspec.json.encode(data)).decode() + "\n", {}
+
+
+def rendered(document: Document, form: str, folder: str) -> Written:
     if form == "html":
-        return formats.html(span, summary, body), {}
-    files = {f"{chart.name}.svg": chart.svg for chart in charts}
-    return formats.markdown(span, summary, body, folder), files
+        return formats.html(document), {}
+    charts = (chart for section in document.sections for chart in section.charts)
+    return formats.markdown(document, folder), {f"{each.name}.svg": each.svg for each in charts}
 
 
-def _as_json(account: Account) -> dict[str, object]:
-    return {**msgspec.to_builtins(account), "figures": account.figures.as_json()}
+def _fields(account: Account, most: int | None) -> dict[str, Any]:
+    fields: dict[str, Any] = {**msgspec.to_builtins(account), "figures": account.figures.as_json()}
+    if most is not None:
+        gravest = sorted(account.incidents, key=lambda e: (-e.row.severity.rank, e.start - e.end))
+        stories = sorted(account.stories, key=lambda each: -each.unavailable_seconds)
+        slowdowns = sorted(account.slowdowns, key=lambda each: each.start - each.end)
+        lists: dict[str, Sequence[object]] = {
+            "incidents": gravest,
+            "stories": stories,
+            "slowdowns": slowdowns,
+        }
+        fields |= {name: some[:most] for name, some in lists.items()}
+        for name in ("workers", "changes"):
+            fields["running"][name] = fields["running"][name][:most]
+    return fields
+
+
+def _launches(launches: Sequence[Account]) -> list[dict[str, object]]:
+    return [
+        {
+            "period": each.period,
+            "changes": changes(before, each) if before else [],
+            "launch_changes": each.launch_changes,
+            "figures": each.figures.as_json(),
+        }
+        for before, each in zip((None, *launches), launches, strict=False)
+    ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import floor
+from math import floor, sqrt
 from typing import Any
 
 import msgspec
@@ -23,6 +23,8 @@ from exporter.signals.figures import (
 from exporter.signals.outcomes import LOSSES, LossPlace, Outcome
 from exporter.storage.answer import RangeTotals
 
+_PARTS_OF_A_REQUEST = ("ttft", "kv_duration")
+
 
 @dataclass(frozen=True)
 class Flow:
@@ -39,6 +41,7 @@ class Spread:
     p99: float
     objective: float | None = None
     within: float | None = None  # of the requests that were seen: one that failed is a miss
+    p50_doubt: float = 0.0  # by which share other samples of the same kind could move the median
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,21 @@ class Figures:
     cost: float | None
     cost_per_million_input: float | None  # each is the whole cost over that kind of token
     cost_per_million_output: float | None
+    # Means, where SGLang times its steps
+    decode_step: float | None
+    decode_batch: float | None
+    decode_gain: float | None  # the tokens that a step gives a request
+    prefill_token: float | None  # the time for one that is computed
+
+    def total(self, name: str) -> float:
+        return flow.total if (flow := self.flows[name]) else 0.0
+
+    def rate(self, name: str) -> float | None:
+        return flow.mean if (flow := self.flows[name]) else None
+
+    def spread(self, name: str) -> Spread | None:
+        """The gaps between tokens stand in for TPOT."""
+        return self.spreads[name] or (self.spreads["itl"] if name == "tpot" else None)
 
     def as_json(self) -> dict[str, Any]:
         rest: dict[str, Any] = msgspec.to_builtins(self)
@@ -105,7 +123,7 @@ def figures_of(
         outcomes, served, failed = {}, sums.get("requests", 0.0), numbers["errors"] or 0.0
     success = served / (served + failed) if failed else 1.0
     spreads = {
-        name: _spread(figure, totals.counts.get(name), objectives, success)
+        name: _spread(figure, totals.counts, objectives, success)
         for name, figure in shaped(Shape.SPREAD).items()
     }
     prompt = sums.get("computed", 0.0) + sums.get("cached", 0.0)
@@ -143,7 +161,15 @@ def figures_of(
         cost=cost,
         cost_per_million_input=1e6 * cost / prompt if cost and prompt else None,
         cost_per_million_output=1e6 * cost / output if cost and output else None,
+        decode_step=_quotient(sums, "decode_seconds", "decode_steps"),
+        decode_batch=_quotient(sums, "decode_batches", "decode_steps"),
+        decode_gain=_quotient(sums, "generated", "decode_batches"),
+        prefill_token=_quotient(sums, "prefill_seconds", "computed"),
     )
+
+
+def _quotient(sums: dict[str, float], over: str, under: str) -> float | None:
+    return sums[over] / sums[under] if sums.get(over) and sums.get(under) else None
 
 
 def _number(figure: Figure, sums: dict[str, float]) -> float | None:
@@ -173,21 +199,35 @@ def _flow(totals: RangeTotals, name: str, covered: float) -> Flow | None:
     if name not in totals.sums:
         return None
     mean = max(totals.sums[name] - totals.late.get(name, 0.0), 0.0) / max(
-        totals.seconds or covered, 1
+        totals.seconds or covered, 0.01
     )
     # Some minute was at least as busy as the mean, whichever minutes were looked at.
     return Flow(totals.sums[name], mean, max(totals.peaks.get(name, 0.0), mean))
 
 
 def _spread(
-    figure: Figure, counts: list[float] | None, objectives: Thresholds, success: float
+    figure: Figure, every: dict[str, list[float]], objectives: Thresholds, success: float
 ) -> Spread | None:
+    counts = every.get(figure.name)
     if not counts or counts[-1] <= 0:
         return None
     bounds = figure.bounds
     objective = getattr(objectives, figure.objective) if figure.objective else None
-    p50, p90, p99 = (quantile(share, bounds, counts) for share in (0.5, 0.9, 0.99))
+    p50, p90, p99 = (_percentile(figure, share, every) for share in (0.5, 0.9, 0.99))
+    reach = min(1 / sqrt(counts[-1]), 0.49)  # two deviations of a median's rank
+    doubt = (quantile(0.5 + reach, bounds, counts) - quantile(0.5 - reach, bounds, counts)) / 2
     within = None
     if objective in bounds:  # rounded down, so that a miss never reads as the objective itself
         within = floor(1000 * success * counts[bounds.index(objective)] / counts[-1] + 1e-6) / 1000
-    return Spread(counts[-1], p50, p90, p99, objective, within)
+    return Spread(counts[-1], p50, p90, p99, objective, within, doubt / p50 if p50 else 0.0)
+
+
+def _percentile(figure: Figure, share: float, every: dict[str, list[float]]) -> float:
+    """Where a sample lies in its bucket is an estimate. So no percentile goes beyond the middle of
+    the last sample's estimate, and no part of a request outlasts the requests themselves."""
+    counts, whole = every[figure.name], every.get("e2e")
+    above = min(max((1 - share) * counts[-1], 0.5), counts[-1] / 2)
+    value = quantile(1 - above / counts[-1], figure.bounds, counts)
+    if figure.name in _PARTS_OF_A_REQUEST and whole and whole[-1] > max(counts[-1] - 0.5, above):
+        return min(value, quantile(1 - above / whole[-1], FIGURES["e2e"].bounds, whole))
+    return value

@@ -3,6 +3,7 @@
 import re
 from base64 import b64encode
 from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -18,10 +19,24 @@ def _plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
-def markdown(span: str, summary: Sequence[str], sections: Sequence[Section], folder: str) -> str:
-    blocks = [f"# {TITLE}", *map(_plain, (span, *summary))]
-    for section in sections:
-        blocks += [f"## {section.title}", *map(_plain, section.text)]
+class Document(NamedTuple):
+    subtitle: str
+    headlines: Sequence[str]
+    paragraphs: Sequence[str]
+    sections: Sequence[Section]
+
+
+def _points(marker: str, texts: Sequence[str]) -> list[str]:
+    lines = (f"{marker.format(n)} {_plain(text)}" for n, text in enumerate(texts, 1))
+    return ["\n".join(lines)] if texts else []
+
+
+def markdown(document: Document, folder: str) -> str:
+    blocks = [f"# {TITLE}", _plain(document.subtitle), *_points("{}.", document.headlines)]
+    blocks += map(_plain, document.paragraphs)
+    for section in document.sections:
+        blocks += [f"## {_plain(section.title)}", *map(_plain, section.text)]
+        blocks += _points("-", section.points)
         for header, *rows in section.tables:
             lines = [
                 map(_plain, header),
@@ -34,10 +49,10 @@ def markdown(span: str, summary: Sequence[str], sections: Sequence[Section], fol
     return "\n\n".join(blocks) + "\n"
 
 
-def html(span: str, summary: Sequence[str], sections: Sequence[Section]) -> str:
+def html(document: Document) -> str:
     templates = Environment(
         loader=PackageLoader("exporter.report", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["base64"] = lambda text: b64encode(text.encode()).decode()
     page = templates.get_template("report.html")
-    return page.render(title=TITLE, span=span, summary=summary, sections=sections)
+    return page.render(title=TITLE, **document._asdict())

@@ -1,9 +1,8 @@
 """What a report needs, from an answer of the exporter's own history."""
 
-from exporter.config.thresholds import Thresholds
 from exporter.health.spans import FindingSpan
-from exporter.report.account import Reading, ReportData, account_of
-from exporter.report.period import Period, Samples, runs
+from exporter.report.account import Found, Reading
+from exporter.report.period import Samples, runs
 from exporter.signals.findings import About
 from exporter.storage.answer import History
 from exporter.words import plural
@@ -11,11 +10,8 @@ from exporter.words import plural
 ONE_EPISODE = 60  # seconds; failures closer together than this are one fault
 
 
-def from_history(history: History, objectives: Thresholds) -> ReportData | None:
-    if not history.summary or not history.summary.spells:
-        return None
-    period = Period(round(history.start), round(history.end))
-    lines = {
+def lines_of(history: History) -> dict[str, Samples]:
+    return {
         name: [
             (at, value)
             for at, value in zip(history.times, values, strict=True)
@@ -23,6 +19,12 @@ def from_history(history: History, objectives: Thresholds) -> ReportData | None:
         ]
         for name, values in history.series.items()
     }
+
+
+def from_history(history: History) -> Found | None:
+    if not history.summary or not history.summary.spells:
+        return None
+    lines = lines_of(history)
     failing = [(at, rate * history.step) for at, rate in lines.get("transfer_failures", [])]
     failures = failed_transfers(failing, history.step)
     workers = {(spell.host, spell.worker) for spell in history.summary.spells}
@@ -33,8 +35,8 @@ def from_history(history: History, objectives: Thresholds) -> ReportData | None:
         if span.row.about is not About.WORKER or (span.host, span.subject) in workers
     ]
     spans = sorted([*spans, *failures], key=lambda span: span.start)
-    reading = Reading(history.summary, spans, history.slowdowns)
-    return ReportData(account_of(reading, period, objectives), lines, history.step)
+    reading = Reading(history.summary, spans, history.slowdowns, history.launches)
+    return Found(reading, lines, history.step)
 
 
 def failed_transfers(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from exporter.signals.settings import changed
 from exporter.storage.answer import WorkerPeriod
 
 FACTS = ("role", "model", "version", "parallelism")
@@ -69,7 +70,6 @@ def _differences(
         old, new = facts[name], getattr(spell, name)
         was, now = (set(text.split() if name == "parallelism" else [text]) for text in (old, new))
         if old and new and not (was <= now or now <= was):
-            yield f"{name} {old} became {new}"
-    for name in settings | spell.settings if settings and spell.settings else ():
-        if settings.get(name) != spell.settings.get(name):
-            yield f"{name} {settings.get(name, 'unset')} became {spell.settings.get(name, 'unset')}"
+            yield f"{name} from {old} to {new}"
+    if settings and spell.settings:
+        yield from changed(settings, spell.settings)

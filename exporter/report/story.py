@@ -1,39 +1,92 @@
 """The opening sentences. Each comes from a rule, and rests on a figure in the tables."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from exporter.health.spans import time_in
 from exporter.report.account import Account
 from exporter.report.figures import Figures, Spread
+from exporter.report.limits import LONG_ENOUGH, jams_of, limit, room_left
 from exporter.report.period import lasted
-from exporter.signals.capacity import first_full
-from exporter.signals.figures import FIGURES
 from exporter.signals.findings import FINDINGS, Origin
-from exporter.signals.limit import DETOURS, JAMS, Bottleneck
+from exporter.signals.launches import Verdict
 from exporter.signals.outcomes import LossPlace, Outcome
-from exporter.speed.headroom import rate_in_words
 from exporter.words import latency, listed, per_second, plural
 
-# Less of the time than this is not worth a change of deployment.
-NOTABLE_SHARE = 0.05
 FEW_SAMPLES = 100
-# A hang, a stall and a backlog each take a minute to tell, so fewer seconds prove nothing.
-LONG_ENOUGH = 120
+HEADLINES = 3
+# How much the reader needs to know a thing
+GRAVE, BAD, ASKED, NOTABLE, PLAIN, DETAIL = range(6)
 
 
-def summary(account: Account, objective_ratio: float) -> list[str]:
-    figures = account.figures
-    return [
-        " ".join(filter(None, sentences))
-        for sentences in (
-            (
-                _served(account),
-                _outcomes(figures),
-                _speed(figures, objective_ratio),
-                _budget(figures),
-            ),
-            (_service(account), _trouble(account), _failures(figures), _blind(account)),
-            (_slowdowns(account), _limit(account), _room(figures), _cost(figures)),
-        )
-    ]
+class Story(NamedTuple):
+    headlines: list[str]  # the worst news is first
+    rest: list[str]  # paragraphs
+    whole: list[str]  # three paragraphs that hold both: the traffic, the faults and the limits
+
+
+def story_of(
+    account: Account, launches: Sequence[Account], objective_ratio: float, result: str
+) -> Story:
+    """`result` is that of a comparison. Advice is only for the last of several `launches`."""
+    f, last = account.figures, launches[-1] if launches else account
+    is_lossy = f.failed + f.outcomes.get(Outcome.INVALID, 0) >= max(0.01 * f.total("requests"), 0.5)
+    is_missed = (f.budget_left or 0) < 0
+    is_faulty = any(
+        each.row.is_fault and each.row.origin is not Origin.OWN for each in account.incidents
+    )
+    is_worse = any(each.verdict is Verdict.SLOWER for each in last.launch_changes)
+    has_failed = bool(account.command and account.command.exit_code)
+    paragraphs = (
+        (
+            (GRAVE if has_failed else DETAIL, _command(account)),
+            (ASKED, result),
+            (ASKED if account.command else PLAIN, _served(account)),
+            (BAD if is_lossy else DETAIL, _outcomes(f)),
+            (NOTABLE if is_missed else PLAIN, _speed(f, objective_ratio)),
+            (DETAIL, _speed_notes(f)),
+            (DETAIL, _budget(f)),
+        ),
+        (
+            (GRAVE, _service(account)),
+            (BAD if is_faulty else DETAIL, _trouble(account)),
+            (DETAIL, _starts(account)),
+            (DETAIL, _failures(f)),
+            (DETAIL, _blind(account)),
+        ),
+        (
+            (BAD if is_worse else NOTABLE, _launches(launches, last)),
+            (DETAIL if account.command else NOTABLE, _slowdowns(account)),
+            (NOTABLE if jams_of(last.figures) else PLAIN, _limit(last, bool(launches))),
+            (DETAIL, room_left(last.figures)),
+            (DETAIL, _cost(f)),
+        ),
+    )
+    ranked = sorted((each for some in paragraphs for each in some if each[1]), key=lambda e: e[0])
+    headlines = [text for _, text in ranked[:HEADLINES]]
+    rest = (" ".join(t for _, t in some if t and t not in headlines) for some in paragraphs)
+    whole = [" ".join(text for _, text in some if text) for some in paragraphs]
+    return Story(headlines, list(filter(None, rest)), whole)
+
+
+def _command(account: Account) -> str:
+    if not (command := account.command):
+        return ""
+    how = "failed" if command.exit_code else "ended"
+    said = f"The command {command.program} {how} with exit code {command.exit_code}."
+    return said if command.traffic else f"{said} The workers saw no traffic while it ran."
+
+
+def _launches(launches: Sequence[Account], last: Account) -> str:
+    said = [each.sentence for each in sorted(last.launch_changes, key=lambda e: -e.ratio)[:2]]
+    if launches:
+        said += [f"The totals cover {len(launches)} launches with different settings."]
+    return " ".join(said)
+
+
+def _limit(last: Account, of_several: bool) -> str:
+    said = limit(last)
+    return f"Under the last launch, {said[0].lower()}{said[1:]}" if of_several else said
 
 
 def _served(account: Account) -> str:
@@ -43,9 +96,11 @@ def _served(account: Account) -> str:
         return f"No decode or unified worker was read in {span} of data, so output is not known."
     if generated.total < 0.5:
         return f"Nothing was generated in {span} of data."
-    sentence = (
-        f"In {span} of data, the workers ran {plural(round(requests.total), 'request')}, and "
-    )
+    sentence = f"In {span} of data, the workers"
+    if account.command and account.command.traffic:
+        rate = per_second(generated.mean)
+        sentence = f"The throughput was {rate} output tokens/s. In {span} of traffic, the workers"
+    sentence += f" ran {plural(round(requests.total), 'request')}, and "
     sentence += f"{plural(round(generated.total), 'token')} were generated"
     computed, cached = f.flows["computed"], f.flows["cached"]
     if computed and cached and f.cache_hit_ratio is not None:
@@ -86,14 +141,20 @@ def _speed(f: Figures, objective_ratio: float) -> str:
         sentences.append(f"The median request then took {latency(tpot.p50)} a token{met(tpot)}.")
     elif itl:
         sentences.append(f"The median gap between tokens was {latency(itl.p50)}{met(itl)}.")
-    if sentences and f.failed >= 0.5:
-        sentences.append(f"The misses include {plural(round(f.failed), 'lost request')}.")
     if e2e := f.spreads["e2e"]:
         why = "" if ttft else ". None was streamed, so there is no time to first token"
         sentences.append(f"The median request took {latency(e2e.p50)} in all{why}.")
     if sentences and f.unavailable_seconds:
         closed = lasted(f.unavailable_seconds)
         sentences.append(f"That is of the requests seen, and leaves out {closed} without service.")
+    return " ".join(sentences)
+
+
+def _speed_notes(f: Figures) -> str:
+    ttft, sentences = f.spreads["ttft"], []
+    if f.failed >= 0.5 and (ttft or f.spread("tpot")):
+        lost = plural(round(f.failed), "lost request")
+        sentences.append(f"The misses of the objectives include {lost}.")
     if ttft and ttft.samples < FEW_SAMPLES:
         sentences.append(
             f"With only {plural(round(ttft.samples), 'sample')}, the tails say little."
@@ -111,22 +172,6 @@ def _budget(f: Figures) -> str:
     if f.budget_left >= -1e-9:
         return f"{met}, which leaves {max(f.budget_left, 0):.0%} of this period's error budget."
     return f"{met}, which spends this period's error budget {1 - f.budget_left:.1f} times over."
-
-
-def _room(f: Figures) -> str:
-    if not (room := f.room) or not (requests := f.flows["requests"]):
-        return ""
-    busiest = requests.peak or requests.mean
-    jammed = sum(f.limited_by.get(jam.cause, 0) for jam in JAMS)
-    if busiest < 0.9 * room.low and jammed >= NOTABLE_SHARE:
-        return "Capacity changed with the kind of request, so no one figure holds for the period."
-    about = rate_in_words(room.capacity, room.low, room.high)
-    share = f"The busiest minute was at {busiest / room.capacity:.0%} of capacity: {about}."
-    said = f"{share} {first_full(room.role, room.ceiling)}"
-    if room.objective_rate is None:
-        return said
-    meets = per_second(room.objective_rate)
-    return f"{said} The objectives should hold up to about {meets} requests/s."
 
 
 def _cost(f: Figures) -> str:
@@ -172,7 +217,11 @@ def _trouble(account: Account) -> str:
     sentences += [] if parts or account.figures.unavailable_seconds else [f"{calm}."]
     if unresolved := {each.row.noun for each in faults if each.ongoing}:
         sentences.append(f"Not over when the data ends: {listed(sorted(unresolved))}.")
-    starts = [each for each in account.incidents if each.kind == "start"]
+    return " ".join(sentences)
+
+
+def _starts(account: Account) -> str:
+    starts, sentences = [each for each in account.incidents if each.kind == "start"], []
     if done := [each.end - each.start for each in starts if not each.ongoing]:
         took = f"{'the longest taking' if len(done) > 1 else 'taking'} {lasted(max(done))}"
         sentences.append(f"The period saw {plural(len(done), 'worker start')}, {took}.")
@@ -190,7 +239,7 @@ def _failures(f: Figures) -> str:
 
 
 def _blind(account: Account) -> str:
-    missing = account.period.seconds - account.covered_seconds
+    missing = time_in(each for each in account.incidents if each.kind == "gap" and not each.host)
     if missing >= 1:
         return f"There is no data for {lasted(missing)} of the period."
     partial = any(incident.kind == "gap" for incident in account.incidents)
@@ -204,42 +253,3 @@ def _slowdowns(account: Account) -> str:
     whose = "In the longest" if len(some) > 1 else "In it"
     said = f"The period saw {plural(len(some), 'slow spell')}. {whose}, {longest.headline}."
     return f"{said} {longest.causes[0].evidence}"
-
-
-def _limit(account: Account) -> str:
-    shares, requests = account.figures.limited_by, account.figures.flows["requests"]
-    if requests is None or requests.total < account.figures.min_requests:
-        return "There were too few requests to say what limits the deployment."
-    if account.covered_seconds < LONG_ENOUGH:
-        return "The range is too short to say what limits the deployment."
-    jams = [jam for jam in JAMS if shares.get(jam.cause, 0) >= NOTABLE_SHARE]
-    jams.sort(key=lambda jam: -shares[jam.cause])
-    if jams:
-        held = listed([f"{jam.row.noun} {shares[jam.cause]:.0%} of the time" for jam in jams])
-        split = any(worker.role == "prefill" for worker in account.running.workers)
-        return f"The bottleneck was {held}. {_advice(jams, account.figures.stages, split)}"
-    if detours := [each for each in DETOURS if shares.get(each.cause, 0) >= NOTABLE_SHARE]:
-        held = listed([f"{d.row.noun} {shares[d.cause]:.0%} of the time" for d in detours])
-        return f"The bottleneck was {held}, and not a lack of workers."
-    if shares.get("unclear", 0) >= NOTABLE_SHARE:
-        return f"Requests queued for {shares['unclear']:.0%} of the time, with no one clear cause."
-    if (clear := shares.get("nothing", 0)) >= 0.5:
-        return f"No lack of capacity showed: there was no backlog for {clear:.0%} of the time."
-    return (
-        "What limits the deployment cannot be told: for most of the time a worker was faulty or "
-        "starting, or its queues could not be seen."
-    )
-
-
-def _advice(jams: list[Bottleneck], stages: dict[str, float], split: bool) -> str:
-    """Only for a jam whose own stage is where requests spent the most time. A unified worker has
-    only the one queue."""
-    longest = max(stages, key=stages.__getitem__, default=None)
-    stage = f'the longest stage was "{FIGURES[longest].title}"' if longest else ""
-    for jam in jams:
-        if longest is None or longest in jam.row.stages or (longest == "queue" and not split):
-            advice = (
-                f"For more capacity, try {jam.row.remedy.format(jam.cause if split else 'unified')}"
-            )
-            return f"{advice}." if jam is jams[0] else f"{advice}, because {stage}."
-    return f"But {stage}, so no one remedy stands out."

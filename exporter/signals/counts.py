@@ -28,6 +28,8 @@ COUNTS = {
     ),
     "cached": Read("cached_tokens_total", FRONT),
     "generated": Read("generation_tokens_total", FRONT),
+    "answers": Read("e2e_request_latency_seconds", FRONT, take=Take.COUNT),
+    "answer_seconds": Read("e2e_request_latency_seconds", FRONT, take=Take.SUM),
     # While they run
     "started": Read("queue_time_seconds", take=Take.COUNT),
     "batch_computed": _batches("prefill_compute"),

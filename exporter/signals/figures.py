@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from exporter.model import Role
-from exporter.signals import gpu, health, kv, outcomes, palette, queues, router, traffic
+from exporter.signals import gpu, health, kv, launches, outcomes, palette, queues, router, traffic
 from exporter.signals.charts import Unit
 from exporter.signals.declare import Merge, Metric
 from exporter.signals.outcomes import LossPlace, Outcome
@@ -142,10 +142,14 @@ def _outcome(outcome: Outcome) -> Figure:
     )
 
 
-_ROWS = (
+_FATES = (
     *map(_outcome, Outcome),
     *(_part(f"lost_{place}", _of(outcomes.LOST, place=place)) for place in LossPlace),
     _part("excused", _of(outcomes.EXCUSED)),
+)
+FATES = tuple(figure.name for figure in _FATES)
+_ROWS = (
+    *_FATES,
     Figure(
         "requests",
         Shape.FLOW,
@@ -234,6 +238,10 @@ _ROWS = (
         key="output_length",
     ),
     _part("duration_sum", Selector(traffic.DURATION, part="_sum")),
+    _part("decode_seconds", _of(launches.STEP_TIME, phase="decode")),
+    _part("prefill_seconds", _of(launches.STEP_TIME, phase="prefill")),
+    _part("decode_steps", _of(launches.DECODE_STEPS)),
+    _part("decode_batches", _of(launches.DECODE_BATCHES)),
     _part("worker_errors", _of(traffic.RESPONSES, code="5..")),
     _part("router_errors", _of(router.RESPONSES, code="5([1-9].|0[^3])"), _of(router.REFUSALS)),
     Figure(
@@ -318,6 +326,7 @@ FIGURES = {figure.name: figure for figure in _ROWS}
 # `ceiling.ROLE.CEILING` or `limit.CAUSE` among the sums is the time for which that one held.
 CAPACITIES = ("capacity", "capacity_low", "capacity_high", "objective_rate")
 GPU_SECONDS = "gpu_seconds"
+STEP_TIMES = ("decode_seconds", "prefill_seconds")  # their rates tell when a run began and ended
 
 
 def shaped(*shapes: Shape) -> dict[str, Figure]:

@@ -409,6 +409,23 @@ _ROWS = (  # the gravest first
         advice="`sglang-exporter why` gives the causes.",
     ),
     FindingRow(
+        name="slower_launch",
+        about=About.MODEL,
+        noun="slower launch",
+        severity=Severity.WARNING,
+        colour=palette.WARN,
+        incident_after=0,
+        title="model {subject} is slower since its last launch",
+        advice="Go back to the earlier release or settings, unless the change is worth this.",
+        alert=AlertRow(
+            "LaunchSlower",
+            60,
+            "{who} is slower at the same load than before its last launch.",
+            "`sglang-exporter why` on its host gives the figure, and what was changed.",
+        ),
+        instant=True,
+    ),
+    FindingRow(
         name="transfer",
         about=About.WORKER,
         origin=Origin.TOTALS,

@@ -29,7 +29,9 @@ SETTING = _gauge(
     "Always 1, for each launch setting that shapes the worker's speed and is set.",
     "name",
     "value",
-    note="They come from `/server_info`, through an allow-list that holds no keys or paths.",
+    note="They come from `/server_info`, and are only numbers, switches and choices, "
+    "so they hold no keys or paths. Apart from the main ones, a setting "
+    " at SGLang's default is left out.",
 )
 POLL_DURATION = _gauge("poll_duration_seconds", "How long the last poll took.")
 DATA_AGE = _gauge("data_age_seconds", "Time since the worker was last read.")
@@ -76,7 +78,8 @@ STARTUP_PHASE = _gauge(
 )
 STARTUP_EXPECTED = _gauge(
     "startup_expected_seconds",
-    "How long this start should take in all, from earlier starts with the same launch settings.",
+    "How long this start should take in all, from earlier starts with the same launch settings, "
+    "or else of the same model.",
 )
 PROGRESS_AGE = _gauge(
     "progress_age_seconds",

@@ -30,6 +30,11 @@ class State(StrEnum):
         return STATES[self]
 
     @property
+    def rank(self) -> int:
+        """The worst has the lowest, and those that are well are equal."""
+        return len(STATES) if self.is_well else list(STATES).index(self)
+
+    @property
     def is_well(self) -> bool:
         return self.row.serves is True
 

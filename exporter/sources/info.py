@@ -1,11 +1,12 @@
-"""Reads /server_info and /model_info. They hold keys, so only the fields named here are decoded."""
+"""Reads /server_info and /model_info. They hold keys, so only chosen fields are kept."""
 
 import re
 from dataclasses import replace
 
-from msgspec import Raw, Struct, defstruct
+from msgspec import Raw, Struct
 
 from exporter.model import Labels, Role, Setup
+from exporter.signals.settings import kept
 from exporter.sources.answers import NULL, decode, optional
 from exporter.sources.page import MAX_LABEL
 from exporter.words import without_secrets
@@ -21,19 +22,6 @@ _OTHER_MODELS = re.compile(
     r"Llama|Qwen|Mistral|Mixtral|Gemma|GptOss|Phi|Glm4|MiniMax|Granite|Cohere|Olmo|Intern|Nemotron"
 )
 _MLA_BACKENDS = re.compile(r"mla|nsa|dsa")
-# The launch settings that are exported and stored. None of them can hold a key or a path.
-SETTINGS = (
-    *("tp_size", "dp_size", "pp_size", "ep_size", "attn_dp_size", "enable_dp_attention", "nnodes"),
-    *("max_running_requests", "max_total_tokens", "max_prefill_tokens", "chunked_prefill_size"),
-    *("mem_fraction_static", "context_length", "page_size", "kv_cache_dtype", "dtype"),
-    *("quantization", "attention_backend", "moe_a2a_backend", "schedule_policy", "stream_interval"),
-    *("speculative_algorithm", "speculative_num_steps", "speculative_num_draft_tokens"),
-    *("disable_radix_cache", "disable_cuda_graph", "disable_overlap_schedule", "cuda_graph_max_bs"),
-    *("enable_mixed_chunk", "enable_torch_compile", "enable_hierarchical_cache", "hicache_size"),
-    *("disaggregation_transfer_backend", "disaggregation_decode_extra_slots"),
-    *("num_reserved_decode_tokens", "disaggregation_decode_first_token_stream"),
-)
-_Settings = defstruct("_Settings", [(name, Raw, NULL) for name in SETTINGS])
 
 
 class _State(Struct):
@@ -92,14 +80,9 @@ def _queue_limit(field: Raw) -> int | None:
 
 
 def _settings(body: bytes) -> Labels:
-    """Those that are set. A value is kept only if it is a number or a single word."""
-    given = decode(body, _Settings, "/server_info")
-    texts = ((name, bytes(getattr(given, name)).strip(b'"')) for name in SETTINGS)
-    return tuple(
-        (name, text.decode())
-        for name, text in texts
-        if re.fullmatch(rb"[\w.+-]{1,32}", text) and text not in (b"null", b"false")
-    )
+    fields = decode(body, dict[str, Raw], "/server_info")
+    short = ((name, bytes(field)) for name, field in fields.items() if len(field) < MAX_LABEL)
+    return kept({name: text.decode(errors="replace") for name, text in short})
 
 
 def with_sizes(

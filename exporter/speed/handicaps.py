@@ -79,7 +79,7 @@ def _uneven(
 
 def _lost_graphs(peer: Peer) -> bool:
     settings = dict(peer.status.settings)
-    largest = settings.get("cuda_graph_max_bs", "")
+    largest = settings.get("cuda_graph_max_bs_decode") or settings.get("cuda_graph_max_bs", "")
     had_some = peer.now["graphed"] or peer.usual["graphed"]
     is_beyond = largest.isdecimal() and peer.now.batch > int(largest)
     is_off = "disable_cuda_graph" in settings

@@ -17,6 +17,7 @@ from exporter.speed.costs import Ended, InPool, LearnedCosts, Spent, WhileFull
 from exporter.speed.fitting import decode_time, prefill_time
 from exporter.speed.limit import BUSY, PATIENCE, SLOTS_FULL, Charge
 from exporter.speed.model import as_seen_full
+from exporter.speed.profile import StepSample, samples_of
 from exporter.speed.timers import Timers, corrected
 from exporter.speed.work import Work
 
@@ -60,6 +61,7 @@ class Learner:
     def __init__(self, window: float, fresh: float) -> None:
         self.costs, self.steps = LearnedCosts(), Work()  # the second never fades
         self.earlier: tuple[LearnedCosts, ...] = ()  # of other launch settings; the latest is last
+        self.last_steps: Mapping[str, StepSample] = {}  # of the last poll, by phase
         self._window, self._fresh = window, fresh
         self._last: dict[str, tuple[float, list[float]]] = {}
         self._limits: _Limits | None = None
@@ -121,6 +123,10 @@ class Learner:
         self.costs.add_decode(grown, tokens / running if running else None, seconds)
         self.costs.add_prefill(grown, seconds)
         self.steps.add_steps(grown)
+        # Beside decode steps, overlap scheduling leaves a prefill step's time too unsure.
+        is_apart = setup.role is Role.PREFILL or setup.overlap is False
+        prompt = mix.prompt if is_apart and (mix := self.costs.mix) else 0.0
+        self.last_steps = samples_of(grown, tokens / running if running else 0.0, prompt)
 
     def take_page(
         self,
@@ -134,6 +140,8 @@ class Learner:
     ) -> None:
         held, finished = Held.of(gauges), Ended._make(ended.get(name, 0.0) for name in _ENDED)
         self._finished += finished.requests
+        if role is Role.PREFILL and ended.get("answers"):
+            self.steps.add({"answer": ended["answer_seconds"], "answer_n": ended["answers"]})
         found = self._grown("page", list(_Totals.of(totals)), now)
         if found is None:
             self._arrived.clear()

@@ -84,6 +84,7 @@ class Work(dict[str, float]):
 
     def add_steps(self, grown: Timers) -> None:
         """Of one poll, with what a regression of its step times on their sizes needs."""
+        self["timed_polls"] += 1
         if grown.steps > 0 and grown.seconds > 0:
             batch, step = grown.requests / grown.steps, grown.seconds / grown.steps
             self.add({"step_polls": 1, "steps": grown.steps, "step_tokens": grown.tokens})

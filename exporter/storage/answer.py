@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from exporter.health.spans import FindingSpan
 from exporter.signals.causes import Slowdown
+from exporter.signals.launches import LaunchChange
 from exporter.snapshot import Event
 
 Series = dict[str, list[float | None]]
@@ -70,3 +71,4 @@ class History(Struct):
     newest: float  # the time of the last poll
     summary: Summary | None = None
     slowdowns: list[Slowdown] = []  # that reach into the range
+    launches: list[LaunchChange] = []  # the last verdicts that were made in it

@@ -39,8 +39,8 @@ class Batch:
 
 
 def _is_kept(event: Event) -> bool:
-    """Of the routine ones, only slowdowns and those that tell an outage from a first start."""
-    is_notable = event.severity is not Severity.ROUTINE or event.slowdown is not None
+    """Of the routine ones, only verdicts on speed and those that tell an outage from a start."""
+    is_notable = event.severity is not Severity.ROUTINE or bool(event.slowdown or event.launch)
     return is_notable or event.kind == "availability"
 
 

@@ -36,15 +36,19 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
     start, end = round(1000 * question.start), round(1000 * min(question.end, whole_until))
     subjects = _subjects(db, question)
     rows, seconds = Rows(db, subjects), question.end - question.start
+    gaps = _gaps(db, question, 3 * interval + 1)
+    if question.summary:  # a report's charts show only the time that has data
+        ends = (gap for gap in gaps if gap.start == question.start or gap.end == question.end)
+        seconds -= sum(gap.end - gap.start for gap in ends)
     step = next((s for s in STEPS if seconds <= MOST_POINTS * (s or max(interval, 2))), STEPS[-1])
     times, points = _points(rows.at_step(step, start, end), step, interval)
     names = sorted({name for point in points for name in point})
     newest = db.last_poll() / 1000
     events = [event for event in _events(db, question) if _concerns(event, question)]
-    gaps = _gaps(db, question, 3 * interval + 1)
     served = _served(db, question.start - LOOK_BACK)
     spans = tidy(from_events(events, served, newest), question.start, question.end)
-    within = (e for e in events if question.start < e.time <= question.end)
+    within = [e for e in events if question.start < e.time <= question.end]
+    launches = {e.launch.place: e.launch for e in within if e.launch}.values()
     return History(
         start=question.start,
         end=question.end,
@@ -57,6 +61,7 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         newest=newest,
         summary=_summary(db, question, subjects, interval) if question.summary else None,
         slowdowns=[e.slowdown for e in events if e.slowdown and question.covers(e.slowdown)],
+        launches=[each for each in launches if question.is_about(each.deployment, each.model)],
     )
 
 

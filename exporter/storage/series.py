@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from exporter.counting.window import quantile
-from exporter.signals.figures import FIGURES, Shape, shaped
+from exporter.signals.figures import FIGURES, STEP_TIMES, Shape, shaped
 from exporter.storage.sample import Counts, Sample, added, cumulative
 
 _PARTS = {part for figure in FIGURES.values() for part in figure.larger_of}
 _COUNTED = shaped(Shape.FLOW, Shape.COUNT).values()
-_RATES = _PARTS | {f.name for f in _COUNTED if f.drawn or f.shape is Shape.FLOW}
+_RATES = {*_PARTS, *STEP_TIMES, *(f.name for f in _COUNTED if f.drawn or f.shape is Shape.FLOW)}
 _GAUGES = shaped(Shape.LEVEL, Shape.PEAK)
 _MEANS = [name for name, figure in shaped(Shape.MEAN, Shape.STAGE).items() if figure.drawn]
 _SPREADS = {name: figure for name, figure in shaped(Shape.SPREAD).items() if figure.percentiles}

@@ -32,7 +32,7 @@ class Knowledge:
     def progress(self, now: float) -> Progress | None:
         if self.clocks.ready or not (server := self.usage.server):
             return None
-        return self.starts.progress(str(server.recipe), self.phases, self.age(now) or 0.0)
+        return self.starts.progress(server, self.phases, self.age(now) or 0.0)
 
     def loop(self, now: float) -> Liveness:
         return liveness(self.clocks, self.answers, self.version, self.follower, self.timing, now)

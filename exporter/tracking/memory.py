@@ -15,6 +15,7 @@ from exporter.snapshot import Finding
 from exporter.speed.costs import LearnedCosts
 from exporter.tracking.books import Books
 from exporter.tracking.calls import CallLog
+from exporter.tracking.launches import Launch
 from exporter.tracking.pace import Habits
 
 Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
@@ -58,6 +59,7 @@ class WorkerMemory:
     # As its page and its processes showed them. During a start, the page has yet to show one.
     restarts_seen: tuple[int, int] | None = None
     calls: CallLog | None = None
+    steps: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,7 @@ class Memory:
     runs: dict[str, Run] = field(default_factory=dict)  # by each worker's key
     books: dict[str, Books] = field(default_factory=dict)  # by deployment
     habits: list[tuple[tuple[str, str], Habits]] = field(default_factory=list)  # of each model
+    launches: list[Launch] = field(default_factory=list)
 
     def without_counts(self) -> "Memory":
         """For when later values may have been scraped. Prometheus would take a lower one for a
@@ -93,7 +96,8 @@ class Memory:
         return replace(
             self,
             workers=[
-                replace(each, counts=SavedCounts([], [], []), calls=None) for each in self.workers
+                replace(each, counts=SavedCounts([], [], []), calls=None, steps={})
+                for each in self.workers
             ],
             routers=[replace(each, counts=SavedCounts([], [], [])) for each in self.routers],
             unavailable={},
@@ -114,12 +118,14 @@ class Memory:
                     restarts_seen=None,
                     clocks=None,
                     calls=None,
+                    steps={},
                     found_at=None,
                     name="",
                 )
                 for w in self.workers
             ],
             habits=self.habits,
+            launches=self.launches,
         )
 
     def after_reboot(self) -> "Memory":

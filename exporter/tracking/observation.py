@@ -1,5 +1,6 @@
 """One worker at one moment, as the frozen record from which it is judged."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 
@@ -11,7 +12,7 @@ from exporter.health.neighbours import Awaited
 from exporter.health.peers import Unjudged
 from exporter.health.state import Evidence
 from exporter.model import Loads, Role, Setup
-from exporter.signals import health, kv, queues
+from exporter.signals import health, kv, launches, queues
 from exporter.signals.capacity import GPUS, SpeedModel
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import NOT_KNOWN, Bottleneck
@@ -19,6 +20,7 @@ from exporter.signals.states import State
 from exporter.snapshot import LastSeen, Progress, WorkerStatus
 from exporter.speed.learner import gpus_of
 from exporter.speed.limit import Charge, is_busy
+from exporter.speed.profile import StepSample
 from exporter.speed.work import Work
 from exporter.tracking.calls import WorkerCalls
 from exporter.tracking.caveats import caveats_of
@@ -44,6 +46,7 @@ class Observation:
     calls: WorkerCalls
     run_began: float  # what was asked before this was asked of an earlier process
     steps: Work  # as far as they have been timed
+    last_steps: Mapping[str, StepSample]
     loads: Loads | None
     prompts_are_live: bool  # otherwise their tokens are counted only when a request ends
     front_end_rate: float | None = None  # that it passes, while that is what limits it
@@ -104,6 +107,7 @@ def observe(
         calls=calls,
         run_began=run_began,
         steps=worker.learner.steps,
+        last_steps=worker.learner.last_steps,
         loads=loop.loads,
         prompts_are_live=worker.traffic.counts_batches,
     )
@@ -239,4 +243,15 @@ def _health(worker: Knowledge, loop: Liveness, poll: WorkerPoll, awaited: Awaite
     }
     points |= {(m, ()): round(float(v), 4) for m, v in values.items() if v is not None}
     points |= {(health.SETTING, pair): 1.0 for pair in worker.setup.settings}
-    return points | usage.points(in_view)
+    return points | _steps(worker) | usage.points(in_view)
+
+
+def _steps(worker: Knowledge) -> Points:
+    steps = worker.learner.steps
+    totals: Points = {
+        (launches.STEP_TIME, ("decode",)): round(steps["step_seconds"], 3),
+        (launches.STEP_TIME, ("prefill",)): round(steps["prefill_seconds"], 3),
+        (launches.DECODE_STEPS, ()): steps["steps"],
+        (launches.DECODE_BATCHES, ()): steps["batches"],
+    }
+    return totals if steps["timed_polls"] else {}

@@ -229,6 +229,10 @@ def _pooled(works: Mapping[str, Work], seen: Mapping[str, Observation], seconds:
     ends = [work for key, work in works.items() if not is_prefill[key]] or list(works.values())
     whole, last = Work.of(works.values()), Work.of(ends)
     own = {name: last[name] for name in ("requests", "arrived", "first", "first_n")}
+    # A router holds the first token back until prefill has answered too, and a busy one is late.
+    senders = Work.of(work for key, work in works.items() if is_prefill[key])
+    answered = senders.mean("answer")
+    own["first"] = max(own["first"], answered * own["first_n"])
     active = seconds if whole["seconds"] else 0.0
     whole |= own | {"seconds": active, "worker_seconds": active * len(ends)}
     # A running request's context is its prompt and half of its answer.

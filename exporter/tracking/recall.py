@@ -37,6 +37,7 @@ def remember(deployment: str, key: str, worker: Knowledge) -> WorkerMemory:
         earlier_costs=worker.learner.earlier,
         restarts_seen=(worker.page_restarts, usage.restarts),
         calls=worker.calls.log,
+        steps=dict(worker.learner.steps),
     )
 
 
@@ -46,6 +47,7 @@ def recall(worker: Knowledge, memory: WorkerMemory) -> None:
     worker.setup, worker.calls.log = memory.setup, deepcopy(memory.calls) or worker.calls.log
     worker.learner.costs = memory.costs or worker.learner.costs
     worker.learner.earlier = memory.earlier_costs
+    worker.learner.steps.update(memory.steps)
     worker.page_restarts, usage.restarts = memory.restarts_seen or (memory.restarts,) * 2
     if clocks := memory.clocks:
         worker.clocks, worker.startup_took = clocks.life, clocks.startup_took

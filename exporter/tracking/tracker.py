@@ -9,7 +9,7 @@ from exporter.counting.copies import Peers
 from exporter.counting.flight import Held
 from exporter.counting.traffic import Identity
 from exporter.health.clocks import RunClocks
-from exporter.health.starts import FinishedStart, StartPhases, Starts
+from exporter.health.starts import FinishedStart, StartPhases, Starts, kinds_of
 from exporter.health.startup import Activity
 from exporter.health.state import CLOSED, UNANSWERED
 from exporter.model import Answer, Answers, Reason, Setup, Timing
@@ -91,7 +91,8 @@ class Tracker:
             if had_process and -inf < read_at < known.launched_at:
                 known.traffic.expect_restart()
         elif finished:  # only if its process is still there: another may have answered for it
-            known.starts.add(str(server.recipe), [finished])
+            for kind in kinds_of(server):
+                known.starts.add(kind, [finished])
         if server.tree and not known.clocks.ready:
             start, opened = usage.startup, known.clocks.opened_at is not None
             activity = start.activity if start.progress_at == now else Activity.NONE

@@ -23,6 +23,7 @@ from exporter.words import duration, latency, per_second, printable, sentence
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
 MOST_INCIDENTS = 20
+_HAVE_CARDS = ("slowdown", "slower_launch")
 _WORST_FIRST = list(STATES)
 _TEMPLATES = Environment(
     loader=PackageLoader("exporter.web", "."),
@@ -71,7 +72,7 @@ def _faults(status: Status) -> list[Fault]:
     faults += [
         Fault(each.row.severity, each.who, f"{each.row.noun}: {each.evidence}")
         for each in status.findings
-        if each.row.origin is Origin.OWN and not (status.slowdowns and each.name == "slowdown")
+        if each.row.origin is Origin.OWN and each.name not in _HAVE_CARDS
     ]
     # A faulty GPU, and a grave finding, come after the states that are surely out of service.
     order = (*_WORST_FIRST[:2], "faulty", Severity.CRITICAL, *_WORST_FIRST[2:], *reversed(Severity))
@@ -140,6 +141,7 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
     limit = Bottleneck.of(status.limited_by) if status.limited_by else None
     rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
     room = max(rooms, key=_strain, default=None)
+    reasons = why.present(status, view.get("deployment", ""), view.get("model", ""))
     return _TEMPLATES.get_template("status.html").render(
         status=status,
         view=view,
@@ -149,9 +151,8 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
         ranges=RANGES,
         shown_range=times.get("range", "" if times else "15m"),
         faults=_faults(status),
-        slowdowns=[]
-        if "to" in times
-        else why.present(status, view.get("deployment", ""), view.get("model", "")).slowdowns[:2],
+        slowdowns=[] if "to" in times else reasons.slowdowns[:2],
+        launches=[] if "to" in times else reasons.launches[:2],
         latency=latency,
         records=records[:MOST_INCIDENTS],
         story=next((record for record in records if record.id == query.get("incident")), None),
@@ -161,7 +162,7 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
         workers=sorted(
             status.workers,
             key=lambda w: (
-                _WORST_FIRST.index(w.state) if w.state not in WELL else 99,
+                w.state.rank,
                 w.role != "prefill",
             ),
         ),

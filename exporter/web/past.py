@@ -10,6 +10,7 @@ from aiohttp import web
 
 from exporter.config.settings import parse_duration
 from exporter.report.child import NoReport, html_report
+from exporter.report.launches import launch_periods
 from exporter.snapshot import Status
 from exporter.storage.answer import History, Question
 from exporter.storage.store import Store, StoreError
@@ -62,12 +63,15 @@ def routes(store: Store, status: Callable[[], Status]) -> list[web.RouteDef]:
 
     async def report(request: web.Request) -> web.Response:
         whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
-        answer = await ask(request, question_of(whole, summary=True))
+        answers = [await ask(request, question := question_of(whole, summary=True))]
+        for launch in launch_periods(answers[0].summary.spells if answers[0].summary else ()):
+            part = msgspec.structs.replace(question, start=launch.start, end=launch.end)
+            answers.append(await ask(request, part))
         thresholds = store.config.thresholds_file
         try:
             async with one_report:
                 _unless_abandoned(request)
-                page = await html_report(answer, request.query.get("zone", ""), thresholds)
+                page = await html_report(answers, request.query.get("zone", ""), thresholds)
         except NoReport as error:
             raise web.HTTPUnprocessableEntity(text=f"{error}\n") from None
         name = time.strftime("sglang-report-%Y%m%d-%H%M%S.html")

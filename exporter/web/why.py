@@ -48,7 +48,8 @@ def present(status: Status, deployment: str = "", model: str = "") -> Explanatio
         return is_asked(finding.deployment or deployment, own or model)
 
     worst_first = sorted(filter(concerns, status.findings), key=lambda f: -f.row.severity.rank)
-    return Explanations(slowdowns, handicaps, (*notes, *nothing), tuple(worst_first))
+    launches = tuple(each for each in status.launches if is_asked(each.deployment, each.model))
+    return Explanations(slowdowns, handicaps, (*notes, *nothing), tuple(worst_first), launches)
 
 
 def past(history: History) -> Explanations:
@@ -60,7 +61,8 @@ def past(history: History) -> Explanations:
     notes = [] if kept else ["No slowdown was found in this range."]
     if len(slowdowns) > len(kept):
         notes.append(f"These are the longest of {len(slowdowns):,}. Ask for a shorter range.")
-    return Explanations(tuple(sorted(kept, key=lambda each: -each.start)), (), tuple(notes))
+    newest_first = tuple(sorted(kept, key=lambda each: -each.start))
+    return Explanations(newest_first, (), tuple(notes), launches=tuple(history.launches))
 
 
 def route(

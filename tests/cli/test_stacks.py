@@ -27,3 +27,6 @@ def test_identical_ranks_are_folded_and_py_spy_pauses_nothing(launch, tmp_path):
     spy.chmod(0o755)
     _, ranks, frame, _ = command("stacks", server.address, "--py-spy", spy).stdout.splitlines()
     assert ("TP0" in ranks, "TP1" in ranks, frame) == (True, True, "    all_reduce (a.py:7)")
+    said = json.loads(command("stacks", server.address, "--py-spy", spy, "--json").stdout)
+    (group,) = said["workers"][0]["groups"]
+    assert (len(group["processes"]), group["stack"]) == (2, threads[0]["frames"])

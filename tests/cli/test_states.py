@@ -95,6 +95,10 @@ def test_wait_gives_up_at_its_timeout():
     waited = command("wait", f"127.0.0.1:{free_port()}", "--timeout", "0.3")
     assert waited.returncode == 1
     assert waited.stdout.splitlines()[-1].startswith("timed out")
+    waited = command("wait", f"127.0.0.1:{free_port()}", "--timeout", "0.3", "--json")
+    said = json.loads(waited.stdout)
+    assert (said["result"], said["exit_code"], waited.returncode) == ("timed_out", 1, 1)
+    assert [each["state"] for each in said["workers"]] == ["down"]
 
 
 def test_a_server_in_another_network_namespace_gets_a_hint_and_is_never_hung(launch, tmp_path):

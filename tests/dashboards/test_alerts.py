@@ -130,6 +130,7 @@ FAULTS = [
     ("HostMemoryPressure", ram(2)),
     ("WorkerMemoryPressure", cgroup(98)),
     ("WorkerSlow", series("finding_start_time_seconds", "0+0x120", finding="slow_worker")),
+    ("LaunchSlower", series("finding_start_time_seconds", "0+0x120", finding="slower_launch")),
     ("GPULost", found("gpu_lost")),
     (
         "GPUDriverUnreadable",
@@ -196,6 +197,7 @@ LOOKALIKES = [
     ("HostMemoryPressure", ram(10)),
     ("WorkerMemoryPressure", cgroup(90)),
     ("WorkerSlow", series("finding_start_time_seconds", "0+0x120", finding="slowdown")),
+    ("LaunchSlower", series("finding_start_time_seconds", "0+0x120", finding="slowdown")),
     ("GPULost", found("gpu_lost", "_x10 300 stale")),
     ("GPUDriverUnreadable", series("nvml_problem", 1, reason="no_library")),
     ("GPUXid", series("gpu_xid_events_total", 1, code="79")),

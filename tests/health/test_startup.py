@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from exporter.health.starts import FinishedStart, StartPhases, Starts, timing
+from exporter.health.starts import FinishedStart, StartPhases, Starts, kinds_of, timing
 from exporter.health.startup import Activity, GpuUse
 from exporter.model import Host, Io, Scheduler, Server, Setup, Tree, Weights
 from exporter.signals import gpu
@@ -196,6 +196,7 @@ def test_gpu_memory_names_a_phase_only_once_weights_have_been_read():
 
 def test_an_estimate_leaves_a_download_out_and_follows_the_milestones():
     starts, filling = Starts(), Activity.GPU_MEMORY
+    same, other = (Server(1, 0.0, (1, 1), False, "", None, recipe=n, weights=n) for n in (1, 2))
     first, _ = course_of(
         (0, "", 0),
         (30, "", 0),
@@ -203,12 +204,12 @@ def test_an_estimate_leaves_a_download_out_and_follows_the_milestones():
         (2300, Activity.WEIGHTS, 40),
         (2400, filling, 70),
     )
-    assert starts.progress("r", first, 2400).expected_seconds is None
-    starts.add("r", [FinishedStart(0, 2640 - first.downloaded, first.marks)])
+    assert starts.progress(same, first, 2400).expected_seconds is None
+    starts.add(kinds_of(same)[0], [FinishedStart(0, 2640 - first.downloaded, first.marks)])
     early = [(0, "", 0), (30, "", 0), (200, Activity.WEIGHTS, 40)]
-    assert timing(starts.progress("r", course_of(*early)[0], 540)) == "9 min of about 14 min"
+    assert timing(starts.progress(same, course_of(*early)[0], 540)) == "9 min of about 14 min"
     # With the weights in the page cache, the KV cache comes five minutes sooner.
     assert (
-        starts.progress("r", course_of(*early, (300, filling, 70))[0], 310).expected_seconds == 540
+        starts.progress(same, course_of(*early, (300, filling, 70))[0], 310).expected_seconds == 540
     )
-    assert starts.progress("other", first, 10).expected_seconds is None
+    assert starts.progress(other, first, 10).expected_seconds is None

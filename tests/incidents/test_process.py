@@ -200,5 +200,9 @@ def test_a_start_tells_of_its_weights_and_a_second_one_of_its_length(launch, tmp
         assert "of about" in waited or "longer than earlier starts" in waited
         second.process.kill()
         becomes(watching, second, "down")
-        launch("loading", *model, "--tp", "2", port=port)
+        third = launch("loading", *model, "--tp", "2", port=port)
+        assert until(start)["expected_seconds"]
+        third.process.kill()
+        becomes(watching, third, "down")
+        launch("loading", "--model-path", "another", port=port)
         assert until(start)["expected_seconds"] is None

@@ -139,3 +139,13 @@ async def test_faults_stay_in_view_among_forty_workers_and_lists_keep_their_plac
             browser.js("getComputedStyle(document.querySelector('#gpus a')).backgroundColor")
             == "rgb(224, 47, 68)"
         )
+
+
+@pytest.mark.parametrize("width", [360, 800, 1000])
+def test_no_column_of_a_report_is_cut_off(browser, demo, tmp_path, width):
+    (page := tmp_path / "report.html").write_text(get(f"{demo.url}/report?range=1h"))
+    visit(browser, page.as_uri(), width, 800)
+    cells = "[...document.querySelectorAll('td')]"
+    assert browser.js(f"{cells}.length") > 100
+    assert browser.js(f"Math.max(...{cells}.map(e => e.getBoundingClientRect().right))") <= width
+    assert browser.js(f"{cells}.every(e => e.scrollWidth <= e.clientWidth)")

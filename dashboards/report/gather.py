@@ -1,6 +1,7 @@
 """Reads from Prometheus all that an account of a period needs."""
 
 import asyncio
+from math import ceil
 from operator import itemgetter
 
 from dashboards import fleet
@@ -17,7 +18,7 @@ from exporter.model import ReadError
 from exporter.report import traffic
 from exporter.report.account import Reading, watched
 from exporter.report.period import Period, Samples
-from exporter.signals import launches
+from exporter.signals import health, launches
 from exporter.signals.figures import FIGURES
 from exporter.signals.launches import LaunchChange
 from exporter.storage.answer import Summary
@@ -83,7 +84,10 @@ async def read_activity(
     step = max(round(scrape), 1, period.seconds // MOST_POINTS)
     growth, lines = Growth(source, s, period, scrape or step), {}
     await growth.prepare()
-    shown = Period(period.start, period.end + round(step + POLL_LAG))
+    # The points fall just after the scrapes, so that each step is dated by its own scrape.
+    end = period.end + step + POLL_LAG
+    scraped = await source.value(f"max(timestamp({s.only().now(health.BUILD)}))", end)
+    shown = Period(period.start + ceil(POLL_LAG), ceil(scraped or end))
     for name in traffic.LINES:
         series = FIGURES[name].series
         assert series

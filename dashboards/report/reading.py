@@ -16,7 +16,7 @@ from exporter.report.account import Account, Command, Found, ReportData, account
 from exporter.report.arguments import recorded
 from exporter.report.launches import launch_periods
 from exporter.report.period import Period, stamp
-from exporter.report.runs import Run
+from exporter.report.runs import KeptRun
 from exporter.report.traffic import traffic_in
 from exporter.signals.figures import FATES
 
@@ -56,7 +56,7 @@ async def of_command(source: ReportSource, request: Request) -> ReportData:
     if later := await source.read(settled, False):
         sums = later.reading.summary.totals.sums
         found.reading.summary.totals.sums |= {name: sums[name] for name in FATES if name in sums}
-    run = Run.of(command, polled, found.reading)
+    run = KeptRun.of(command, polled, found.reading)
     if request.name:
         runfiles.save(run)
     return replace(data, account=run.account(request.objectives))

@@ -10,7 +10,7 @@ from dashboards.report import output
 from exporter.command import Failure
 from exporter.config.thresholds import Thresholds
 from exporter.report.account import Account
-from exporter.report.runs import FORMAT, Run
+from exporter.report.runs import FORMAT, KeptRun
 
 MOST_RUNS, LARGEST = 50, 16 * 2**20
 
@@ -30,7 +30,7 @@ def check_free(name: str) -> None:
         raise Failure("the run cannot be kept, because this folder cannot be written to")
 
 
-def save(run: Run) -> None:
+def save(run: KeptRun) -> None:
     output.save(path_of(run.command.name), msgspec.json.encode(run).decode() + "\n", {})
 
 
@@ -41,7 +41,7 @@ def _load(path: Path, objectives: Thresholds) -> Account:
         text = path.read_text("utf-8-sig")
         if (form := msgspec.json.decode(text, type=_Format).format) != FORMAT:
             raise Failure(f"{path} has format {form}, which needs a later sglang-exporter")
-        return msgspec.json.decode(text, type=Run).account(objectives)
+        return msgspec.json.decode(text, type=KeptRun).account(objectives)
     except OSError as error:
         raise Failure(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, ArithmeticError, LookupError) as error:

@@ -2,6 +2,7 @@
 exporter never loads Matplotlib."""
 
 import asyncio
+import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,6 @@ from zoneinfo import ZoneInfo, available_timezones
 import msgspec
 
 from exporter.config import thresholds
-from exporter.report.period import Period
 from exporter.storage.answer import History
 from exporter.words import printable
 
@@ -21,12 +21,16 @@ class NoReport(Exception):
     """It says why."""
 
 
-async def html_report(histories: list[History], zone: str, thresholds_file: Path | None) -> bytes:
+async def html_report(
+    histories: list[History], zone: str, thresholds_file: Path | None, folder: Path | None
+) -> bytes:
     """The first is of the whole range, and the others are of its launches."""
     words = ("-P", "-m", __name__, printable(zone), thresholds_file or "")
+    # In a container, the storage folder is the only one in which Matplotlib can list its fonts.
+    env = os.environ | ({"MPLCONFIGDIR": str(folder / "fonts")} if folder else {})
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
-        sys.executable, *words, stdin=pipe, stdout=pipe, stderr=pipe
+        sys.executable, *words, stdin=pipe, stdout=pipe, stderr=pipe, env=env
     )
     try:
         async with asyncio.timeout(PATIENCE):
@@ -43,18 +47,13 @@ async def html_report(histories: list[History], zone: str, thresholds_file: Path
 
 
 def _write(zone: str, file: str) -> None:
-    from exporter.report.account import ReportData, account_of  # only the child loads these
-    from exporter.report.document import written
-    from exporter.report.history import from_history
+    from exporter.report.document import written  # only the child loads these
+    from exporter.report.history import report_of
 
     objectives = thresholds.load(Path(file) if file else None)
-    histories = msgspec.json.decode(sys.stdin.buffer.read(), type=list[History])
-    periods = (Period(round(each.start), round(each.end)) for each in histories)
-    parts = [(from_history(each), period) for each, period in zip(histories, periods, strict=True)]
-    if (first := parts[0][0]) is None:
+    found = report_of(msgspec.json.decode(sys.stdin.buffer.read(), type=list[History]), objectives)
+    if found is None:
         sys.exit("No worker was watched in this range, so there is nothing to report.")
-    whole, *launches = (account_of(f.reading, period, objectives) for f, period in parts if f)
-    found = ReportData(whole, first.lines, first.step, launches)
     shown = ZoneInfo(zone) if zone in available_timezones() else None
     sys.stdout.buffer.write(written(found, None, objectives, shown, "html", "")[0].encode())
 

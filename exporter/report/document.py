@@ -11,7 +11,7 @@ from exporter.report import formats
 from exporter.report.account import Account, ReportData
 from exporter.report.charts import drawn
 from exporter.report.comparing import compared, unlike
-from exporter.report.formats import Document
+from exporter.report.formats import ReportText
 from exporter.report.period import stamp
 from exporter.report.sections import sections
 from exporter.report.settings import changes
@@ -49,14 +49,14 @@ def written(
     name = f"Run {account.command.name}, " if account.command and account.command.name else ""
     charts = drawn(found.lines, found.step, account, zone, narrow_too=form == "html")
     body = sections(found, before, charts, zone)
-    return rendered(Document(name + span, story.headlines, story.rest, body), form, folder)
+    return rendered(ReportText(name + span, story.headlines, story.rest, body), form, folder)
 
 
 def as_json(data: object) -> Written:
     return msgspec.json.format(msgspec.json.encode(data)).decode() + "\n", {}
 
 
-def rendered(document: Document, form: str, folder: str) -> Written:
+def rendered(document: ReportText, form: str, folder: str) -> Written:
     if form == "html":
         return formats.html(document), {}
     charts = (chart for section in document.sections for chart in section.charts)

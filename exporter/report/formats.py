@@ -19,7 +19,7 @@ def _plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#!@]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
-class Document(NamedTuple):
+class ReportText(NamedTuple):
     subtitle: str
     headlines: Sequence[str]
     paragraphs: Sequence[str]
@@ -31,7 +31,7 @@ def _points(marker: str, texts: Sequence[str]) -> list[str]:
     return ["\n".join(lines)] if texts else []
 
 
-def markdown(document: Document, folder: str) -> str:
+def markdown(document: ReportText, folder: str) -> str:
     blocks = [f"# {TITLE}", _plain(document.subtitle), *_points("{}.", document.headlines)]
     blocks += map(_plain, document.paragraphs)
     for section in document.sections:
@@ -49,7 +49,7 @@ def markdown(document: Document, folder: str) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def html(document: Document) -> str:
+def html(document: ReportText) -> str:
     templates = Environment(
         loader=PackageLoader("exporter.report", "."), autoescape=True, undefined=StrictUndefined
     )

@@ -1,8 +1,11 @@
 """What a report needs, from an answer of the exporter's own history."""
 
+from collections.abc import Sequence
+
+from exporter.config.thresholds import Thresholds
 from exporter.health.spans import FindingSpan
-from exporter.report.account import Found, Reading
-from exporter.report.period import Samples, runs
+from exporter.report.account import Found, Reading, ReportData, account_of
+from exporter.report.period import Period, Samples, runs
 from exporter.signals.findings import About
 from exporter.storage.answer import History
 from exporter.words import plural
@@ -37,6 +40,15 @@ def from_history(history: History) -> Found | None:
     spans = sorted([*spans, *failures], key=lambda span: span.start)
     reading = Reading(history.summary, spans, history.slowdowns, history.launches)
     return Found(reading, lines, history.step)
+
+
+def report_of(histories: Sequence[History], objectives: Thresholds) -> ReportData | None:
+    """The first is of the whole range, and any others are of its launches."""
+    parts = [(from_history(each), Period(round(each.start), round(each.end))) for each in histories]
+    if (first := parts[0][0]) is None:
+        return None
+    whole, *launches = (account_of(f.reading, period, objectives) for f, period in parts if f)
+    return ReportData(whole, first.lines, first.step, launches)
 
 
 def failed_transfers(

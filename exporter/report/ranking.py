@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from exporter.report.account import Account
 from exporter.report.comparing import unlike_lengths
-from exporter.report.measures import MEASURES, PER_GPU, THROUGHPUT, Aim, Measure
+from exporter.report.measures import MEASURES, PER_GPU, Aim, Measure
 from exporter.report.reasons import reasons
 from exporter.report.settings import differing, has_settings
 from exporter.words import listed, plural, sentence
@@ -54,10 +54,13 @@ def rankings(runs: Sequence[Account]) -> list[Ranking]:
         known = [run for run in runs if measure.value(run.figures)]
         if len(known) > 1:
             found[measure] = _ranking(measure, known)
-    counts = {round(3600 * (r.figures.gpu_hours or 0) / r.covered_seconds) for r in runs}
-    if len(counts) == 1 and THROUGHPUT in found:
+    if not has_other_gpus(runs):
         found.pop(PER_GPU, None)
     return list(found.values())
+
+
+def has_other_gpus(runs: Sequence[Account]) -> bool:
+    return len({round(3600 * (r.figures.gpu_hours or 0) / r.covered_seconds) for r in runs}) > 1
 
 
 def _ranking(measure: Measure, runs: Sequence[Account]) -> Ranking:
@@ -69,7 +72,8 @@ def _ranking(measure: Measure, runs: Sequence[Account]) -> Ranking:
     worse = [run for run in rest if measure.differs(first, run)]
     names, values = listed([*map(name_of, tied)]), listed([*map(shown, tied)])
     if len(tied) == 1:
-        said = f"{names} is best, with {values}"
+        said = f"{names} is best, with {values}, "
+        said += f"and {name_of(worse[0])} is next, with {shown(worse[0])}"
     else:
         noise = max(measure.noise(first, run) for run in tied[1:])
         place = "are best, and no different" if worse else "are no different"

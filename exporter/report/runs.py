@@ -20,7 +20,7 @@ from exporter.storage.answer import Summary
 FORMAT = 1
 
 
-class Run(Struct):
+class KeptRun(Struct):
     format: int
     command: Command
     polled: Period  # the whole polls that hold its traffic, of which the rest tells
@@ -30,7 +30,7 @@ class Run(Struct):
     launches: list[LaunchChange] = []
 
     @classmethod
-    def of(cls, command: Command, polled: Period, reading: Reading) -> "Run":
+    def of(cls, command: Command, polled: Period, reading: Reading) -> "KeptRun":
         summary, spans, slowdowns, launches = reading
         return cls(FORMAT, command, polled, summary, spans, list(slowdowns), list(launches))
 

@@ -6,11 +6,11 @@ from datetime import tzinfo
 from exporter.report.account import Account
 from exporter.report.charts import DrawnChart, bars
 from exporter.report.document import Written, as_json, rendered
-from exporter.report.formats import Document
+from exporter.report.formats import ReportText
 from exporter.report.limits import limit, main_limit
-from exporter.report.measures import MEASURES
+from exporter.report.measures import MEASURES, PER_GPU
 from exporter.report.period import lasted, local, stamp
-from exporter.report.ranking import Ranking, flaw, name_of, rankings, repeats
+from exporter.report.ranking import Ranking, flaw, has_other_gpus, name_of, rankings, repeats
 from exporter.report.sections import Rows, Section, limit_title
 from exporter.report.settings import differing
 from exporter.report.story import HEADLINES
@@ -54,12 +54,12 @@ def side_by_side(
             [_table(runs[part], settings[part], zone) for part in parts]
             + ([] if is_one else [[("Run", "Command"), *lines]]),
         ),
-        *(_why(each) for each in ranked if each.behind),
+        *_why(ranked),
         Section("Charts", charts=list(_charts(runs, form == "html"))),
     ]
     span = f"{stamp(runs[0].period.start, zone)} to {stamp(runs[-1].period.end, zone)}"
     title = f"{plural(len(runs), 'run')}, from {span}"
-    return rendered(Document(title, said[:HEADLINES], said[HEADLINES:], body), form, folder)
+    return rendered(ReportText(title, said[:HEADLINES], said[HEADLINES:], body), form, folder)
 
 
 def _fields(run: Account, settings: dict[str, str], its_flaw: str) -> dict[str, object]:
@@ -110,16 +110,21 @@ def _table(
     return rows
 
 
-def _why(ranking: Ranking) -> Section:
-    text = [f"The figures are against those of {ranking.best[0]}."]
-    points = [each.sentence for each in ranking.behind]
-    return Section(f"Why they differ: {ranking.measure.title}", text, points=points)
+def _why(ranked: Sequence[Ranking]) -> Iterator[Section]:
+    """A reason is given once, although it often holds for several figures."""
+    told: set[tuple[str, ...]] = set()
+    for ranking in ranked:
+        new = {(ranking.best[0], each.name, *each.causes): each for each in ranking.behind}
+        if points := [each.sentence for key, each in new.items() if key not in told]:
+            text = [f"The figures are against those of {ranking.best[0]}."]
+            yield Section(f"Why they differ: {ranking.measure.title}", text, points=points)
+        told |= new.keys()
 
 
 def _charts(runs: Sequence[Account], narrow_too: bool) -> Iterator[DrawnChart]:
     for measure in (each for each in MEASURES if each.aim):
         values = {name_of(run): {"": v} for run in runs if (v := measure.value(run.figures))}
-        if values:
+        if values and (measure is not PER_GPU or has_other_gpus(runs)):
             yield bars(measure.key, measure.title, measure.style, values, narrow_too)
     stages = {
         name_of(run): {FIGURES[name].title: mean for name, mean in run.figures.stages.items()}

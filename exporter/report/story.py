@@ -9,7 +9,7 @@ from exporter.report.figures import Figures, Spread
 from exporter.report.limits import LONG_ENOUGH, jams_of, limit, room_left
 from exporter.report.period import lasted
 from exporter.signals.findings import FINDINGS, Origin
-from exporter.signals.launches import Verdict
+from exporter.signals.launches import StepVerdict
 from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.words import latency, listed, per_second, plural
 
@@ -35,7 +35,8 @@ def story_of(
     is_faulty = any(
         each.row.is_fault and each.row.origin is not Origin.OWN for each in account.incidents
     )
-    is_worse = any(each.verdict is Verdict.SLOWER for each in last.launch_changes)
+    is_worse = any(each.verdict is StepVerdict.SLOWER for each in last.launch_changes)
+    is_planned = not any(each.finding == "unavailable" for each in account.incidents)
     has_failed = bool(account.command and account.command.exit_code)
     paragraphs = (
         (
@@ -48,7 +49,7 @@ def story_of(
             (DETAIL, _budget(f)),
         ),
         (
-            (GRAVE, _service(account)),
+            (DETAIL if is_planned else GRAVE, _service(account)),
             (BAD if is_faulty else DETAIL, _trouble(account)),
             (DETAIL, _starts(account)),
             (DETAIL, _failures(f)),

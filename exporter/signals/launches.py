@@ -10,7 +10,7 @@ from exporter.words import listed
 DIFFERS, CLEARLY = 1.02, 1.05
 
 
-class Verdict(StrEnum):
+class StepVerdict(StrEnum):
     SLOWER = "slower"
     SAME = "same"
     FASTER = "faster"
@@ -27,7 +27,7 @@ class LaunchChange:
     ratio: float  # of a step's time at the same load
     low: float
     high: float
-    verdict: Verdict
+    verdict: StepVerdict
     effect: str  # in words
     since: str = "the last launch"
     settings: tuple[str, ...] = ()  # that have changed, in words
@@ -36,11 +36,11 @@ class LaunchChange:
     def of(
         cls, place: tuple[str, str, str, str], ratio: float, low: float, high: float, what: str = ""
     ) -> "LaunchChange":
-        verdict, how = Verdict.SAME, f"as long, to within {max(high - 1, 1 - low):.0%},"
+        verdict, how = StepVerdict.SAME, f"as long, to within {max(high - 1, 1 - low):.0%},"
         if low >= DIFFERS:
-            verdict, how = Verdict.SLOWER, f"{ratio - 1:.0%} longer"
+            verdict, how = StepVerdict.SLOWER, f"{ratio - 1:.0%} longer"
         elif high <= 1 / DIFFERS:
-            verdict, how = Verdict.FASTER, f"{1 - ratio:.0%} less time"
+            verdict, how = StepVerdict.FASTER, f"{1 - ratio:.0%} less time"
         effect = f"{what or f'a {place[3]} step'} takes {how} at the same load"
         return cls(*place, round(ratio, 3), round(low, 3), round(high, 3), verdict, effect)
 

@@ -21,7 +21,7 @@ NOTABLE = 0.02  # by which a ratio must move to be stored again
 
 
 @dataclass
-class Launch:
+class LaunchRecord:
     """The workers of one model and role that have the same release and settings. It is stored."""
 
     kind: tuple[str, str, str]  # the deployment, the model and the role
@@ -49,11 +49,11 @@ class Launch:
 
 
 class Launches:
-    def __init__(self, known: Iterable[Launch]) -> None:
+    def __init__(self, known: Iterable[LaunchRecord]) -> None:
         self.known = list(known)  # the one that began last is last
         self.changes: tuple[LaunchChange, ...] = ()  # the worst is first
         self.news: list[LaunchChange] = []  # those that the last poll has made or moved
-        self._running: dict[str, tuple[Setup, Launch]] = {}  # by worker
+        self._running: dict[str, tuple[Setup, LaunchRecord]] = {}  # by worker
         self._taken: dict[str, Mapping[str, StepSample]] = {}
         self._told: dict[tuple[str, ...], LaunchChange] = {}
         self._worse: list[Finding] = []
@@ -86,13 +86,15 @@ class Launches:
             self._compared_at = now
             self._compare(time)
 
-    def _launch(self, kind: tuple[str, str, str], settings: dict[str, str], time: float) -> Launch:
+    def _launch(
+        self, kind: tuple[str, str, str], settings: dict[str, str], time: float
+    ) -> LaunchRecord:
         own = [each for each in self.known if each.kind == kind]
         same = next((each for each in own if each.settings == settings), None)
         # Settings that come back after others have taken their place are a new launch.
         if same and (same is own[-1] or own[-1].began <= same.seen_at):
             return same
-        launch = Launch(kind, settings, time, time)
+        launch = LaunchRecord(kind, settings, time, time)
         earlier = (each for each in reversed(own) if each is not same and each.has_served)
         if old := max(earlier, key=lambda each: each.seen_at, default=None):
             launch.before, launch.changes = old.profiles, _few(changed(old.settings, settings))

@@ -161,8 +161,7 @@ def test_long_ranges_find_the_same_incidents_through_their_clues(
         next(tmp_path.glob("*.json")).unlink()
         return {(each["kind"], each["subject"], each["detail"][:3]) for each in found}
 
-    # The scene's slowdown shows in its last scrape only, and a long range is read every 15 s.
-    usual = kinds() - {("slowdown", "tiny-llama", "")}
+    usual = kinds()
     monkeypatch.setattr(Period, "is_long", True)
     assert kinds() == usual
 

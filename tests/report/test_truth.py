@@ -8,7 +8,7 @@ from msgspec.structs import replace as replace_in
 
 from dashboards.report.cli import main
 from exporter.config import thresholds
-from exporter.report import comparing, story
+from exporter.report import comparing, limits
 from exporter.report.account import Reading, account_of
 from exporter.report.period import Period
 from exporter.signals import bounds
@@ -158,9 +158,9 @@ def test_the_same_clients_served_faster_is_better_and_the_changed_setting_is_nam
     before = account(1200, 4, {"tp_size": "4", "dtype": "auto"})
     after = account(2400, 2, {"tp_size": "8", "dtype": "auto"})
     outcome, changed = comparing.compared(before, after)
-    assert "About 8 requests were in flight in both periods, and 100% more ended" in outcome
+    assert "throughput rose by 100%" in outcome
     assert "The result is better" in outcome
-    assert changed == "These launch settings changed: prefill tp_size from 4 to 8."
+    assert changed == "These launch settings changed: tp_size from 4 to 8."
     assert "The result is worse" in comparing.compared(after, before)[0]
     assert "too unlike" in comparing.compared(before, account(2400, 4))[0]
 
@@ -176,6 +176,4 @@ def test_advice_is_given_only_where_the_stages_agree(longest, advised):
     stages = {"queue": 0.1, "prefill_bootstrap": 0.1, longest: 3}
     seen = account(1200, 4)
     figures = replace(seen.figures, stages=stages, limited_by={"nothing": 0.9, "prefill": 0.1})
-    assert (
-        "another prefill worker" in story.summary(replace(seen, figures=figures), 0.99)[2]
-    ) == advised
+    assert ("another prefill worker" in limits.limit(replace(seen, figures=figures))) == advised

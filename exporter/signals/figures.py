@@ -219,6 +219,7 @@ _ROWS = (
         "KV transfer speed, one rank",
         Unit.SPEED,
         _of(kv.TRANSFER_SPEED),
+        Drawn("transfer", "speed", palette.TEXT, palette.TEXT),
         percentiles=(50,),
     ),
     Figure(

@@ -59,6 +59,11 @@ class Summary(Struct):
     gpus: dict[str, int]  # how many of each name
 
 
+class ModelLatencies(Struct):
+    series: Series  # at the times of the history
+    latest: dict[str, float]
+
+
 class History(Struct):
     start: float
     end: float
@@ -72,3 +77,5 @@ class History(Struct):
     summary: Summary | None = None
     slowdowns: list[Slowdown] = []  # that reach into the range
     launches: list[LaunchChange] = []  # the last verdicts that were made in it
+    # If the range has several models. The latencies in `series` then pool them, and mean little.
+    models: dict[str, ModelLatencies] = {}

@@ -15,13 +15,20 @@ from exporter.health.tidying import tidy
 from exporter.signals.figures import FIGURES, FLOWS, Shape, shaped
 from exporter.signals.findings import FINDINGS, Severity, gpu_name
 from exporter.snapshot import Event
-from exporter.storage.answer import History, Question, RangeTotals, Summary, WorkerPeriod
+from exporter.storage.answer import (
+    History,
+    ModelLatencies,
+    Question,
+    RangeTotals,
+    Summary,
+    WorkerPeriod,
+)
 from exporter.storage.database import Database
 from exporter.storage.retention import POLL, STEPS
 from exporter.storage.rows import Rows, SampleRow
 from exporter.storage.sample import Sample, Subject, cumulative
 from exporter.storage.sampler import POLLING
-from exporter.storage.series import values_of
+from exporter.storage.series import LATENCIES, values_of
 
 MOST_POINTS = 750
 MOST_EVENTS = 200
@@ -41,7 +48,11 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         ends = (gap for gap in gaps if gap.start == question.start or gap.end == question.end)
         seconds -= sum(gap.end - gap.start for gap in ends)
     step = next((s for s in STEPS if seconds <= MOST_POINTS * (s or max(interval, 2))), STEPS[-1])
-    times, points = _points(rows.at_step(step, start, end), step, interval)
+    drawn, last = (
+        list(rows.at_step(step, start, end)),
+        list(rows.exactly(max(start, end - 60_000), end)),
+    )
+    times, points = _points(drawn, step, interval)
     names = sorted({name for point in points for name in point})
     newest = db.last_poll() / 1000
     events = [event for event in _events(db, question) if _concerns(event, question)]
@@ -55,7 +66,8 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         step=step or interval,
         times=times,
         series={name: [_short(point.get(name)) for point in points] for name in names},
-        latest=values_of(_by_subject(rows.exactly(max(start, end - 60_000), end)).values()),
+        latest=values_of(_by_subject(last).values()),
+        models=_latencies(subjects, drawn, last, times, step, interval),
         spans=sorted([*spans, *gaps], key=lambda span: span.start),
         events=[e for e in within if e.severity is not Severity.ROUTINE][-MOST_EVENTS:],
         newest=newest,
@@ -63,6 +75,25 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         slowdowns=[e.slowdown for e in events if e.slowdown and question.covers(e.slowdown)],
         launches=[each for each in launches if question.is_about(each.deployment, each.model)],
     )
+
+
+def _latencies(
+    subjects: dict[int, Subject],
+    drawn: list[SampleRow],
+    last: list[SampleRow],
+    times: list[float],
+    step: int,
+    interval: float,
+) -> dict[str, ModelLatencies]:
+    models, found = {subjects[row[2]].model for row in drawn} - {""}, {}
+    for model in sorted(models) if len(models) > 1 else ():
+        own, recent = ([r for r in some if subjects[r[2]].model == model] for some in (drawn, last))
+        points = dict(zip(*_points(own, step, interval), strict=True))
+        names = LATENCIES & {name for point in points.values() for name in point}
+        series = {name: [_short(points.get(at, {}).get(name)) for at in times] for name in names}
+        latest = values_of(_by_subject(recent).values())
+        found[model] = ModelLatencies(series, {n: latest[n] for n in LATENCIES if n in latest})
+    return found
 
 
 def _short(value: float | None) -> float | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from exporter.counting.window import quantile
+from exporter.signals.charts import Unit
 from exporter.signals.figures import FIGURES, STEP_TIMES, Shape, shaped
 from exporter.storage.sample import Counts, Sample, added, cumulative
 
@@ -13,6 +14,9 @@ _RATES = {*_PARTS, *STEP_TIMES, *(f.name for f in _COUNTED if f.drawn or f.shape
 _GAUGES = shaped(Shape.LEVEL, Shape.PEAK)
 _MEANS = [name for name, figure in shaped(Shape.MEAN, Shape.STAGE).items() if figure.drawn]
 _SPREADS = {name: figure for name, figure in shaped(Shape.SPREAD).items() if figure.percentiles}
+LATENCIES = {
+    f"{name}_p{p}" for name, f in _SPREADS.items() if f.unit is Unit.SECONDS for p in f.percentiles
+}
 
 
 def values_of(samples: Iterable[Sample]) -> dict[str, float]:

@@ -15,20 +15,15 @@ from exporter.threads import in_thread
 from exporter.words import printable
 
 
-def _chooser(request: web.Request) -> Callable[[WorkerStatus], bool]:
-    """Any name of this host will do for a local worker."""
-    if not (name := request.query.get("worker")):
-        return lambda _: True
+def _is_at(address: str, name: str) -> bool:
+    """Any name of this host will do for a local server."""
+    with suppress(ValueError):
+        return parse_address(address).key == parse_address(name).key
+    return False
 
-    def is_chosen(worker: WorkerStatus) -> bool:
-        with suppress(ValueError):
-            return (
-                worker.worker == name
-                or parse_address(worker.address).key == parse_address(name).key
-            )
-        return False
 
-    return is_chosen
+def _chooser(name: str) -> Callable[[WorkerStatus], bool]:
+    return lambda worker: name in ("", worker.worker) or _is_at(worker.address, name)
 
 
 def _answer(probe: probes.Probe) -> web.Response:
@@ -37,11 +32,14 @@ def _answer(probe: probes.Probe) -> web.Response:
 
 
 def routes(snapshot: Callable[[], Snapshot], incidents: IncidentManager) -> list[web.RouteDef]:
-    async def alive(request: web.Request) -> web.Response:
-        return _answer(probes.alive(snapshot(), _chooser(request), incidents.holds))
-
-    async def ready(request: web.Request) -> web.Response:
-        return _answer(probes.ready(snapshot(), _chooser(request)))
+    async def probe(request: web.Request) -> web.Response:
+        now, name = snapshot(), request.query.get("worker", "")
+        wants_ready = request.path.endswith("ready")
+        if router := next((r for r in now.status.routers if _is_at(r.router, name)), None):
+            return _answer(probes.of_router(now.status, router, wants_ready))
+        if wants_ready:
+            return _answer(probes.ready(now, _chooser(name)))
+        return _answer(probes.alive(now, _chooser(name), incidents.holds))
 
     async def listing(_: web.Request) -> web.Response:
         body = msgspec.json.encode({"incidents": incidents.records})
@@ -58,8 +56,8 @@ def routes(snapshot: Callable[[], Snapshot], incidents: IncidentManager) -> list
         return web.Response(body=body, content_type="application/zip", headers=headers)
 
     return [
-        web.get("/-/workers/alive", alive),
-        web.get("/-/workers/ready", ready),
+        web.get("/-/workers/alive", probe),
+        web.get("/-/workers/ready", probe),
         web.get("/api/incidents", listing),
         web.get("/api/incidents/{id}.zip", download),
     ]

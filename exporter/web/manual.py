@@ -7,7 +7,8 @@ from aiohttp import web
 _PACKAGE = Path(__file__).parent
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>sglang-exporter</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="stylesheet" href="../static/manual.css">"""
+<link rel="stylesheet" href="../static/manual.css">
+<nav><a href="../">The wall</a> · <a href="./">The manual</a></nav>"""
 
 
 def routes() -> list[web.AbstractRouteDef]:
@@ -18,10 +19,18 @@ def routes() -> list[web.AbstractRouteDef]:
         from markdown_it import MarkdownIt
         from mdit_py_plugins.anchors import anchors_plugin
 
-        if not (path := folder / f"{request.match_info['name']}.md").is_file():
-            raise web.HTTPNotFound(text="The manual has no such page. Try /docs/runbook.md.\n")
+        if not (path := folder / f"{request.match_info.get('name', 'README')}.md").is_file():
+            raise web.HTTPNotFound(text="The manual has no such page. /docs/ lists them.\n")
         markdown = MarkdownIt().enable("table").use(anchors_plugin, max_level=6)
         text = markdown.render(path.read_text("utf-8"))
         return web.Response(text=_HEAD + text, content_type="text/html")
 
-    return [web.get(r"/docs/{name:[\w-]+}.md", page), web.static("/docs", folder)]
+    async def to_index(_: web.Request) -> web.Response:
+        raise web.HTTPFound("docs/")
+
+    pages = (
+        web.get("/docs", to_index),
+        web.get("/docs/", page),
+        web.get(r"/docs/{name:[\w-]+}.md", page),
+    )
+    return [*pages, web.static("/docs", folder)]

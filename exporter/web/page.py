@@ -1,30 +1,30 @@
 """The wall at `/`. The server writes what is so now, and `static/wall.js` draws the charts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from math import inf
-from typing import NamedTuple
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from exporter.incidents.record import IncidentRecord
+from exporter.model import Role
 from exporter.signals import palette
 from exporter.signals.capacity import Headroom
+from exporter.signals.causes import Slowdown
 from exporter.signals.charts import CHARTS, Chart
 from exporter.signals.figures import lines_on
-from exporter.signals.findings import FINDINGS, About, Origin, Severity
+from exporter.signals.findings import FINDINGS, About, Severity
+from exporter.signals.launches import LaunchChange
 from exporter.signals.limit import DETOURS, FAULTS, JAMS, Bottleneck
-from exporter.signals.states import STATES, WELL
 from exporter.snapshot import GpuStatus, Status, WorkerStatus
 from exporter.tables import CHIPS, gpu_state
-from exporter.web import why
+from exporter.web.faults import grouped, view_of
+from exporter.web.narrowing import narrowed
 from exporter.words import duration, latency, per_second, printable, sentence
 
 RANGES = ("5m", "15m", "1h", "6h", "24h", "7d", "30d", "90d")
 MOST_INCIDENTS = 20
-_HAVE_CARDS = ("slowdown", "slower_launch")
-_WORST_FIRST = list(STATES)
+FEW_WORKERS = 12  # beyond which each is only a small tile
 _TEMPLATES = Environment(
     loader=PackageLoader("exporter.web", "."),
     autoescape=True,
@@ -33,57 +33,6 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-
-
-class Fault(NamedTuple):
-    state: str
-    subject: str
-    reason: str
-    view: Mapping[str, str] | None = None
-
-
-def _view_of(thing: WorkerStatus | GpuStatus) -> dict[str, str]:
-    if isinstance(thing, GpuStatus):
-        return {"gpu": str(thing.index)}
-    return {"worker": thing.worker, "host": thing.host}
-
-
-def _faults(status: Status) -> list[Fault]:
-    faults = [
-        Fault(
-            w.state,
-            f"{w.role or 'worker'} {w.worker}",
-            "; ".join((w.reason, *w.hints)),
-            _view_of(w),
-        )
-        for w in status.workers
-        if w.state not in WELL
-    ]
-    faults += [
-        Fault(router.state, f"router {router.router}", router.reason)
-        for router in status.routers
-        if router.state and router.state not in WELL
-    ]
-    faults += [
-        Fault(gpu_state(card), f"GPU {card.index}", "; ".join(card.faults), _view_of(card))
-        for card in status.gpus
-        if card.faults
-    ]
-    faults += [
-        Fault(each.row.severity, each.who, f"{each.row.noun}: {each.evidence}")
-        for each in status.findings
-        if each.row.origin is Origin.OWN and each.name not in _HAVE_CARDS
-    ]
-    # A faulty GPU, and a grave finding, come after the states that are surely out of service.
-    order = (*_WORST_FIRST[:2], "faulty", Severity.CRITICAL, *_WORST_FIRST[2:], *reversed(Severity))
-    faults.sort(key=lambda fault: order.index(fault.state))
-    told = {each.sentence for slowdown in status.slowdowns for each in slowdown.causes}
-    untold = ((w, [hint for hint in w.hints if hint not in told]) for w in status.workers)
-    return faults + [
-        Fault("hint", f"{w.role or 'worker'} {w.worker}", "; ".join(hints), _view_of(w))
-        for w, hints in untold
-        if w.state in WELL and hints
-    ]
 
 
 def _room_tile(room: Headroom, jammed: bool) -> tuple[str, str]:
@@ -106,12 +55,26 @@ def _strain(room: Headroom) -> float:
     return (room.demand or 0) / room.objective.rate if room.objective.rate else inf
 
 
-def _charts(view: Mapping[str, str], role: str | None) -> dict[str, Chart]:
+def _charts(view: Mapping[str, str], role: str | None, status: Status) -> dict[str, Chart]:
     if "gpu" in view:
-        return {n: replace(c, title=c.gpu_title) for n, c in CHARTS.items() if c.gpu_title}
+        return {name: chart for name, chart in CHARTS.items() if chart.of_gpu}
     if "worker" in view:
         return {n: c for n, c in CHARTS.items() if (role in c.roles if role else c.roles)}
-    return {name: chart for name, chart in CHARTS.items() if chart.on_wall}
+    is_unified = {worker.role for worker in status.workers} == {Role.UNIFIED}
+    return {n: c for n, c in CHARTS.items() if c.on_wall and not (is_unified and n == "transfer")}
+
+
+def _choices(status: Status) -> dict[str, dict[str, str]]:
+    """The views of each model of each deployment, by their names. One alone needs no switch."""
+    pairs = sorted({(worker.deployment, worker.model) for worker in status.workers if worker.model})
+    pairs += [(e.deployment, "") for e in status.availability if e.deployment not in dict(pairs)]
+    several = len(dict(pairs)) > 1
+    views = {
+        ": ".join(filter(None, (deployment if several else "", model))): {"deployment": deployment}
+        | ({"model": model} if model else {})
+        for deployment, model in pairs
+    }
+    return {"All": {}} | views if len(views) > 1 else {}
 
 
 def _marks(view: Mapping[str, str]) -> dict[str, dict[str, str]]:
@@ -131,41 +94,44 @@ def around(record: IncidentRecord) -> dict[str, str]:
     return view | ({"to": f"{incident.end + margin:.0f}"} if record.told == "over" else {})
 
 
-def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentRecord]) -> str:
+def render(whole: Status, query: Mapping[str, str], records: Sequence[IncidentRecord]) -> str:
     """`query` says what is shown: a range of time, and a worker, a GPU or a model."""
     times = {name: query[name] for name in ("range", "from", "to") if name in query}
     view = {n: query[n] for n in ("deployment", "model", "worker", "host", "gpu") if query.get(n)}
+    status = narrowed(whole, view.get("deployment", ""), view.get("model", ""))
     things: list[WorkerStatus | GpuStatus] = [*status.workers, *status.gpus]
     own = {k: v for k, v in view.items() if k in ("worker", "host", "gpu")}
-    chosen = next((t for t in things if own and own.items() <= _view_of(t).items()), None)
+    chosen = next((t for t in things if own and own.items() <= view_of(t).items()), None)
     limit = Bottleneck.of(status.limited_by) if status.limited_by else None
-    rooms = (r for r in status.capacity if view.get("model", r.model) == r.model)
-    room = max(rooms, key=_strain, default=None)
-    reasons = why.present(status, view.get("deployment", ""), view.get("model", ""))
+    room = max(status.capacity, key=_strain, default=None)
+    homes = {"", *(each.deployment for each in status.availability)}
+    listed = [each for each in records if status is whole or each.incident.deployment in homes]
+    has_deployments = len(whole.availability) > 1
+
+    def name_of(each: Headroom | Slowdown | LaunchChange) -> str:
+        return f"{each.deployment}: {each.model}" if has_deployments else each.model
+
     return _TEMPLATES.get_template("status.html").render(
         status=status,
         view=view,
         chosen=chosen,
+        choices=_choices(whole),
+        name_of=name_of,
+        has_deployments=has_deployments,
         link=lambda to, when=times: "?" + urlencode({**to, **when}),
-        view_of=_view_of,
+        view_of=view_of,
         ranges=RANGES,
         shown_range=times.get("range", "" if times else "15m"),
-        faults=_faults(status),
-        slowdowns=[] if "to" in times else reasons.slowdowns[:2],
-        launches=[] if "to" in times else reasons.launches[:2],
+        is_past="to" in times,
+        faults=grouped(status),
         latency=latency,
-        records=records[:MOST_INCIDENTS],
+        records=listed[:MOST_INCIDENTS],
         story=next((record for record in records if record.id == query.get("incident")), None),
         around=around,
         duration=duration,
         sentence=sentence,
-        workers=sorted(
-            status.workers,
-            key=lambda w: (
-                w.state.rank,
-                w.role != "prefill",
-            ),
-        ),
+        workers=sorted(status.workers, key=lambda w: (w.state.rank, w.role != "prefill")),
+        few_workers=FEW_WORKERS,
         limit=limit.row if limit is not None else None,
         at_fault=limit in (*FAULTS, Bottleneck.STARTING),
         room=room,
@@ -174,6 +140,7 @@ def render(status: Status, query: Mapping[str, str], records: Sequence[IncidentR
         chips=CHIPS,
         marks=_marks(view),
         lines_on=lines_on,
+        lines=lambda chart: [each[:3] for each in lines_on(chart)],
         gpu_state=gpu_state,
-        charts=_charts(view, chosen.role if isinstance(chosen, WorkerStatus) else None),
+        charts=_charts(view, chosen.role if isinstance(chosen, WorkerStatus) else None, status),
     )

@@ -29,7 +29,8 @@ def question_of(query: Mapping[str, str], summary: bool = False) -> Question:
         start = end = float("nan")
     if not (isfinite(start) and 0 <= start < end < 1e11 and end - start <= LONGEST):
         raise web.HTTPBadRequest(
-            text="Give `range` as in 15m, or `from` and `to` as Unix seconds, up to 400 days.\n"
+            text="The range cannot be read. Give `range` as in 15m, or `from` and `to` as Unix "
+            "seconds, up to 400 days.\n"
         )
     names = {name: query.get(name, "") for name in ("deployment", "model", "worker", "host", "gpu")}
     return Question(start, end, **names, summary=summary or "summary" in query)
@@ -71,7 +72,9 @@ def routes(store: Store, status: Callable[[], Status]) -> list[web.RouteDef]:
         try:
             async with one_report:
                 _unless_abandoned(request)
-                page = await html_report(answers, request.query.get("zone", ""), thresholds)
+                page = await html_report(
+                    answers, request.query.get("zone", ""), thresholds, store.folder
+                )
         except NoReport as error:
             raise web.HTTPUnprocessableEntity(text=f"{error}\n") from None
         name = time.strftime("sglang-report-%Y%m%d-%H%M%S.html")

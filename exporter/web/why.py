@@ -5,30 +5,29 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from aiohttp import web
 
-from exporter.signals.findings import About
 from exporter.signals.limit import JAMS
-from exporter.snapshot import Explanations, Finding, Status
-from exporter.storage.answer import History, Question
+from exporter.snapshot import Explanations, Status
+from exporter.storage.answer import History
+from exporter.web.narrowing import narrowed
 from exporter.words import latency, listed
 
 MOST_SLOWDOWNS = 50
 _RANGE = {"range", "since", "from", "to"}
 
 
-def present(status: Status, deployment: str = "", model: str = "") -> Explanations:
-    is_asked = Question(status.time, status.time, deployment, model).is_about
-    slowdowns = tuple(each for each in status.slowdowns if is_asked(each.deployment, each.model))
+def present(whole: Status, deployment: str = "", model: str = "") -> Explanations:
+    status = narrowed(whole, deployment, model)
+    slowdowns = status.slowdowns
     slow = {(each.deployment, each.model) for each in slowdowns}
     told = {(each.cause, each.worker) for slowdown in slowdowns for each in slowdown.causes}
     handicaps = tuple(
         each
         for each in status.handicaps
-        if is_asked(each.deployment, each.model)
-        and (each.reasoning.cause, each.reasoning.worker) not in told
+        if (each.reasoning.cause, each.reasoning.worker) not in told
     )
     notes = []
     for each in status.models:
-        if is_asked(each.deployment, each.model) and (each.deployment, each.model) not in slow:
+        if (each.deployment, each.model) not in slow:
             means = (("TTFT", each.usual_ttft), ("TPOT", each.usual_tpot))
             usual = [f"a mean {name} of {latency(mean)}" for name, mean in means if mean]
             notes.append(
@@ -40,16 +39,8 @@ def present(status: Status, deployment: str = "", model: str = "") -> Explanatio
         notes.append("Requests wait, though. `sglang-exporter status` says what limits them.")
     such = "that model and deployment" if deployment or model else "a known model"
     nothing = () if slowdowns or notes else (f"No worker of {such} is being read.",)
-    models = {worker.key: worker.model for worker in status.workers}
-
-    def concerns(finding: Finding) -> bool:
-        """What is of no one deployment or model concerns them all."""
-        own = finding.subject if finding.row.about is About.MODEL else models.get(finding.place)
-        return is_asked(finding.deployment or deployment, own or model)
-
-    worst_first = sorted(filter(concerns, status.findings), key=lambda f: -f.row.severity.rank)
-    launches = tuple(each for each in status.launches if is_asked(each.deployment, each.model))
-    return Explanations(slowdowns, handicaps, (*notes, *nothing), tuple(worst_first), launches)
+    worst_first = tuple(sorted(status.findings, key=lambda each: -each.row.severity.rank))
+    return Explanations(slowdowns, handicaps, (*notes, *nothing), worst_first, status.launches)
 
 
 def past(history: History) -> Explanations:

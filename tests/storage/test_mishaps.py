@@ -13,7 +13,7 @@ import pytest
 from exporter.config import thresholds
 from exporter.config.settings import ConfigError
 from exporter.incidents.record import summary
-from exporter.report.history import from_history
+from exporter.report.history import report_of
 from exporter.storage import files, folder, store
 from exporter.storage.database import NAME, Database
 from exporter.storage.retention import DAY
@@ -60,7 +60,7 @@ async def test_an_outage_keeps_its_end_through_a_kill(whole, monkeypatch, slow_d
     (record,) = it.records
     assert closed_for(history) == record.incident.unavailable_seconds == 30 - 5 * slow_disk
     assert ("at least" in record.incident.effect) == slow_disk
-    figures = from_history(history, thresholds.load()).account.figures
+    figures = report_of([history], thresholds.load()).account.figures
     assert (figures.unavailable_seconds, figures.failed) == (closed_for(history), 0)
 
 
@@ -177,7 +177,7 @@ async def test_a_damaged_row_costs_only_itself(whole, name):
     history = await it.history()
     assert history.summary.totals.sums["requests"] == worker.ended - lost
     assert (closed_for(history), len(it.records)) == (30, 1)
-    assert from_history(history, thresholds.load())
+    assert report_of([history], thresholds.load())
     assert not list(it.folder.glob("*.damaged"))
 
 
@@ -377,7 +377,7 @@ async def test_short_restarts_do_not_lower_the_reports_means(whole):
         await it.kill()
         await it.run(5)
         await it.start().run(20)
-    requests = from_history(await it.history(), thresholds.load()).account.figures.flows["requests"]
+    requests = report_of([await it.history()], thresholds.load()).account.figures.flows["requests"]
     assert requests.mean == pytest.approx(0.4, 0.001)
 
 

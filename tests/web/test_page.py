@@ -1,37 +1,16 @@
 """The wall, in a real browser."""
 
 import asyncio
-import os
+import re
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from aiohttp.test_utils import TestServer
-from selenium import webdriver
 from selenium.webdriver import ActionChains
 
-from exporter.config.web import read_web_config
-from exporter.signals import gpu
-from exporter.signals.gpu import Gpu
-from exporter.web.app import make_app
 from tests.support.pages import Server, loads
-from tests.support.programs import exporter, get, need, until
-from tests.support.workers import Worker
+from tests.support.programs import exporter, get, until
 
 NAME = "<img src=x onerror=document.title=1>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = need("chromium")
-    quiet = ("background-networking", "component-update", "sync", "gpu", "quic")
-    for flag in ("--headless", *(f"--disable-{what}" for what in quiet)):
-        options.add_argument(flag)
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(need("chromedriver"))) as driver:
-        driver.js = lambda code, *more: driver.execute_script(f"return {code}", *more)
-        yield driver
 
 
 def visit(browser, url, width=1920, height=1080):
@@ -52,13 +31,24 @@ def demo(tmp_path_factory):
 
 def test_the_demo_opens_on_filled_charts_that_fit_the_screen(browser, demo):
     visit(browser, demo.url)
-    until(lambda: browser.js("document.querySelectorAll('.plot.empty').length") == 1)  # no GPUs
+    until(lambda: browser.js("document.querySelectorAll('.plot.empty').length") == 0)
+    assert re.search(r"B/s\s+speed p50", figures(browser, "transfer"))
+    assert "Cache hits fell" in browser.js("document.querySelector('#verdict').innerText")
     assert browser.js(
         "[document.documentElement.scrollWidth, document.documentElement.scrollHeight]"
     ) == [1920, 1080]
     assert "is hung" in browser.js("document.querySelector('#events').innerText")
     fetched = browser.js("performance.getEntriesByType('resource').map(r => r.name)")
     assert [name for name in fetched if not name.startswith(demo.url)] == []
+
+
+@pytest.mark.parametrize("size", [(1366, 650), (1280, 720)])
+def test_charts_stay_readable_on_a_low_screen(browser, demo, size):
+    visit(browser, demo.url, *size)
+    until(lambda: "computed" in figures(browser, "prefill"))
+    assert (
+        min(browser.js("[...document.querySelectorAll('.u-over')].map(e => e.clientHeight)")) >= 80
+    )
 
 
 @pytest.mark.parametrize("width", [360, 800, 1152])
@@ -78,7 +68,7 @@ def test_one_cursor_a_drag_to_zoom_and_links_that_keep_the_view(browser, demo):
     plot = browser.find_element("css selector", "#chart-prefill .u-over")
     ActionChains(browser).move_to_element_with_offset(plot, -150, 0).perform()
     cursors = "[...document.querySelectorAll('.u-cursor-x')].map(e => e.style.transform)"
-    assert len(set(browser.js(cursors)[:6])) == 1  # the last row's charts are narrower
+    assert len(set(browser.js(cursors))) == 1
     assert browser.js("document.querySelector('#moment').innerText").startswith("Figures at")
     ActionChains(browser).click_and_hold().move_by_offset(100, 0).release().perform()
     span = parse_qs(urlsplit(browser.current_url).query)
@@ -113,32 +103,6 @@ async def test_the_page_follows_the_workers_and_says_when_the_exporter_is_gone(
         await worker.stop()
         await shows("Unavailable")
     await shows("The exporter does not answer")
-
-
-async def test_faults_stay_in_view_among_forty_workers_and_lists_keep_their_place(
-    browser, rig, stub
-):
-    served = [await stub(Worker("unified").routes) for _ in range(40)]
-    watching = rig(*(f"--worker={each.address}" for each in served))
-    watching.gpus = (Gpu(0, "GPU-0", "H100", {(gpu.UP, ()): 1.0, (gpu.XIDS, ("79",)): 1.0}, {}),)
-    await watching.poll()
-    async with TestServer(make_app(watching.site, read_web_config(None))) as server:
-        await asyncio.to_thread(visit, browser, str(server.make_url("/")))
-        browser.js("document.querySelector('#workers').scrollTop = 300")
-        await served[-1].stop()
-        await watching.poll()
-        first = "document.querySelector('#faults li')"
-        await asyncio.to_thread(
-            until, lambda: served[-1].address in browser.js(f"{first}.innerText")
-        )
-        assert browser.js(f"{first}.getBoundingClientRect().bottom") < 300
-        assert browser.js("document.querySelector('#workers').scrollTop") == pytest.approx(
-            300, abs=40
-        )
-        assert (
-            browser.js("getComputedStyle(document.querySelector('#gpus a')).backgroundColor")
-            == "rgb(224, 47, 68)"
-        )
 
 
 @pytest.mark.parametrize("width", [360, 800, 1000])

@@ -32,3 +32,12 @@ export function tick(seconds, apart) {
   if (apart >= 86400 || format(seconds, TIME) === "00:00" && apart >= 3600) return format(seconds, DAY);
   return format(seconds, apart < 60 ? { ...TIME, second: "2-digit" } : TIME);
 }
+
+// At whole steps of the reader's own clock.
+export function localTicks(plot, axis, start, end, apart) {
+  const offset = 60 * new Date(1000 * start).getTimezoneOffset();
+  const first = Math.ceil((start - offset) / apart) * apart + offset;
+  return Array.from({ length: Math.max(Math.floor((end - first) / apart) + 1, 0) }, (_, n) => first + n * apart);
+}
+
+export const length = (seconds) => (seconds < 100 ? `${Math.round(seconds)} s` : seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${three(seconds / 3600)} h`);

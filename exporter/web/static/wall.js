@@ -1,7 +1,7 @@
 // Keeps the page current. The address says what is shown, so any view can be sent as a link.
 
-import { Chart } from "./chart.js";
-import { UNITS, moment } from "./units.js";
+import { Chart, NOTHING } from "./chart.js";
+import { UNITS, length, moment } from "./units.js";
 
 const STATUS_EVERY = 2000;
 const byId = (id) => document.getElementById(id);
@@ -10,22 +10,34 @@ const url = (path) => new URL(path + location.search, location.origin + location
 let answeredAt = Date.now();
 let asked = 0;
 let timer;
-let complaint = "";
 
 // Changes only what differs, so that lists keep their scroll position and text stays selected.
-const morph = (old, fresh) => Idiomorph.morph(old, fresh.outerHTML);
+const keepOpen = { beforeAttributeUpdated: (name) => name !== "open" };
+const morph = (old, fresh) => Idiomorph.morph(old, fresh.outerHTML, { callbacks: keepOpen });
+const say = (id, text) => Object.assign(byId(id), { textContent: text, hidden: !text });
+
+// An error that it throws gives the real reason, as a sentence.
+async function ask(address, seconds) {
+  const answer = await fetch(address, { signal: AbortSignal.timeout(1000 * seconds) }).catch(() => {
+    throw new Error("The exporter does not answer.");
+  });
+  if (answer.status === 401) throw new Error("The exporter no longer accepts this login. Reload the page to log in again.");
+  if (!answer.ok) throw Object.assign(new Error((await answer.text()).trim().replaceAll("`", "")), { isAnswer: true });
+  return answer;
+}
 
 async function showStatus() {
   try {
-    const answer = await fetch(url(""), { signal: AbortSignal.timeout(4000) });
-    const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+    const page = new DOMParser().parseFromString(await (await ask(url(""), 4)).text(), "text/html");
+    const names = (root) => [...root.querySelectorAll("figure")].map((figure) => figure.id).join();
+    if (names(page) !== names(document)) return location.reload();
     for (const part of document.querySelectorAll("[data-live]")) morph(part, page.getElementById(part.id));
     answeredAt = Date.now();
-    byId("lost").hidden = true;
-  } catch {
-    byId("lost").textContent = `The exporter does not answer. This is how things stood at ${moment(answeredAt / 1000)}.`;
-    byId("lost").hidden = false;
+    say("lost", "");
+  } catch (error) {
+    say("lost", `${error.message} This is how things stood at ${moment(answeredAt / 1000)}.`);
   }
+  document.body.classList.toggle("lost", !byId("lost").hidden);
 }
 
 function showEvents(events) {
@@ -43,10 +55,20 @@ function showEvents(events) {
 
 const add = (parent, tag, text) => Object.assign(parent.appendChild(document.createElement(tag)), { textContent: text });
 
-// The server writes what is slow now. This explains a range that has been chosen.
-function showSlowdowns(slowdowns) {
+// The server writes what is so now. This tells of a range in the past, or why there is no history.
+function showThen({ start, end, spans, slowdowns }, complaint) {
   const box = Object.assign(document.createElement("div"), { id: "why-then" });
-  if (new URLSearchParams(location.search).has("to")) {
+  if (complaint) add(box, "p", complaint).className = "note complaint";
+  else if (new URLSearchParams(location.search).has("to")) {
+    const closed = spans.filter((span) => span.kind === "unavailable").reduce((sum, span) => sum + span.end - span.start, 0);
+    const tile = Object.assign(add(box, "section", ""), { id: "then", className: closed ? "tile closed" : "tile" });
+    const query = new URLSearchParams(location.search);
+    for (const name of ["from", "to", "incident"]) query.delete(name);
+    Object.assign(add(tile, "a", "Back to now"), { href: `?${query}`, className: "button" });
+    add(tile, "h2", "The charts show the past");
+    add(tile, "strong", `${moment(start)} to ${moment(end)}`);
+    const service = closed ? `Clients could not be served for ${length(closed)}.` : "No time without service was seen.";
+    add(tile, "p", slowdowns.length ? service : `${service} No slowdown was found in this range.`);
     for (const { model, start, end, changes } of slowdowns.slice(-20)) {
       const card = Object.assign(add(box, "section", ""), { className: "card why" });
       add(card, "h2", `${model}, ${moment(start)} to ${moment(end)}: ${changes.map((each) => each.headline).join(", and ")}.`);
@@ -58,7 +80,6 @@ function showSlowdowns(slowdowns) {
         add(item, "span", part.advice.replaceAll("`", ""));
       }
     }
-    if (!slowdowns.length) add(box, "p", "No slowdown was found in this range.").className = "note";
   }
   morph(byId("why-then"), box);
 }
@@ -68,26 +89,43 @@ async function showHistory() {
   const turn = ++asked;
   let step = 5;
   try {
-    const answer = await fetch(url("api/history"), { signal: AbortSignal.timeout(20000) });
-    if (!answer.ok) throw new Error(await answer.text());
-    const history = await answer.json();
+    const history = await (await ask(url("api/history"), 20)).json();
     if (turn !== asked) return;
     for (const chart of charts) chart.show(history);
     showEvents(history.events);
-    showSlowdowns(history.slowdowns);
-    [step, complaint] = [history.step, ""];
+    showThen(history);
+    step = history.step;
   } catch (error) {
-    // Old figures must not pass for those of the last minute.
-    for (const chart of charts) chart.show({ ...chart.history, latest: {} });
-    complaint = `The charts are not current. ${error.message}`;
+    if (turn !== asked) return;
+    // Old figures must not pass for those of the last minute, nor for those of another range.
+    const old = (chart) => ({ ...chart.history, latest: {}, models: Object.fromEntries(Object.entries(chart.history.models).map(([name, own]) => [name, { ...own, latest: {} }])) });
+    for (const chart of charts) chart.show(error.isAnswer ? NOTHING : old(chart), "Not shown: see above");
+    showThen(NOTHING, `The charts cannot be shown. ${error.message}`);
   }
-  showMoment();
-  if (turn === asked) timer = setTimeout(showHistory, 1000 * Math.min(Math.max(step, 1), 15));
+  timer = setTimeout(showHistory, 1000 * Math.min(Math.max(step, 1), 15));
 }
 
 function showMoment(time) {
-  const usual = "Figures are of the range's last minute, and queues and KV use are its peaks. Point at a chart for those of a moment, and drag to zoom.";
-  byId("moment").textContent = time ? `Figures at ${moment(time)}` : complaint || usual;
+  byId("moment").hidden = !time;
+  byId("charts").classList.toggle("moment", Boolean(time));
+  if (time) byId("moment").firstChild.textContent = `Figures at ${moment(time)}`;
+}
+
+// The report is written in the reader's time zone.
+async function download(address) {
+  if (byId("reporting").ariaBusy === "true") return;
+  Object.assign(say("reporting", "The report is being written. A long range can take a minute."), { ariaBusy: "true", className: "note" });
+  try {
+    address.searchParams.set("zone", Intl.DateTimeFormat().resolvedOptions().timeZone);
+    const answer = await ask(address, 180);
+    const href = URL.createObjectURL(await answer.blob());
+    Object.assign(document.createElement("a"), { href, download: /filename="(.*)"/.exec(answer.headers.get("Content-Disposition"))[1] }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60000);
+    say("reporting", "");
+  } catch (error) {
+    say("reporting", `There is no report. ${error.message}`).className = "note complaint";
+  }
+  byId("reporting").ariaBusy = "false";
 }
 
 function zoom(from, to) {
@@ -100,6 +138,7 @@ function zoom(from, to) {
 }
 
 function refresh() {
+  if (byId("reporting").ariaBusy !== "true") say("reporting", "");
   showStatus();
   showHistory();
 }
@@ -107,11 +146,11 @@ function refresh() {
 const charts = [...document.querySelectorAll("figure")].map((figure) => new Chart(figure, { onZoom: zoom, onCursor: showMoment }));
 addEventListener("popstate", refresh);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", showHistory);
-// The report is written in the reader's time zone.
+byId("moment").addEventListener("click", () => charts.forEach((chart) => chart.release()));
 document.addEventListener("click", (event) => {
   if (event.target.id !== "report") return;
   event.preventDefault();
-  location.href = `${event.target.href}&zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}`;
+  download(url("report"));
 });
 showHistory();
 (async () => {

@@ -65,12 +65,22 @@ def board(
 
 
 def _marks(picked: Scope) -> Iterator[Json]:
-    """They are drawn on every chart."""
-    s = picked.only("deployment", "host", "worker")
+    """They are drawn on every chart. Over a week a step is many minutes, so each looks back over
+    its whole step."""
+    s = picked.only("deployment", "host", "worker").over("$__interval")
+
+    def in_step(selector: str) -> str:
+        return f"(max_over_time({selector}[{s.window}]) or {selector} + 0)"
+
     restarts = s.now(health.RESTARTS)
     faults = s.now(health.STATE, state="~" + "|".join(findings.grave_states()))
     own = [
-        (row.noun, row.colour, f"{row.noun}: {{{{{row.about}}}}}", findings.holding(s, row))
+        (
+            row.noun,
+            row.colour,
+            f"{row.noun}: {{{{{row.about}}}}}",
+            in_step(findings.holding(s, row)),
+        )
         for row in findings.rows_from(Origin.OWN)
     ]
     for name, colour, text, expr in (
@@ -78,14 +88,19 @@ def _marks(picked: Scope) -> Iterator[Json]:
             "Restarts",
             palette.MUTED,
             "{{worker}} on {{host}} restarted",
-            f"{restarts} > {restarts} offset 30s",
+            f"{restarts} > {restarts} offset {s.window}",
         ),
-        ("Incidents", palette.BAD, "{{worker}} on {{host}} is {{state}}", f"{faults} == 1"),
+        (
+            "Incidents",
+            palette.BAD,
+            "{{worker}} on {{host}} is {{state}}",
+            f"{in_step(faults)} == 1",
+        ),
         (
             "No service",
             palette.BAD,
             "{{deployment}} is unavailable",
-            f"({availability.unavailable(s)}) + 1",
+            f"({availability.unavailable(s)}) + 1 or ({availability.seconds_unavailable(s)}) > 0",
         ),
         *own,
     ):

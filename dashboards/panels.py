@@ -34,6 +34,7 @@ class Look(TypedDict, total=False):
     renamed: Mapping[str, str]  # a series' name: the words to show for it
     retitled: Mapping[str, str]  # the same, for the names that a pattern matches
     explained: str  # the board that a click on it opens
+    size: int  # of its figures, in pixels. Without one, Grafana fits them to the panel
     every: str  # the least time between two points
 
 
@@ -181,6 +182,8 @@ def _stat(title: str, about: str, queries: Queries, look: Look, coloured: str) -
         "orientation": "auto",
         "wideLayout": False,
     }
+    if size := look.get("size"):
+        options["text"] = {"valueSize": size, "titleSize": 15}
     return _panel("stat", title, about, _targets(queries, instant=True), look, options)
 
 

@@ -11,6 +11,7 @@ BY_WORKER = f"{WORKER}, role"
 EACH_WORKER = "{{role}} {{host}}:{{port}}"
 EACH_GPU = "{{role}} {{host}} #{{gpu}}"
 
+LARGE, SMALL = 52, 28  # the wall's figures have only these sizes
 NO_DATA = "No data"
 NO_WORKER = "No worker is being read"
 NO_REQUESTS = "No requests, or no worker is being read"
@@ -35,8 +36,8 @@ LIMIT_ABOUT = (
 )
 
 
-def percentiles(s: Scope, metric: Metric, *points: int) -> Queries:
-    return {f"p{point}": s.quantile(point / 100, metric) for point in points}
+def percentiles(s: Scope, metric: Metric, *points: int, by: str = "") -> Queries:
+    return {f"p{point}": s.quantile(point / 100, metric, by) for point in points}
 
 
 def tpot_percentiles(s: Scope, *points: int) -> Queries:

@@ -1,7 +1,7 @@
 """The wall's tiles for workers, GPUs and exporters."""
 
 from dashboards import colours, findings, fleet
-from dashboards.boards.common import NO_DATA, NO_GPU
+from dashboards.boards.common import NO_DATA, NO_GPU, SMALL
 from dashboards.fleet import CARD
 from dashboards.panels import Panel, tiles
 from dashboards.queries import Scope, first, labelled, total
@@ -41,33 +41,20 @@ def workers(s: Scope) -> Panel:
         unit="none",
         words=colours.STATES,
         empty="No worker is being watched",
-        span=9,
+        span=12,
+        size=SMALL,
         explained="gpus",
     )
 
 
-def exporters(s: Scope) -> Panel:
-    findings = {
+def exporter_faults(s: Scope) -> dict[tuple[str, str], str]:
+    """By their words and colours. Each makes other figures wrong, with or without the alerts."""
+    return {
         ("Gone", palette.BAD): fleet.lost_exporters(s.only()),
         ("Label clash", palette.BAD): fleet.renamed_labels(),
         ("Overlap", palette.WARN): fleet.watched_twice(s.only("deployment")),
         ("Mismatch", palette.WARN): f"{s.now(health.MISMATCH)} == 1",
     }
-    faults = (f"group({seen}) * {-n}" for n, seen in enumerate(findings.values(), 1))
-    return tiles(
-        "Exporters",
-        "Gone: Prometheus cannot scrape an exporter, so its workers and GPUs are missing from "
-        "every figure. Label clash: a target label has replaced one of ours, so set honor_labels. "
-        "Overlap: two exporters watch one worker, so its traffic counts twice. "
-        "Mismatch: SGLang's two counts of a worker's tokens disagree, so figures may be wrong.",
-        {"": first(*faults, f"count({s.only().now(health.BUILD)})")},
-        unit="suffix: up",
-        colour=palette.QUIET,
-        words={-n: words for n, words in enumerate(findings, 1)},
-        empty=NO_DATA,
-        span=3,
-        explained="gpus",
-    )
 
 
 def busy(s: Scope) -> Panel:
@@ -100,7 +87,8 @@ def busy(s: Scope) -> Panel:
         named=colours.ROLES,
         words={-1: ("Lost", palette.BAD), -2: ("n/a", palette.UNKNOWN)},
         empty=NO_GPU,
-        span=11,
+        span=20,
+        size=SMALL,
         explained="gpus",
     )
 
@@ -129,6 +117,7 @@ def gpu_health(s: Scope, t: Thresholds) -> Panel:
         unit="none",
         words=dict(enumerate([*of_cards, *others])),
         empty=NO_DATA,
-        span=3,
+        span=4,
+        size=SMALL,
         explained="gpus",
     )

@@ -1,9 +1,8 @@
 """One screen, for reading across a room. Its 27 grid rows fill 1080p in kiosk mode.
 
-From the top: can clients be served, how fast, what limits it and how much room is left, the GPUs.
+From the top: can clients be served, how fast, why not faster and how much room is left, the GPUs.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from grafanalib.core import Dashboard
@@ -11,7 +10,7 @@ from grafanalib.core import Dashboard
 from dashboards import availability, capacity, colours, figures, limit, outcomes
 from dashboards.board import PICKED, Row, board, row
 from dashboards.boards import common, machines
-from dashboards.boards.common import NO_DATA, percentiles, tpot_percentiles, whichever
+from dashboards.boards.common import LARGE, NO_DATA, SMALL, percentiles, whichever
 from dashboards.panels import Panel, Queries, graph, stat, tiles
 from dashboards.queries import MODEL, SLOW_SCRAPES, Scope, first, highest, labelled, total
 from exporter.config.thresholds import Thresholds
@@ -23,6 +22,8 @@ from exporter.signals.figures import Shape, lines_on
 from exporter.signals.outcomes import LOSSES, MEANINGS, OUTCOMES, Outcome
 
 s = replace(PICKED, window="1m", spare=SLOW_SCRAPES)
+MOST_MODELS = 2
+_SLOWEST = "Of several models, the two slowest are shown."
 
 
 def build(t: Thresholds, s: Scope = s) -> Dashboard:
@@ -30,10 +31,11 @@ def build(t: Thresholds, s: Scope = s) -> Dashboard:
         "wall",
         "Wall",
         "Whether clients can be served, how fast, what limits that, and how much room is left.",
-        row(4, _available(s), _cause(s), machines.workers(s), _alerts(s)),
+        row(4, _available(s), machines.workers(s), _alerts(s)),
         *_speed(s, t),
-        row(6, _limit(s), *_pressure(s, t), *_room(s, t)),
-        row(5, machines.busy(s), machines.gpu_health(s, t), _errors(s), machines.exporters(s)),
+        row(4, *_traffic(s), _errors(s)),
+        row(4, _cause(s), _limit(s), *_pressure(s, t), *_room(s, t)),
+        row(4, machines.busy(s), machines.gpu_health(s, t)),
         since="15m",
         refresh="5s",
         picked=s,
@@ -54,6 +56,7 @@ def _available(s: Scope) -> Panel:
         },
         empty="Not known",
         span=6,
+        size=SMALL,
         explained="serving",
     )
 
@@ -76,6 +79,7 @@ def _cause(s: Scope) -> Panel:
         },
         empty="Not known yet",
         span=4,
+        size=SMALL,
         explained="serving",
     )
 
@@ -89,23 +93,27 @@ def _alerts(s: Scope) -> Panel:
     named = (
         f'label_replace(topk(4, {" or ".join(levels)}), "name", "$1", "alertname", "SGLang(.*)")'
     )
+    faults = machines.exporter_faults(s)
+    worst = first(*(f"group({seen}) * {-n}" for n, seen in enumerate(faults.values(), 1)))
+    calm = labelled(f"group({s.only().now(health.BUILD)}) * 0", "name", "of ours")
     return tiles(
         "Alerts firing",
         "The four gravest. The runbook says what to do about each. This is also None if "
-        "Prometheus has not been given the rules.",
-        {
-            "{{name}}": first(
-                named, labelled(f"group({s.only().now(health.BUILD)}) * 0", "name", "of ours")
-            )
-        },
+        "Prometheus has not been given the rules. Faults of the exporters show even then. Gone: "
+        "one cannot be scraped, so its workers and GPUs are missing from every figure. Label "
+        "clash: set honor_labels. Overlap: two watch one worker, so its traffic counts twice. "
+        "Mismatch: SGLang's two counts of a worker's tokens disagree.",
+        {"{{name}}": first(f"{named} or {labelled(worst, 'name', 'Exporter')}", calm)},
         unit="none",
         words={
             0: ("None", palette.QUIET),
             1: ("Warning", palette.WARN),
             2: ("Critical", palette.BAD),
+            **{-n: words for n, words in enumerate(faults, 1)},
         },
         empty=NO_DATA,
-        span=5,
+        span=6,
+        size=SMALL,
         explained="gpus",
     )
 
@@ -119,6 +127,7 @@ def _limit(s: Scope) -> Panel:
         words=common.LIMITS,
         empty=NO_DATA,
         span=4,
+        size=SMALL,
         explained="kv",
     )
 
@@ -139,28 +148,28 @@ def _whole(queries: Queries) -> Queries:
     return {name: f"round({expr})" for name, expr in queries.items()}
 
 
+def _of_each_model(s: Scope, queries: Queries, most: int = 0) -> Queries:
+    """Latencies of different models are never pooled. A name is shown only if there are several.
+    `most` keeps only the slowest."""
+    models = total(s.now(health.INFO, model="~.+"), "model", "group")
+    named = f'label_replace({models}, "whose", "$1 ", "model", "(.*)")'
+    names = first(f"{named} and on () count({models}) > 1", models, on="model")
+    shown = {name: f"topk({most}, {expr})" if most else expr for name, expr in queries.items()}
+    return {
+        "{{whose}}" + name: f"({expr}) * on (model) group_left (whose) ({names})"
+        for name, expr in shown.items()
+    }
+
+
 def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
-    """Each figure stands above its own trend."""
+    """The four main figures, each above its own trend."""
     # Histograms have many series, so they are read over one window that suits any scrape interval.
     spread = s.over(SLOW_SCRAPES)
-    served = {"served": outcomes.whole(s).per_second(OUTCOMES, outcome=Outcome.SERVED)}
-    ended = {"{{outcome}}": outcomes.whole(s).per_second(OUTCOMES, "outcome")}
     sources = {"computed": palette.PREFILL, "cached": palette.PALE_PREFILL}
     prefill = {name: s.per_second(traffic.PREFILL_TOKENS, source=name) for name in sources}
-    decode = {"generated": s.per_second(traffic.GENERATED_TOKENS)}
-    sent = {"sent": s.per_second(kv.TRANSFER_BYTES)}
-    running = total(s.now(queues.RUNNING, role="!prefill"))
+    speed = {"speed p50": spread.quantile(0.5, kv.TRANSFER_SPEED)}
     slow_ttft, slow_tpot = [(t.ttft_seconds, palette.WARN)], [(t.tpot_seconds, palette.WARN)]
     stats = (
-        stat(
-            "Requests/s",
-            "Requests that whole deployments served over the last minute, and those running now.",
-            {**served, **_bounded(s, "running", running, queues.RUNNING)},
-            unit="short",
-            named={"served": palette.UNIFIED, "running.*": palette.MUTED},
-            empty=NO_DATA,
-            explained="serving",
-        ),
         stat(
             "Prefill tokens/s",
             "Prompt tokens computed, and served from the prefix cache, over the last minute. A "
@@ -169,108 +178,134 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
             unit="short",
             named=sources,
             empty=NO_DATA,
+            size=LARGE,
             explained="serving",
         ),
         stat(
             "Time to first token",
             "From arrival at the worker, over the last two minutes. Green is within the "
-            "objective. If it is orange, see what limits the deployment.",
-            percentiles(spread, traffic.TTFT, 50, 99),
+            f"objective. If it is orange, see what limits the deployment. {_SLOWEST}",
+            _of_each_model(s, percentiles(spread, traffic.TTFT, 50, 99, by="model"), MOST_MODELS),
             unit="s",
             colour=palette.BRIGHT_GOOD,
             steps=slow_ttft,
             empty="No samples",
+            size=LARGE,
             explained="kv",
         ),
         stat(
             "Time per output token",
             "Each request's mean, over the last two minutes. Green is within the objective. If it "
-            f"is orange, batches are too large, or GPUs are slowed. {common.STAND_IN}",
-            whichever(tpot_percentiles(spread, 50, 99)),
+            f"is orange, batches are too large, or GPUs are slowed. {_SLOWEST} {common.STAND_IN}",
+            _of_each_model(s, {**_tpot(spread, 50), **_tpot(spread, 99)}, MOST_MODELS),
             unit="s",
             colour=palette.BRIGHT_GOOD,
             steps=slow_tpot,
             empty="No samples",
-            explained="serving",
-        ),
-        stat(
-            "Whole request",
-            "From arrival at the worker to the end, over the last two minutes. Requests that are "
-            "not streamed have only this latency.",
-            percentiles(spread, traffic.DURATION, 50, 99),
-            unit="s",
-            colour=palette.BRIGHT,
-            empty="No samples",
+            size=LARGE,
             explained="serving",
         ),
         stat(
             "KV transfer",
-            "KV bytes sent per second of wall time, and the median speed of one request on one "
-            "rank by SGLang's own clock, which can exceed the link's. A low speed adds to TTFT.",
-            {
-                **_bounded(s, "sent", sent["sent"], kv.TRANSFER_BYTES),
-                "speed p50": spread.quantile(0.5, kv.TRANSFER_SPEED),
-            },
+            "The median speed of one request on one rank by SGLang's own clock, which can exceed "
+            "the link's, and the KV bytes sent per second of wall time. A low speed adds to TTFT.",
+            {**speed, **_bounded(s, "sent", s.per_second(kv.TRANSFER_BYTES), kv.TRANSFER_BYTES)},
             unit="Bps",
             colour=palette.TRANSFER,
             empty=NO_DATA,
+            size=LARGE,
             explained="kv",
-        ),
-        stat(
-            "Decode tokens/s",
-            "Output tokens over the last minute. A fall with as many requests running means "
-            "slower steps.",
-            _whole(decode),
-            unit="short",
-            colour=palette.DECODE,
-            empty=NO_DATA,
-            explained="serving",
         ),
     )
     about = "The trend of the figure above. A gap means no samples, or no worker being read."
-
-    def flow(title: str, queries: Queries, unit: str, colour: str, empty: str = NO_DATA) -> Panel:
-        return graph(
-            title,
-            about,
-            queries,
-            unit=unit,
-            colour=colour,
-            named=sources | outcomes.COLOURS,
-            stack=True,
-            legend=False,
-            empty=empty,
-            every="15s",
-        )
 
     def tail(title: str, queries: Queries, objective: list[tuple[float, str]]) -> Panel:
         return graph(
             title,
             about,
-            queries,
+            _of_each_model(s, queries),
             unit="s",
-            colour=palette.BRIGHT,
+            named={"(ITL )?p99": palette.BRIGHT},
             steps=objective,
-            legend=False,
             empty="No samples",
             every="30s",
         )
 
     trends = (
-        flow("By outcome", ended, "short", palette.UNIFIED),
-        flow("Computed and cached", prefill, "short", palette.PREFILL),
-        tail("TTFT p99", percentiles(spread, traffic.TTFT, 99), slow_ttft),
-        tail("TPOT or ITL, p99", whichever(tpot_percentiles(spread, 99)), slow_tpot),
-        tail("Whole request p99", percentiles(spread, traffic.DURATION, 99), []),
-        flow("Sent", sent, "Bps", palette.TRANSFER, "Not disaggregated, or not read"),
-        flow("Generated", decode, "short", palette.DECODE),
+        graph(
+            "Computed and cached",
+            about,
+            prefill,
+            unit="short",
+            named=sources,
+            stack=True,
+            empty=NO_DATA,
+            every="15s",
+        ),
+        tail("TTFT p99", percentiles(spread, traffic.TTFT, 99, by="model"), slow_ttft),
+        tail("TPOT p99", _tpot(spread, 99), slow_tpot),
+        graph(
+            "KV transfer speed",
+            about,
+            speed,
+            unit="Bps",
+            colour=palette.TRANSFER,
+            empty="Not disaggregated, or no transfers",
+            every="30s",
+        ),
     )
+    return row(4, *stats), row(7, *trends)
 
-    def spaced(panels: Sequence[Panel]) -> Row:
-        spans = zip(panels, (3, 4, 4, 4, 3, 3, 3), strict=True)
-        return row(6, *(replace(panel, span=span) for panel, span in spans))
 
-    return spaced(stats), spaced(trends)
+def _tpot(s: Scope, point: int) -> Queries:
+    stand_in = s.quantile(point / 100, traffic.ITL, "model", unless=traffic.TPOT)
+    either = (
+        f"{s.quantile(point / 100, traffic.TPOT, 'model')} or {labelled(stand_in, 'basis', 'ITL ')}"
+    )
+    return {f"{{{{basis}}}}p{point}": either}
+
+
+def _traffic(s: Scope) -> tuple[Panel, Panel, Panel]:
+    served = {"served": outcomes.whole(s).per_second(OUTCOMES, outcome=Outcome.SERVED)}
+    running = total(s.now(queues.RUNNING, role="!prefill"))
+    whole = percentiles(s.over(SLOW_SCRAPES), traffic.DURATION, 50, 99, by="model")
+    return (
+        stat(
+            "Requests/s",
+            "Requests that whole deployments served over the last minute, and those running now.",
+            {**served, **_bounded(s, "running", running, queues.RUNNING)},
+            unit="short",
+            named={"served": palette.UNIFIED, "running.*": palette.MUTED},
+            empty=NO_DATA,
+            span=4,
+            size=SMALL,
+            explained="serving",
+        ),
+        stat(
+            "Decode tokens/s",
+            "Output tokens over the last minute. A fall with as many requests running means "
+            "slower steps.",
+            _whole({"generated": s.per_second(traffic.GENERATED_TOKENS)}),
+            unit="short",
+            colour=palette.DECODE,
+            empty=NO_DATA,
+            span=4,
+            size=SMALL,
+            explained="serving",
+        ),
+        stat(
+            "Whole request",
+            "From arrival at the worker to the end, over the last two minutes. Requests that are "
+            f"not streamed have only this latency. {_SLOWEST}",
+            _of_each_model(s, whole, MOST_MODELS),
+            unit="s",
+            colour=palette.BRIGHT,
+            empty="No samples",
+            span=8,
+            size=SMALL,
+            explained="serving",
+        ),
+    )
 
 
 def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
@@ -290,6 +325,7 @@ def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
         colour=palette.UNIFIED,
         empty=NO_DATA,
         span=4,
+        size=SMALL,
         explained="kv",
     ), stat(
         "KV cache in use, fullest worker",
@@ -302,11 +338,12 @@ def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
         steps=[(t.kv_usage_ratio, palette.WARN)],
         empty=NO_DATA,
         span=4,
+        size=SMALL,
         explained="kv",
     )
 
 
-def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
+def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
     fullest = f"topk(1, {capacity.used(s)})"
     ceiling = f"on ({MODEL}) group_left (role, ceiling) {capacity.ceiling(s)}"
     why = " `sglang-exporter capacity` says more, or why it is not known."
@@ -328,6 +365,7 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             named={"now|full at": palette.MUTED, "slow at": palette.WARN},
             empty="Not known",
             span=4,
+            size=SMALL,
             explained="serving",
         ),
         tiles(
@@ -343,17 +381,7 @@ def _room(s: Scope, t: Thresholds) -> tuple[Panel, Panel, Panel]:
             },
             empty="Not known",
             span=4,
-            explained="serving",
-        ),
-        stat(
-            "Workers needed",
-            f"To meet the objectives at the present demand, backlog included.{why}",
-            {"{{role}}": capacity.needed(s)},
-            unit="none",
-            decimals=1,
-            named=colours.ROLES,
-            empty="Not known",
-            span=4,
+            size=SMALL,
             explained="serving",
         ),
     )
@@ -376,6 +404,7 @@ def _errors(s: Scope) -> Panel:
         steps=[(1, palette.WARN)],
         named={"invalid|cancelled": palette.MUTED},
         empty=NO_DATA,
-        span=7,
+        span=8,
+        size=SMALL,
         explained="serving",
     )

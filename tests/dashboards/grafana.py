@@ -11,6 +11,7 @@ from exporter.config import thresholds
 
 VARIABLES = dict.fromkeys(("deployment", "model", "host", "worker"), ".*") | {
     "__rate_interval": "1m",
+    "__interval": "30s",
     "__range": "5m",
     "ttft_objective": "1.0",
     "tpot_objective": "0.04",

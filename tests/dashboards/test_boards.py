@@ -147,7 +147,7 @@ def test_a_dead_exporter_leaves_no_figure_and_nothing_green(history, scenes):
     seen = {title: shown(history, "wall", title, scenes.gone.end) for title in figures}
     assert {title: set(values.values()) for title, values in seen.items() if values} == {
         "Workers": {"No data"},
-        "Exporters": {"Gone"},
+        "Alerts firing": {"Gone"},
         "GPU health": {"No data"},
     }
 
@@ -155,7 +155,7 @@ def test_a_dead_exporter_leaves_no_figure_and_nothing_green(history, scenes):
 def test_one_dead_exporter_of_two_is_not_hidden_by_the_other(history, scenes):
     at = scenes.half.end
     assert shown(history, "wall", "Limited by", at) == {}
-    assert shown(history, "wall", "Exporters", at) == {"": "Gone"}
+    assert shown(history, "wall", "Alerts firing", at) == {"Exporter": "Gone"}
     assert sorted(shown(history, "wall", "Workers", at).values()) == ["No data", "Serving"]
 
 
@@ -234,7 +234,7 @@ def test_the_wall_gives_the_capacity_that_saturation_then_showed(history, scenes
     assert shown(history, "wall", "Capacity in use", at) == {
         "decode slots": pytest.approx(0.51, abs=0.08)
     }
-    assert 0.5 < shown(history, "wall", "Workers needed", at)["decode"] < 0.7
+    assert 0.5 < shown(history, "serving", "Workers needed", at)["decode"] < 0.7
 
 
 def test_a_dead_workers_gpus_keep_their_places_and_their_role(history, scenes):

@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 SGLANG ?= 1.0.1
 LAB ?= .lab/$(SGLANG)
 
-.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live recording captures tuning
+.PHONY: run demo test test-install lint generate golden bench soak bench-live test-live test-systemd recording captures tuning
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -87,3 +87,7 @@ captures: $(READY) $(LAB)/model/config.json
 tuning: $(READY) $(LAB)/model/config.json
 	$(LAB)/bin/python -m pip install --quiet --no-compile datasets # which the benchmark imports
 	$(IN_LAB) $(BIN)/python -m tests.live.tuning $(ARGS)
+
+# The units under a real systemd, with real SGLang. It needs root, and leaves its logs in .lab/systemd.
+test-systemd: $(READY) $(LAB)/model/config.json
+	tests/live/systemd/boot.sh $(LAB) .lab/systemd

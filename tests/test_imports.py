@@ -28,7 +28,7 @@ MAY_USE = {
     "storage": {"config", "snapshot", *PURE},
     "incidents": {"config", "sources", "snapshot", "health", "storage", "recording"},
     "report": {"config", "tables", "counting", "health", "speed", "storage"},
-    "web": {"config", "snapshot", "tables", "health", "storage", "incidents", "report"},
+    "web": {"config", "snapshot", "tables", "health", "speed", "storage", "incidents", "report"},
     "cli": {
         *("config", "command", "sources", "snapshot", "tables", "monitor", "web", "demo"),
         *("recording", "storage", "incidents", "report", *PURE),

@@ -24,7 +24,7 @@ from exporter.model import Distribution
 from exporter.monitor.publish import series_of_findings
 from exporter.report.account import Reading, ReportData, account_of
 from exporter.report.document import written
-from exporter.report.history import from_history
+from exporter.report.history import report_of
 from exporter.report.period import Period
 from exporter.report.units import STYLES
 from exporter.signals.charts import CHARTS, Unit
@@ -108,7 +108,8 @@ def test_a_finding(name):
             span, detail=replace(finding, evidence="").detail
         )
     if row.origin is Origin.OWN:
-        assert "the evidence" in render(status, {}, ())
+        has_card = name in ("slowdown", "slower_launch")  # which says more
+        assert has_card or "the evidence" in render(status, {}, ())
         assert "the evidence" in terminal(status)
 
     incidents = group(spans)
@@ -166,10 +167,11 @@ async def test_a_figure(name, boards):
     if lines := lines_of(figure):
         assert answer.series[lines[0].series][-1] == pytest.approx(drawn.get(figure.shape, 2), 1e-4)
         chart = CHARTS[figure.drawn.chart]
-        view = {} if chart.on_wall else {"gpu": "0"} if chart.gpu_title else {"worker": "w"}
-        assert f'data-series="{lines[0].series}"' in render(STATUS, view, ())
+        view = {} if chart.on_wall else {"gpu": "0"} if chart.of_gpu else {"worker": "w"}
+        shown = replace(STATUS, workers=()) if chart.on_wall else STATUS  # of whatever roles
+        assert f'["{lines[0].series}", ' in render(shown, view, ())
 
-    found = from_history(answer, LIMITS)
+    found = report_of([answer], LIMITS)
     text, charts = written(found, None, LIMITS, None, "md", "charts")
     if lines and CHARTS[figure.drawn.chart].in_report:
         assert lines[0].label in charts[f"{figure.drawn.chart}.svg"]

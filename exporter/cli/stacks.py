@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> int:
         "--worker", "--prefill", "--decode", action="append", metavar="URL", help="the same"
     )
     parser.add_argument(
-        "--py-spy", metavar="PATH", help="default: on PATH, or beside the server's Python"
+        "--py-spy", metavar="PATH", help="default: the one on PATH, or the exporter's own"
     )
     parser.add_argument("--json", action="store_true", help="print the stacks as JSON")
     args = parser.read(argv)
@@ -57,7 +57,7 @@ def main(argv: Sequence[str]) -> int:
         raise Failure("no SGLang worker runs on this host")
     found = []
     for server in servers:
-        if (py_spy := args.py_spy or find_py_spy(server.pid)) is None:
+        if (py_spy := args.py_spy or find_py_spy()) is None:
             raise Failure("py-spy was not found: `pip install py-spy`, or give --py-spy")
         found.append(_read(server, py_spy))
         if not args.json:

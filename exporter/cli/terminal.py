@@ -14,9 +14,14 @@ def draw(status: Status) -> RenderableType:
     parts: list[RenderableType] = [Text(f"{printable(status.banner)}\n")] if status.banner else []
     for table in tables(status):
         grid = Table(box=None, header_style="dim", pad_edge=False)
-        for column in table.columns:
-            grid.add_column(column, overflow="fold")
+        for number, column in enumerate(table.columns):
+            # An address or a figure must stay whole, so only words and headings are broken.
+            cells = (word for row in table.rows for word in row.cells[number].split())
+            whole = max((len(word) for word in cells if column != "Model"), default=0)
+            grid.add_column(column, overflow="fold", min_width=min(whole, 30))
         remarks = Table.grid(padding=(0, 1))
+        remarks.add_column(no_wrap=True)
+        remarks.add_column(overflow="fold")
         for row in table.rows:
             first, *rest = row.cells
             grid.add_row(

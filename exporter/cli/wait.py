@@ -6,9 +6,11 @@ With no target, it waits for the workers and routers on this host.
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
+from aiohttp import ClientSession
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -22,9 +24,10 @@ from exporter.config.settings import ConfigError, parse_duration
 from exporter.config.target import Config
 from exporter.health.starts import timing
 from exporter.health.waiting import Waiting, WaitResult
+from exporter.model import ReadError
 from exporter.monitor.loop import Monitor
 from exporter.snapshot import Phase, Status
-from exporter.sources.http import open_session
+from exporter.sources.http import fetch, open_session
 from exporter.storage.folder import folder_of
 from exporter.storage.starts import StartsSaver
 from exporter.words import duration, printable
@@ -33,12 +36,12 @@ EXIT_CODES = """exit codes:
   0  every target serves      3  one is hung
   1  --timeout ran out        4  one is down
   2  bad flags                5  one cannot be read, as without --enable-metrics"""
-LOG_EVERY, MOST_LISTED = 30.0, 50
+MOST_LISTED = 50
 
 
 def main(argv: Sequence[str]) -> int:
     parser = Parser("sglang-exporter wait", __doc__, EXIT_CODES)
-    parser.add_argument("targets", nargs="*", metavar="URL", help="workers, as with --worker")
+    parser.add_argument("targets", nargs="*", metavar="URL", help="workers, or one router")
     parser.add_argument(
         "--timeout", metavar="DURATION", help="give up after this long (default: never)"
     )
@@ -53,16 +56,30 @@ def main(argv: Sequence[str]) -> int:
     except ValueError as error:
         raise ConfigError(f"--timeout {error}") from None
     logging.disable()
-    return asyncio.run(_wait(load_config(args), timeout, args.json))
+    config = load_config(args)
+    if len(args.worker) == 1 and args.targets and not args.router:
+        as_router = load_config(Namespace(**vars(args) | {"worker": None, "router": args.worker}))
+        return asyncio.run(_wait(config, timeout, args.json, as_router))
+    return asyncio.run(_wait(config, timeout, args.json))
 
 
-async def _wait(config: Config, timeout: float, as_json: bool = False) -> WaitResult:
-    waiting = Waiting(
-        sum(len(each.workers) for each in config.deployments),
-        any(each.router for each in config.deployments),
-    )
+async def _is_router(session: ClientSession, config: Config, status: Status) -> bool:
+    """Whether the one target, which is not being read as a worker, is a router."""
+    if not all(worker.problem and not worker.pid for worker in status.workers):
+        return False
+    with suppress(ReadError):
+        for router in filter(None, (each.router for each in config.deployments)):
+            return bool(await fetch(session, router.api, "/workers", config.timeout))
+    return False
+
+
+async def _wait(
+    config: Config, timeout: float, as_json: bool = False, as_router: Config | None = None
+) -> WaitResult:
+    """`as_router` is for a target that turns out to be a router."""
+    waiting = _waiting(config)
     console, began = Console(soft_wrap=True, stderr=as_json), time.monotonic()
-    logged: tuple[float, object] = (0.0, None)
+    logged: dict[object, object] = {}
     async with open_session() as session:
         saver = _saver(config)
         monitor = Monitor(config, session, starts=saver.starts)
@@ -71,24 +88,28 @@ async def _wait(config: Config, timeout: float, as_json: bool = False) -> WaitRe
             while True:
                 await monitor.poll()
                 status, elapsed = monitor.snapshot().status, time.monotonic() - began
+                if as_router and await _is_router(session, as_router, status):
+                    monitor.close()
+                    waiting, monitor = _waiting(as_router), Monitor(as_router, session)
+                    as_router = None
+                    continue
                 outcome = waiting.outcome(status, elapsed, monitor.may_hide_servers)
                 if outcome is None and elapsed >= timeout:
                     outcome = WaitResult.TIMED_OUT
                 if outcome is not None:
                     break
-                phases = [(w.state, w.start and w.start.phase) for w in status.workers]
-                states = phases, status.availability
                 if console.is_terminal:
-                    live.update(Group(_lines(status, elapsed), _bars(status)), refresh=True)
-                elif states != logged[1] or elapsed - logged[0] >= LOG_EVERY:
-                    console.print(_lines(status, elapsed))
-                    logged = elapsed, states
+                    lines = Text("\n").join(line for *_, line in _lines(status, elapsed))
+                    live.update(Group(lines, _bars(status)), refresh=True)
+                else:
+                    _print_changes(console, status, elapsed, logged)
                 await asyncio.sleep(min(config.interval, timeout - elapsed))
         if outcome is WaitResult.SERVING:
             await monitor.poll()  # a start is recorded at the next look at its process
         monitor.close()
         await saver.close()
-    console.print(_lines(status, elapsed))
+    # The evidence of a fault is worth repeating.
+    _print_changes(console, status, elapsed, logged if outcome is WaitResult.SERVING else {})
     console.print(
         f"{outcome.name.lower().replace('_', ' ')} after {duration(elapsed)}", highlight=False
     )
@@ -110,6 +131,11 @@ def _result(outcome: WaitResult, status: Status, elapsed: float) -> dict[str, ob
         ],
         "workers_left_out": len(status.workers) - len(worst_first),
     }
+
+
+def _waiting(config: Config) -> Waiting:
+    workers = sum(len(each.workers) for each in config.deployments)
+    return Waiting(workers, any(each.router for each in config.deployments))
 
 
 def _saver(config: Config) -> StartsSaver:
@@ -134,21 +160,27 @@ def _bars(status: Status) -> Table:
     return bars
 
 
-def _lines(status: Status, elapsed: float) -> Text:
+def _print_changes(
+    console: Console, status: Status, elapsed: float, logged: dict[object, object]
+) -> None:
+    for subject, state, line in _lines(status, elapsed):
+        if logged.get(subject) != state:
+            logged[subject] = state
+            console.print(line)
+
+
+def _lines(status: Status, elapsed: float) -> Iterator[tuple[object, object, Text]]:
+    """Each subject, with what must change for its line to be news."""
     stamp = f"[{duration(elapsed):>6}] "
-    lines = [
-        Text.assemble(
-            stamp,
-            printable(f"{worker.role or 'worker'} {worker.worker} "),
-            (worker.state, worker.state.row.terminal),
-            printable(f": {worker.reason}"),
-        )
-        for worker in status.workers
-    ]
-    lines += [Text(stamp + printable(f"router {r.router}: {r.reason}")) for r in status.routers]
-    lines += [
-        Text(stamp + printable(f"deployment {each.deployment} is {each.level}: {each.reason}"))
-        for each in status.availability
-        if status.routers
-    ]
-    return Text("\n").join(lines or [Text(f"{stamp}no SGLang worker has been found")])
+    for w in status.workers:
+        name, reason = printable(f"{w.role or 'worker'} {w.worker} "), printable(f": {w.reason}")
+        line = Text.assemble(stamp, name, (w.state, w.state.row.terminal), reason)
+        yield w.key, w.state.is_well or (w.state, w.start and w.start.phase), line
+    for router in status.routers:
+        line = Text(stamp + printable(f"router {router.router}: {router.reason}"))
+        yield router.router, router.state and (router.state.is_well or router.state), line
+    for each in status.availability if status.routers else ():
+        said = f"deployment {each.deployment} is {each.level}: {each.reason}"
+        yield each.deployment, each.level, Text(stamp + printable(said))
+    if not (status.workers or status.routers):
+        yield None, True, Text(f"{stamp}no SGLang worker has been found")

@@ -57,6 +57,10 @@ class Deployment:
     def discovers(self) -> bool:
         return not self.workers and self.router is None
 
+    @property
+    def is_split_without_router(self) -> bool:
+        return not self.router and {w.role for w in self.workers} >= {Role.PREFILL, Role.DECODE}
+
 
 @dataclass(frozen=True)
 class Config:

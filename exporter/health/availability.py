@@ -24,7 +24,7 @@ class Entrypoint:
     deployment: str
     host: str
     address: str
-    kind: str  # "router" or "worker"
+    kind: str  # "router", or "worker" for those that speak for themselves
     level: Level
     sentence: str
     cause: str = ""  # one of a few phrases, while it is unavailable
@@ -121,6 +121,27 @@ def router_entrypoint(
     return entrypoint(Level.AVAILABLE, f"{name} has {plural(len(members), 'healthy worker')}")
 
 
+def roles_entrypoint(
+    workers: Mapping[str, Judged], host: str, limits: Timeouts
+) -> Entrypoint | None:
+    """Of one deployment's workers that were given as --prefill and --decode, without a router.
+    Workers that were only found may be a small part of a fleet, and so say nothing of it."""
+    members = [Member(key, w.status.worker, _role(w), "") for key, w in workers.items()]
+    if {each.role for each in members} != {Role.PREFILL, Role.DECODE}:
+        return None
+    place = next(iter(workers.values())).status.deployment, host, "prefill and decode", "worker"
+    losses = [loss for each in members if (loss := _loss(each, workers[each.key], limits))]
+    if lacking := _lacking(members, [loss._replace(stalled=False) for loss in losses]):
+        cause = "paused" if all(loss.paused for loss in lacking[1]) else lacking[0]
+        return Entrypoint(*place, Level.UNAVAILABLE, _named(lacking[1]), cause)
+    if losses:
+        return Entrypoint(*place, Level.DEGRADED, _named(losses))
+    if unsure := [w for w in workers.values() if not w.status.state.is_well]:
+        level = Level.DEGRADED if unsure[0].status.state is State.SILENT else Level.UNKNOWN
+        return Entrypoint(*place, level, f"worker {unsure[0].status.worker} is {_state(unsure[0])}")
+    return Entrypoint(*place, Level.AVAILABLE, "both roles can serve; their router is not watched")
+
+
 def with_losses(entrypoint: Entrypoint, losing: Losing | None) -> Entrypoint:
     """What happens to its requests counts, whatever the states of its processes."""
     if losing is None:
@@ -137,8 +158,11 @@ def with_losses(entrypoint: Entrypoint, losing: Losing | None) -> Entrypoint:
 
 def _with_role(member: Member, worker: Judged | None) -> Member:
     """Old routers do not give it."""
-    role = member.role or (worker and worker.status.role)
-    return member._replace(role=Role(role) if isinstance(role, str) else None)
+    return member._replace(role=member.role or (_role(worker) if worker else None))
+
+
+def _role(worker: Judged) -> Role | None:
+    return Role(worker.status.role) if worker.status.role else None
 
 
 def _loss(member: Member, worker: Judged | None, limits: Timeouts) -> _Loss | None:

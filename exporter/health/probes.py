@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from exporter.model import Reason
 from exporter.signals.states import State
-from exporter.snapshot import LastSeen, Snapshot, WorkerStatus
+from exporter.snapshot import LastSeen, RouterStatus, Snapshot, Status, WorkerStatus
 
 # From afar, a dead worker and its next start are both a closed port. A death counts for this many
 # seconds.
@@ -34,6 +34,15 @@ def ready(snapshot: Snapshot, chosen: Callable[[WorkerStatus], bool]) -> Probe:
     workers = list(filter(chosen, snapshot.status.workers))
     unready = [w for w in workers if not w.state.is_well]
     return Probe(bool(workers and not unready), _reasons(unready or workers) or [_nobody(snapshot)])
+
+
+def of_router(status: Status, router: RouterStatus, wants_ready: bool) -> Probe:
+    place = router.deployment, router.host, router.router
+    faults = (each for each in status.findings if (each.name, each.place) == ("router", place))
+    just_died = any(status.time - each.began <= DEATH_STANDS for each in faults)
+    is_lost = router.state is State.HUNG or (router.state is State.DOWN and just_died)
+    passes = bool(router.availability.row.serves) if wants_ready else not is_lost
+    return Probe(passes, [f"router {router.router} is {router.state}: {router.reason}"])
 
 
 def _is_lost(worker: WorkerStatus, traces: LastSeen) -> bool:

@@ -187,7 +187,7 @@ def _starting(seen: Evidence, limits: Timeouts) -> Verdict:
     since = f"{stage}, {timing(progress)}"
     if seen.quiet_for >= limit:
         if seen.tree.io is None:
-            hint = "run the exporter as the server's user to tell"
+            hint = "unless it runs under Ray, run the exporter as the server's user to tell"
             return Verdict(
                 State.STARTING, f"{quiet} in memory, but its reads are hidden: {hint}", age
             )

@@ -71,7 +71,7 @@ def _described(waits: Waits) -> list[str]:
 async def stacks(server: Server, patience: float, of_front: bool = False) -> Piece:
     """Of its ranks, or of its front end and detokenizer. Whatever has been read when `patience`
     ends is given."""
-    if (py_spy := await in_thread(partial(find_py_spy, server.pid))) is None:
+    if (py_spy := find_py_spy()) is None:
         raise ReadError(
             "no_program", "py-spy was not found: `pip install py-spy` beside the exporter"
         )
@@ -122,15 +122,16 @@ async def collectives(server: Server) -> Piece:
     names = ranks_of(server)
     # A scheduler's title overwrites its environment, so the launcher's is read.
     host, port = await in_thread(partial(nccl.port_of, Procfs(), server.pid))
+    ask = partial(nccl.read_status, server, host, port, 3)
 
     async def second() -> str:
         await asyncio.sleep(APART)
-        return await nccl.read_status(host, port, 3)
+        return await ask()
 
     later = asyncio.create_task(second())
     later.add_done_callback(lambda done: done.cancelled() or done.exception())
     try:
-        first = await nccl.read_status(host, port, 3)
+        first = await ask()
         await asyncio.wait([later])
     finally:
         later.cancel()

@@ -229,5 +229,5 @@ class Monitor:
             asked_at = self._host.answer.asked_at or 0.0
             self._fleet.saw_host(host, self._gpus.value or (), asked_at)
             if self._fleet.finder and not (host.servers or host.strays or self._said_nothing_found):
-                log.warning(discovery.NOTHING_FOUND)
+                log.info(discovery.NOTHING_FOUND)
             self._said_nothing_found = True

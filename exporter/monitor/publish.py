@@ -63,7 +63,8 @@ class SnapshotMaker:
         self._objectives = ObjectivesCheck(config.objectives)
         self._slowness = Slowness(deepcopy(memory.habits), config.objectives)
         self._launches = Launches(deepcopy(memory.launches))
-        self.accounts = Accounts(config.timing, deepcopy(memory.books))
+        split = [each.name for each in config.deployments if each.is_split_without_router]
+        self.accounts = Accounts(config.timing, deepcopy(memory.books), split)
         self._downtime.seconds |= memory.unavailable
         self._downtime.closed_at |= memory.unavailable_at
         self._changes.told |= memory.told
@@ -108,7 +109,7 @@ class SnapshotMaker:
         names = {key: watch.name for key, watch in fleet.workers.items()}
         routers = [watch.view(names, now) for watch in fleet.routers.values() if watch.is_known]
         by_key = dict(zip(seen, workers, strict=True))
-        routed, direct, losses = self.accounts.take(by_key, seen, routers, now)
+        routed, direct, losses = self.accounts.take(by_key, seen, routers, machine, now)
         entrypoints = [*routed, *direct]
         self._downtime.add(entrypoints, now)
         deployments = sorted({w.deployment for w in statuses} | {e.deployment for e in entrypoints})

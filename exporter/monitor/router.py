@@ -12,7 +12,7 @@ from exporter.health.routing import ROUTER_STATES, Member, RouterView, router_st
 from exporter.health.state import CLOSED, UNANSWERED
 from exporter.model import Page, Reason
 from exporter.monitor.local import LINGER
-from exporter.monitor.log import FailureLog
+from exporter.monitor.log import NO_WORKERS, FailureLog
 from exporter.monitor.source import Calls, PolledSource
 from exporter.signals import router as signals
 from exporter.signals.declare import Group, Points, number
@@ -117,7 +117,7 @@ class RouterWatch:
             if now:
                 self._complaints.good()
             else:
-                self._complaints.bad("empty", "it lists no worker")
+                self._complaints.bad(NO_WORKERS, "it lists no worker")
             self._then()
 
     def _took_page(self) -> None:

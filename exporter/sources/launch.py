@@ -18,7 +18,7 @@ _ROUTERS = re.compile(
     r"(sglang|smg)::router|(sglang_router|smg)(\.(launch_router|launch_server|cli))?"
     r"|sglang-router|sgl-model-gateway"
 )
-_SWITCHES = ("skip-server-warmup", "grpc-mode", "smg-grpc-mode", "encoder-only")
+_SWITCHES = ("skip-server-warmup", "grpc-mode", "smg-grpc-mode", "encoder-only", "use-ray")
 _FLAGS = (
     *("host", "port", "config", "node-rank", "disaggregation-mode", "ssl-certfile"),
     *("model-path", "served-model-name", "tp-size", "dp-size", "pp-size"),
@@ -41,6 +41,7 @@ class Launch:
     tls: bool = False
     encoder: bool = False
     dynamo: bool = False  # it has none of SGLang's HTTP API, and its port is in the environment
+    ray: bool = False  # its schedulers are not its children
     node: int = 0
     model_path: str = field(default="", repr=False)
     rendezvous: str = ""  # where the nodes of one worker meet
@@ -144,6 +145,7 @@ def _worker(flags: dict[str, str]) -> Launch:
         grpc="grpc-mode" in flags or "smg-grpc-mode" in flags,
         tls="ssl-certfile" in flags,
         encoder="encoder-only" in flags,
+        ray="use-ray" in flags,
         node=whole_number(flags.get("node-rank", "")) or 0,
         model_path=flags.get("model-path", ""),
         rendezvous=flags.get("dist-init-addr") or flags.get("nccl-init-addr", ""),

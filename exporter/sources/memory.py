@@ -1,5 +1,6 @@
 """The host's memory and CPU pressure, a process's cgroup limit, and the kernel's OOM kills."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -53,20 +54,20 @@ def oom_victims(path: str = "/dev/kmsg") -> set[int] | None:
 
 
 def cgroup_memory(
-    membership: str, root: Path = Path("/sys/fs/cgroup")
+    membership: str, theirs: Path, ours: Path = Path("/sys/fs/cgroup")
 ) -> tuple[float, float] | tuple[None, None]:
-    """The tightest limit above a process and the use counted against it, from /proc/PID/cgroup."""
-    return min(_limits(membership, root), default=None) or (None, None)
+    """The tightest limit above a process and the use counted against it. `membership` is its
+    /proc/PID/cgroup, and `theirs` is where its own file system has the cgroups."""
+    return min(_limits(membership, theirs, ours), default=None) or (None, None)
 
 
-def _limits(membership: str, root: Path) -> Iterator[tuple[float, float]]:
+def _limits(membership: str, theirs: Path, ours: Path) -> Iterator[tuple[float, float]]:
     for line in membership.splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers not in ("", "memory") or ".." in path:
+        if controllers not in ("", "memory"):
             continue
         mount, limit_file, use_file, cache = _V1 if controllers else _V2
-        group = Path(path.lstrip("/"))
-        for folder in (root / mount / level for level in (group, *group.parents)):
+        for folder in _levels(Path(path.lstrip("/")), theirs / mount, ours / mount):
             try:
                 limit = int((folder / limit_file).read_text())
                 if limit < _NO_LIMIT:
@@ -74,3 +75,15 @@ def _limits(membership: str, root: Path) -> Iterator[tuple[float, float]]:
                     yield limit, int((folder / use_file).read_text()) - int(stat.get(cache, 0))
             except (OSError, ValueError):  # no such level here, or its limit is "max"
                 continue
+
+
+def _levels(group: Path, theirs: Path, ours: Path) -> list[Path]:
+    """From a container of our own, another's cgroup is out of sight, and its path begins with `..`.
+    That container has its own cgroup as the root, unless it is privileged and sees the host's."""
+    if ".." not in group.parts and os.path.isdir(ours / group):
+        return [ours / level for level in (group, *group.parents)]
+    known = glob.escape("/".join(part for part in group.parts if part != ".."))
+    patterns = ("*/" * depth + known for depth in range(4))
+    found = (Path(each) for pattern in patterns for each in glob.iglob(pattern, root_dir=theirs))
+    group = next(found, Path()) if known else Path()
+    return [theirs / level for level in (group, *group.parents)]

@@ -1,13 +1,17 @@
 """NCCL's status port, which answers from 2.24 on even while a process's main thread is stuck."""
 
 import asyncio
+import ctypes
 import re
-from contextlib import closing
+import socket
+from contextlib import ExitStack, closing
+from functools import partial
 
-from exporter.model import ReadError, Reason
+from exporter.model import ReadError, Reason, Server
 from exporter.sources.procfs import Procfs
+from exporter.threads import in_thread
 
-DEFAULT = "localhost:28028"
+DEFAULT, EVERYWHERE = "localhost:28028", "0.0.0.0"
 LARGEST = 2**18
 
 
@@ -22,12 +26,41 @@ def port_of(proc: Procfs, pid: int) -> tuple[str, int]:
     return found[1].strip("[]"), int(found[2])
 
 
-async def read_status(host: str, port: int, patience: int) -> str:
+def _socket_inside(pid: int, family: socket.AddressFamily) -> socket.socket:
+    """It moves its thread into that process's network for good, which takes CAP_SYS_ADMIN."""
+    with open(f"/proc/{pid}/ns/net") as network:
+        if ctypes.CDLL(None).setns(network.fileno(), 0):
+            raise PermissionError
+    return socket.socket(family)
+
+
+async def _connected(server: Server, host: str, port: int) -> socket.socket:
+    """A worker in a container has a loopback of its own, and ours may be another worker's."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if server.network and not (host == EVERYWHERE and server.reached_at):
+        try:
+            own = await in_thread(partial(_socket_inside, server.pid, family))
+        except OSError:
+            cure = f"start SGLang with NCCL_RAS_ADDR={EVERYWHERE}:{port}"
+            raise ReadError("off", f"it is on the container's own loopback: {cure}") from None
+    else:
+        own, host = socket.socket(family), (server.network and server.reached_at) or host
+    own.setblocking(False)
+    with ExitStack() as unless_connected:
+        unless_connected.enter_context(own)
+        await asyncio.get_running_loop().sock_connect(own, (host, port))
+        unless_connected.pop_all()
+    return own
+
+
+async def read_status(server: Server, host: str, port: int, patience: int) -> str:
     """`patience` is how many seconds NCCL waits for its other ranks."""
     report = b""
     try:
         async with asyncio.timeout(patience + 1):
-            reader, writer = await asyncio.open_connection(host, port)
+            reader, writer = await asyncio.open_connection(
+                sock=await _connected(server, host, port)
+            )
             with closing(writer):
                 writer.write(f"TIMEOUT {patience}\n".encode())
                 if await reader.readexactly(3) != b"OK\n":

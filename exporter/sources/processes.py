@@ -161,6 +161,8 @@ class Scanner:
         tree = None if launch.is_router else measure(self._proc, list(_family(top, children)))
         if tree is None and not launch.is_router:
             return None
+        if tree and launch.ray:  # what Ray's processes read cannot be seen
+            tree = replace(tree, io=None)
         return Server(
             pid=top.pid,
             started=psutil.boot_time() + top.started / TICKS,

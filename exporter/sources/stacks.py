@@ -1,15 +1,12 @@
 """Python stacks of other processes, through py-spy, without pausing them."""
 
-import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
+import sysconfig
 
 import msgspec
 
 from exporter.model import Frame, ReadError
-from exporter.sources.procfs import Procfs
 
 # Reading a running process can catch it between two frames.
 ATTEMPTS = 5
@@ -20,17 +17,10 @@ class _Thread(msgspec.Struct):
     thread_name: str | None = None
 
 
-def find_py_spy(launcher: int) -> str | None:
-    """SGLang installs py-spy, so the server's own environment has one if ours does not."""
-    beside = (Path(sys.executable).parent, Path(Procfs().argv(launcher)[0]).parent)
-    folders = (str(folder) for folder in beside if folder.is_absolute())
-    found = (shutil.which("py-spy", path=folder) for folder in (None, *folders))
-    return next((path for path in found if path and _is_safe_to_run(Path(path))), None)
-
-
-def _is_safe_to_run(program: Path) -> bool:
-    """Anyone can start a process that looks like a server: sudo must not run their file."""
-    return program.stat().st_uid in (0, os.getuid(), int(os.environ.get("SUDO_UID", 0)))
+def find_py_spy() -> str | None:
+    """It is installed with the exporter. A server's own copy is never run: anyone can start a
+    process that looks like a server."""
+    return shutil.which("py-spy") or shutil.which("py-spy", path=sysconfig.get_path("scripts"))
 
 
 def main_stack(py_spy: str, pid: int) -> tuple[Frame, ...]:

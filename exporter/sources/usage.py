@@ -23,7 +23,8 @@ class _Member(NamedTuple):
 
 def measure(proc: Procfs, family: Sequence[Process]) -> Tree | None:
     """`family` is the launcher, then its descendants. None if the launcher has ended."""
-    limit, used = cgroup_memory(proc.read(family[0].pid, "cgroup"))
+    pid = family[0].pid
+    limit, used = cgroup_memory(proc.read(pid, "cgroup"), proc.root / f"{pid}/root/sys/fs/cgroup")
     # A process that is ending has no command line. That is read last, to vouch for the rest.
     read = (
         _Member(p, proc.table(p.pid, "status"), proc.table(p.pid, "io"), proc.argv(p.pid))

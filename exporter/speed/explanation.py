@@ -96,7 +96,7 @@ def of_first_tokens(workers: Workers, traffic: Roots, change: float) -> Parts:
     # held by those whose KV is late.
     split = [pair for pair in workers if pair[0].role is not Role.UNIFIED]
     is_jammed = any(traced.is_saturated for _, traced in split)
-    is_jammed |= any(cause is Cause.SLOW_TRANSFER for cause, _ in parts)
+    is_jammed |= any(worker.now["sending"] for worker, _ in split)
     lags = _added(
         (worker.name, roots.scaled_to(seconds * worker.share))
         for worker, traced in split

@@ -8,6 +8,7 @@ from math import inf
 from exporter.counting.routed import merged
 from exporter.health.availability import (
     Entrypoint,
+    roles_entrypoint,
     router_entrypoint,
     with_losses,
     worker_entrypoint,
@@ -125,8 +126,9 @@ class DeploymentAccount:
 
 
 class Accounts:
-    def __init__(self, timing: Timing, books: Mapping[str, Books]) -> None:
-        self._timing = timing
+    def __init__(self, timing: Timing, books: Mapping[str, Books], split: Collection[str]) -> None:
+        """`split` has the deployments that were given as prefill and decode, without a router."""
+        self._timing, self._split = timing, split
         self._accounts = {name: DeploymentAccount(name, b, timing) for name, b in books.items()}
         self.recent: tuple[RecentRequests, ...] = ()
         self._limited: set[str] = set()  # the deployments whose router's limit refuses requests
@@ -140,6 +142,7 @@ class Accounts:
         workers: Mapping[str, Judged],
         seen: Mapping[str, Observation],
         routers: Sequence[RouterView],
+        host: str,
         now: float,
     ) -> tuple[list[Entrypoint], list[Entrypoint], list[Losing]]:
         """Gives the entrypoints of the routers and of the workers, and where requests are lost."""
@@ -162,9 +165,25 @@ class Accounts:
         direct = {key: worker_entrypoint(worker, limits) for key, worker in workers.items()}
         return (
             [with_losses(each, losses.get((each.deployment, ROUTERS))) for _, each in routed],
-            [with_losses(e, losses.get((e.deployment, key))) for key, e in direct.items() if e],
+            [with_losses(e, losses.get((e.deployment, key))) for key, e in direct.items() if e]
+            + list(self._of_roles(workers, losses, host)),
             list(losses.values()),
         )
+
+    def _of_roles(
+        self, workers: Mapping[str, Judged], losses: Mapping[tuple[str, str], Losing], host: str
+    ) -> Iterator[Entrypoint]:
+        for name in self._split:
+            own = {
+                k: w
+                for k, w in workers.items()
+                if w.status.deployment == name and not w.status.follower
+            }
+            ends = [losses.get((name, k)) for k, w in own.items() if w.status.role is Role.DECODE]
+            if losing := next(filter(None, ends), None):
+                losing = losing._replace(total=all(each and each.total for each in ends))
+            if entrypoint := roles_entrypoint(own, host, self._timing.limits):
+                yield with_losses(entrypoint, losing)
 
     def excuse(self, closed: Container[str], planned: Container[str], now: float) -> None:
         for name, account in self._accounts.items():

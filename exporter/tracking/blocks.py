@@ -50,6 +50,7 @@ def block_between(before: Work, mark: Work, seen: Observation, seconds: float) -
 def _levels(seen: Observation, mark: Work) -> Work:
     cause, points = seen.charge.cause, seen.traffic
     levels = Work(backlog_n=1.0, skewed_n=1.0, backlog=float(cause in _JAMS))
+    levels["sending"] = float(cause == Bottleneck.KV_TRANSFER.cause)
     levels["full"] = float(cause in _FULL)
     if (running := number(points, queues.RUNNING)) and (held := number(points, kv.USED)):
         levels.add({"running": running, "held": held})

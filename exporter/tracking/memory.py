@@ -15,7 +15,7 @@ from exporter.snapshot import Finding
 from exporter.speed.costs import LearnedCosts
 from exporter.tracking.books import Books
 from exporter.tracking.calls import CallLog
-from exporter.tracking.launches import Launch
+from exporter.tracking.launches import LaunchRecord
 from exporter.tracking.pace import Habits
 
 Place = tuple[str, int, str, str]  # an address without its login: host, port, scheme and prefix
@@ -88,7 +88,7 @@ class Memory:
     runs: dict[str, Run] = field(default_factory=dict)  # by each worker's key
     books: dict[str, Books] = field(default_factory=dict)  # by deployment
     habits: list[tuple[tuple[str, str], Habits]] = field(default_factory=list)  # of each model
-    launches: list[Launch] = field(default_factory=list)
+    launches: list[LaunchRecord] = field(default_factory=list)
 
     def without_counts(self) -> "Memory":
         """For when later values may have been scraped. Prometheus would take a lower one for a

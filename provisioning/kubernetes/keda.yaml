@@ -17,7 +17,8 @@ spec:
     - type: prometheus
       metricType: AverageValue
       metadata:
-        serverAddress: http://prometheus-operated:9090
+        # KEDA asks from its own namespace, so the name must hold that of your Prometheus.
+        serverAddress: http://prometheus-operated.monitoring.svc:9090
         # The answer is empty while a worker cannot be modelled, as the sum would be too low.
         query: >-
           sum(sglx_workers_needed{deployment="default", role="decode"})

@@ -20,4 +20,4 @@ patches:
 images:
   - name: sglang-exporter # build the Dockerfile, and name your registry here
     newName: registry.example.com/sglang-exporter
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -12,7 +12,7 @@
       limits: { memory: 256Mi }
     securityContext:
       runAsUser: 0
-      capabilities: { drop: [ALL], add: [SYS_PTRACE] }
+      capabilities: { drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH] }
       allowPrivilegeEscalation: false
       readOnlyRootFilesystem: true
 - { op: add, path: /spec/leaderWorkerTemplate/workerTemplate/spec/shareProcessNamespace, value: true }

@@ -30,9 +30,9 @@ spec:
             requests: { cpu: 20m, memory: 80Mi }
             limits: { memory: 256Mi }
           securityContext:
-            # SGLang's image runs as root, and these let us see what it reads while it starts.
+            # These let it see what a server reads, and its stacks, whichever user runs that.
             runAsUser: 0
             runAsGroup: 0
-            capabilities: { drop: [ALL], add: [SYS_PTRACE] }
+            capabilities: { drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH] }
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

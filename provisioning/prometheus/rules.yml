@@ -96,6 +96,17 @@ groups:
       runbook: docs/runbook.md#sglangworkerslow
       runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
         }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglangworkerslow
+  - alert: SGLangLaunchSlower
+    expr: group by (deployment, model, code) (sglx_finding_start_time_seconds{finding=~"slower_launch"})
+    for: 1m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.model }} is slower at the same load than before its last launch.'
+      description: '`sglang-exporter why` on its host gives the figure, and what was changed.'
+      runbook: docs/runbook.md#sglanglaunchslower
+      runbook_url: http://{{ with query "topk(1, sglx_exporter_build_info)" }}{{ . | first | label "instance"
+        }}{{ else }}127.0.0.1:10930{{ end }}/docs/runbook.md#sglanglaunchslower
   - alert: SGLangWorkerUnreadable
     expr: (max by (deployment, host, worker) ({__name__=~"sglx_worker_state|sglx_follower_state", state=~"unreadable"}
       == 1)) unless on (deployment, host, worker) sglx_finding_start_time_seconds{finding=~"planned_restart"}

@@ -144,3 +144,8 @@ def test_a_start_waits_for_a_download_under_a_real_lock(launch, tmp_path):
                 lambda: f"process {other.pid}," in watching.worker(server.address).get("reason", "")
             )
         becomes(watching, server, "hung")
+
+
+def test_a_start_under_ray_is_not_called_hung_for_its_idle_launcher(launch):
+    waited = command("wait", launch("spinning", "--use-ray").address, *QUICK, "--timeout", "6")
+    assert (waited.returncode, "under Ray" in waited.stdout) == (1, True)

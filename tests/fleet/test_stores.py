@@ -92,7 +92,7 @@ def test_a_report_refuses_data_whose_labels_were_replaced(life, tmp_path, capsys
         ],
     )
     with stored(tmp_path, [clashing]) as history:
-        assert shown(history, "wall", "Exporters", clashing.end) == {"": "Label clash"}
+        assert shown(history, "wall", "Alerts firing", clashing.end) == {"Exporter": "Label clash"}
         assert (
             report(["--prometheus", history.url, "--to", str(clashing.end), "--out", str(tmp_path)])
             == 1

@@ -8,8 +8,8 @@ from dataclasses import replace
 import pytest
 
 from exporter.config import thresholds
-from exporter.report.history import from_history
-from exporter.report.story import summary
+from exporter.report.history import report_of
+from exporter.report.story import story_of
 from exporter.storage import maintenance
 from tests.support.programs import command, exporter, get, until
 from tests.support.served import Served, closed_for, watched
@@ -51,8 +51,8 @@ async def test_it_is_marked_and_timed_and_nobody_is_told(whole, how, local, load
         "planned_restart",
         "planned_unavailable",
     }
-    account = from_history(history, thresholds.load()).account
-    assert "All of that was in planned restarts." in " ".join(summary(account, 0.99))
+    account = report_of([history], thresholds.load()).account
+    assert "All of that was in planned restarts." in " ".join(story_of(account, (), 0.99, "").whole)
     assert (account.stories, account.figures.unavailable_seconds) == ([], 70)
     out = it.rig.output()
     assert out.sum("worker_planned_restarts_total") == out.sum("worker_restarts_total") == 1

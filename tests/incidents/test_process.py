@@ -148,7 +148,10 @@ def test_the_recipes_restart_only_on_the_exporters_word(launch, tmp_path, superv
     server, port = launch("serving"), free_port()
     if supervisor == "systemd":
         unit = (PROVISIONING / "systemd/sglang-restart-if-hung.service").read_text()
-        script, restarts_on = unit.partition("ExecCondition=/bin/sh -c '")[2].partition("'\n")[0], 0
+        script = unit.partition("ExecStart=/bin/sh -c '")[2].partition("'\n")[0]
+        script = script.replace("$$", "$").replace("%%", "%").replace("\\\n", "")
+        fake = "systemctl() { case $1 in is-active) echo failed;; restart) exit 7;; esac; }"
+        script, restarts_on = f"UNITS=sglang:30000; {fake}; {script}", 7
     else:
         worker = yaml.safe_load((PROVISIONING / "kubernetes/worker.yaml").read_text())
         (container,) = worker["spec"]["template"]["spec"]["containers"]

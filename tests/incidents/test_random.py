@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from exporter.config import thresholds
-from exporter.report.history import from_history
+from exporter.report.history import report_of
 from tests.support.served import Served, closed_for, watched
 from tests.support.whole import EPOCH
 
@@ -84,7 +84,7 @@ async def test_all_accounts_agree_with_what_happened(whole, seed):
         await it.run(50)
         await with_mishaps(it, rng, CALM)
     history = await it.history(EPOCH - 3600, it.time + 3600)
-    account = from_history(history, thresholds.load()).account
+    account = report_of([history], thresholds.load()).account
     real = [truth for truth in truths if not truth.is_planned]
 
     def seen(truth):

@@ -1,5 +1,6 @@
 """Makes the demo's recording anew: `make recording`."""
 
+import asyncio
 import json
 import tempfile
 import threading
@@ -11,7 +12,7 @@ from urllib.error import HTTPError
 
 from exporter.demo import recording
 from exporter.sources.processes import Scanner
-from tests.live.conftest import DECODE_HEAVY, FRONT, PREFILL_HEAVY, Lab, keep_busy, send
+from tests.live.conftest import FRONT, Lab
 from tests.live.lab import load
 from tests.support.programs import get, until
 
@@ -20,6 +21,8 @@ PATHS = {30001: WORKER, 30002: WORKER, 30000: ("/workers",), 29000: ("/metrics",
 INFO = ("disaggregation_mode", "served_model_name", "version", "skip_server_warmup", "tp_size")
 # A divisor of the default poll interval, so that rates are smooth.
 EVERY = 2.5
+FLAGS = ("--max-running-requests", "256", "--page-size", "16", "--chunked-prefill-size", "2048")
+PACE = "step=0.02 experts=0.015 request=0.0008 context=5e-7 prompt=0.0003 jitter=0.05"
 
 
 def answer(port, path):
@@ -52,11 +55,11 @@ def record(frames, done):
         )
 
 
-def mixed(seconds):
-    end = time.monotonic() + seconds
-    specs = load.plan(10**6, seed=end)
-    timely = iter(lambda: next(specs) if time.monotonic() < end else None, None)
-    send(timely, 3, timeout=100)
+def chats(seconds, shared, rate=2.0):
+    specs = load.stream(time.time(), 700, 50, shared)
+    asyncio.run(
+        load.arrive(f"http://{FRONT}", rate, seconds, seed=seconds, timeout=100, specs=specs)
+    )
 
 
 def main():
@@ -64,16 +67,16 @@ def main():
         lab = Lab(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
         lab.watch()
         for role in ("prefill", "decode", "router"):
-            lab.up(role, usual=False)
+            lab.up(role, *FLAGS, usual=False, LAB_PACE=PACE)
         until(lambda: get(f"http://{FRONT}/readiness"), 900)
         frames, done = [], threading.Event()
         recorder = threading.Thread(target=record, args=[frames, done])
         recorder.start()
         stack.callback(done.set)
-        mixed(75)
-        keep_busy(*PREFILL_HEAVY, 60)
-        keep_busy(*DECODE_HEAVY, 60)
-        clients = threading.Thread(target=mixed, args=[115])
+        chats(140, 0.75)
+        chats(100, 0.1)
+        chats(70, 0.75)
+        clients = threading.Thread(target=chats, args=[115, 0.75, 0.3])
         clients.start()
         time.sleep(15)
         with lab.frozen("decode"):
@@ -81,7 +84,7 @@ def main():
         clients.join()
         lab.kill("decode")
         time.sleep(15)
-        lab.up("decode", usual=False)
+        lab.up("decode", *FLAGS, usual=False, LAB_PACE=PACE)
         lab.becomes("decode", "idle", within=600)
         time.sleep(10)
         done.set()

@@ -6,8 +6,8 @@ from random import Random
 import pytest
 
 from exporter.config import thresholds
-from exporter.report.history import from_history
-from exporter.report.story import summary
+from exporter.report.history import report_of
+from exporter.report.story import story_of
 from exporter.tables import tables
 from tests.support.engine import Engine
 from tests.support.front import Front, outcomes
@@ -157,8 +157,8 @@ async def test_status_and_the_report_show_the_outcomes_and_why_a_latency_is_miss
     rows = {table.title: table.rows[0] for table in tables(it.status)}
     assert rows["Requests in the last 60 s"].cells == ("m", "70", "10", "0", "60", "0", "0", "0")
     assert "only the time in all is known" in rows["Last 60 s"].remark
-    account = from_history(await it.history(), thresholds.load()).account
-    said = summary(account, 0.99)[0]
+    account = report_of([await it.history()], thresholds.load()).account
+    said = story_of(account, (), 0.99, "").whole[0]
     assert "Clients sent 140 requests: 70 served, 10 failed and 60 invalid." in said
     assert "The losses were 10 in a front end." in said
     assert "None was streamed" in said
@@ -180,7 +180,7 @@ async def test_what_a_planned_restart_loses_spends_no_budget(whole, routed, drai
     for _ in range(6):
         router.call(5, 503)
         await it.poll()
-    figures = from_history(await it.history(), thresholds.load()).account.figures
+    figures = report_of([await it.history()], thresholds.load()).account.figures
     assert (figures.outcomes["failed"], figures.failed) == (30, 0 if drains else 30)
     assert (figures.budget_left == 1) == drains
     planned = it.rig.output().sum("planned_unavailable_seconds_total")

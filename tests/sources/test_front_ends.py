@@ -14,7 +14,8 @@ TREE = Tree(frozenset({7, 8}), (Scheduler(8, "TP0", 0, False),), 0, 0, Io(0, 0, 
 
 def running(line, **more):
     launch = recognise(shlex.split(line), lambda _: None)
-    fields = {k: v for k, v in vars(launch).items() if k not in ("key", "model_path", "rendezvous")}
+    own = ("key", "model_path", "rendezvous", "ray")
+    fields = {k: v for k, v in vars(launch).items() if k not in own}
     fields |= {"tree": TREE} | more
     return Host((Server(pid=7, started=0, identity=(7, 0), **fields),))
 

@@ -101,9 +101,9 @@ def test_a_config_file_yields_to_the_command_line_and_an_unreadable_one_is_not_g
 )
 def test_the_tightest_cgroup_limit_counts(tmp_path, membership, folder, files, unlimited):
     (tmp_path / folder / "a/b").mkdir(parents=True)
-    assert cgroup_memory(membership, tmp_path) == (None, None)
+    assert cgroup_memory(membership, tmp_path / "theirs", tmp_path) == (None, None)
     for level, limit in (("", 9000), ("a", 1000), ("a/b", unlimited)):
         (tmp_path / folder / level / files[0]).write_text(f"{limit}\n")
         (tmp_path / folder / level / files[1]).write_text("700\n")
         (tmp_path / folder / level / "memory.stat").write_text(f"{files[2]} 200\n")
-    assert cgroup_memory(membership, tmp_path) == (1000, 500)
+    assert cgroup_memory(membership, tmp_path / "theirs", tmp_path) == (1000, 500)

@@ -19,6 +19,8 @@ nodeSelector: {} # such as nvidia.com/gpu.present: "true"
 tolerations:
   - { key: nvidia.com/gpu, operator: Exists, effect: NoSchedule }
 runtimeClassName: "" # nvidia, unless that is the nodes' default runtime
+# On GKE, which has no such runtime: /home/kubernetes/bin/nvidia. The pod is then privileged.
+driverPath: ""
 resources:
   requests: { cpu: 20m, memory: 96Mi }
   limits: { memory: 384Mi }

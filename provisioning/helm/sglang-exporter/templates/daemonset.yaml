@@ -43,27 +43,41 @@ spec:
               valueFrom: { fieldRef: { fieldPath: status.hostIP } }
             # It sees every GPU without taking one from the workers.
             - { name: NVIDIA_VISIBLE_DEVICES, value: all }
+            {{- if .Values.driverPath }}
+            - { name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64 }
+            {{- end }}
           ports:
             - { name: sglx-metrics, containerPort: {{ .Values.port }} }
           livenessProbe:
             tcpSocket: { port: sglx-metrics }
           resources: {{ toJson .Values.resources }}
           securityContext:
-            # SGLang's image runs as root. This lets us see what it reads, and its stacks.
+            # These let it see what a server reads, and its stacks, whichever user runs that.
             runAsUser: 0
             runAsGroup: 0
-            capabilities: { drop: [ALL], add: [SYS_PTRACE] }
+            {{- if .Values.driverPath }}
+            privileged: true # without NVIDIA's runtime, nothing else opens the GPUs' devices
+            {{- else }}
+            capabilities: { drop: [ALL], add: [SYS_PTRACE, DAC_READ_SEARCH] }
             allowPrivilegeEscalation: false
+            {{- end }}
             readOnlyRootFilesystem: true
             seccompProfile: { type: RuntimeDefault }
           volumeMounts:
             - { name: state, mountPath: /state }
+            {{- if .Values.driverPath }}
+            - { name: driver, mountPath: /usr/local/nvidia, readOnly: true }
+            {{- end }}
             {{- range $name := list "apiKey" "notify" }}
             {{- if (index $.Values $name).secret }}
             - { name: {{ lower $name }}, mountPath: /secrets/{{ $name }}, readOnly: true }
             {{- end }}
             {{- end }}
       volumes:
+        {{- with .Values.driverPath }}
+        - name: driver
+          hostPath: { path: {{ . | quote }} }
+        {{- end }}
         - name: state
           {{- if .Values.storage.hostPath }}
           hostPath: { path: {{ .Values.storage.hostPath | quote }}, type: DirectoryOrCreate }

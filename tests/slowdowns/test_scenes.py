@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.slowdowns import RECORDINGS, play
 
-# This scene begins in the jam of the one before, which the client's last minute still includes.
-KNOWN_MISSES = {"1.0.1-pd.jsonl.xz": {"misses_and_slow_decode"}}
+# The client's last minute begins with a burst here, and the verdict covers only the 55 s after it.
+KNOWN_MISSES = {f"1.0.1-{name}.jsonl.xz": {"misses_and_slow_decode"} for name in ("pd", "pd-pairs")}
 
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.name)

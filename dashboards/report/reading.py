@@ -1,4 +1,4 @@
-"""Reads what a request asks for: a range with its launches, or the run of a command."""
+"""Reads what a request asks for: a range with its launches and models, or the run of a command."""
 
 import asyncio
 import subprocess
@@ -12,7 +12,7 @@ from dashboards.report.edges import POLL_LAG
 from dashboards.report.request import PROGRAM, Request
 from dashboards.report.sources import ReportSource, wait_for
 from exporter.command import Failure
-from exporter.report.account import Account, Command, Found, ReportData, account_of
+from exporter.report.account import Account, Command, Found, ReportData, account_of, models_in
 from exporter.report.arguments import recorded
 from exporter.report.launches import launch_periods
 from exporter.report.period import Period, stamp
@@ -28,7 +28,7 @@ async def of_range(source: ReportSource, request: Request) -> ReportData:
     if request.period.seconds <= SHORT and not request.ends_now:
         await wait_for(source, request.period.end, 2)
     found = await _found(source, request, request.period)
-    return await _with_launches(source, request, found, request.period)
+    return await _with_parts(source, request, found, request.period)
 
 
 async def of_earlier(source: ReportSource, request: Request, period: Period) -> Account:
@@ -45,7 +45,7 @@ async def of_command(source: ReportSource, request: Request) -> ReportData:
     traffic, polled = traffic_in(lines, step, ran) or (None, ran)
     command = Command(request.name, *recorded(request.command), code, ran, traffic)
     found = await _found(source, request, polled)
-    data = await _with_launches(source, request, found, polled)
+    data = await _with_parts(source, request, found, polled)
     if traffic is None:
         if request.name:
             print(f"{PROGRAM}: no worker saw traffic, so no run is kept", file=sys.stderr)
@@ -71,7 +71,7 @@ def _run(request: Request) -> tuple[Period, int]:
     return Period(floor(began), ceil(time.time())), code if code >= 0 else 128 - code
 
 
-async def _with_launches(
+async def _with_parts(
     source: ReportSource, request: Request, found: Found, period: Period
 ) -> ReportData:
     launches = [
@@ -79,8 +79,13 @@ async def _with_launches(
         for launch in launch_periods(found.reading.summary.spells)
         if (own := await source.read(launch, False))
     ]
+    models = {
+        name: ReportData(account_of(own.reading, period, request.objectives), own.lines, own.step)
+        for name in models_in(found.reading.summary)
+        if (own := await source.read(period, request.form != "json", model=name))
+    }
     account = account_of(found.reading, period, request.objectives)
-    return ReportData(account, found.lines, found.step, launches)
+    return ReportData(account, found.lines, found.step, launches, models)
 
 
 async def _found(

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from math import inf
 from typing import Protocol
 from urllib.parse import urlencode
@@ -11,7 +12,7 @@ from aiohttp import ClientSession
 
 from dashboards.queries import Scope
 from dashboards.report.edges import POLL_LAG
-from dashboards.report.gather import read_activity, read_prometheus
+from dashboards.report.gather import read_activity, read_prometheus, scope_of
 from dashboards.report.lines import chart_lines
 from dashboards.report.prometheus import Prometheus
 from exporter.config.target import Target
@@ -32,7 +33,7 @@ class ReportSource(Protocol):
     async def newest(self) -> float | None:
         """The time up to which it has data."""
 
-    async def read(self, period: Period, draw: bool) -> Found | None: ...
+    async def read(self, period: Period, draw: bool, **names: str) -> Found | None: ...
 
     async def activity(self, period: Period) -> tuple[Mapping[str, Samples], float]:
         """The rates that show traffic, up to the reading after the period, and their step."""
@@ -58,13 +59,14 @@ class FromPrometheus:
         )
         return scraped and scraped - POLL_LAG
 
-    async def read(self, period: Period, draw: bool) -> Found | None:
-        found = await read_prometheus(self._source, self._s, period)
+    async def read(self, period: Period, draw: bool, **names: str) -> Found | None:
+        s = replace(self._s, match={**self._s.match, **scope_of(**names).match})
+        found = await read_prometheus(self._source, s, period)
         if found is None:
             return None
         reading, growth = found
         span = watched(period, [each for each in reading.spans if each.kind == "gap"])
-        lines = await chart_lines(self._source, self._s, span, growth) if draw else {}
+        lines = await chart_lines(self._source, s, span, growth) if draw else {}
         return Found(reading, lines, span.chart_step)
 
     async def activity(self, period: Period) -> tuple[Mapping[str, Samples], float]:
@@ -83,8 +85,8 @@ class FromExporter:
     async def newest(self) -> float | None:
         return (await self._ask(range="1s")).newest
 
-    async def read(self, period: Period, draw: bool) -> Found | None:
-        query = {"from": period.start, "to": period.end, "summary": 1}
+    async def read(self, period: Period, draw: bool, **names: str) -> Found | None:
+        query = {"from": period.start, "to": period.end, "summary": 1, **names}
         return from_history(await self._ask(**query))
 
     async def activity(self, period: Period) -> tuple[Mapping[str, Samples], float]:

@@ -1,7 +1,7 @@
 """Everything that a report says, as data. This is also its JSON form."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from exporter.config.thresholds import Thresholds
@@ -73,6 +73,18 @@ def account_of(
     return Account(period, span, covered, running, figures, spans, stories, *verdicts)
 
 
+def models_in(summary: Summary) -> list[str]:
+    """Empty if there is only one."""
+    names = sorted({spell.model for spell in summary.spells} - {""})
+    return names if len(names) > 1 else []
+
+
+def without_percentiles(account: Account) -> Account:
+    """A percentile of several models is none's: it improves when the slowest model dies."""
+    spreads = dict.fromkeys(account.figures.spreads)
+    return replace(account, figures=replace(account.figures, spreads=spreads))
+
+
 def watched(period: Period, gaps: list[FindingSpan]) -> Period:
     """The period without the gaps at its ends, so that a little data in a long one is found."""
     start, end = period.start, period.end
@@ -96,3 +108,4 @@ class ReportData:
     lines: Mapping[str, Samples]
     step: float
     launches: Sequence[Account] = ()  # if there were several
+    models: Mapping[str, "ReportData"] = field(default_factory=dict)  # likewise

@@ -14,11 +14,11 @@ from matplotlib import dates, rc_context, ticker
 from matplotlib.figure import Figure
 
 from exporter.health.spans import FindingSpan
-from exporter.report.account import Account
+from exporter.report.account import Account, ReportData
 from exporter.report.period import Samples, local, runs
 from exporter.report.units import Style, rate_style
 from exporter.signals import palette
-from exporter.signals.charts import CHARTS
+from exporter.signals.charts import CHARTS, Unit
 from exporter.signals.figures import ChartLine, lines_on
 from exporter.words import latency
 
@@ -42,22 +42,18 @@ class DrawnChart(NamedTuple):
     narrow: str  # for a phone, if it was asked for
 
 
-def drawn(
-    lines: Mapping[str, Samples],
-    step: float,
-    account: Account,
-    zone: tzinfo | None,
-    narrow_too: bool,
-) -> list[DrawnChart]:
-    found = []
+def drawn(data: ReportData, zone: tzinfo | None, narrow_too: bool) -> list[DrawnChart]:
+    """With several models, each has its own charts of latency."""
+    found, shapes = [], (WIDE, NARROW) if narrow_too else (WIDE,)
     for name, chart in CHARTS.items():
-        some = {line: lines[line.series] for line in lines_on(name) if lines.get(line.series)}
-        if chart.in_report and some:
-            shapes = (WIDE, NARROW) if narrow_too else (WIDE,)
-            svgs = [
-                _draw(rate_style(chart.unit), some, step, shape, account, zone) for shape in shapes
-            ]
-            found.append(DrawnChart(name, chart.title, svgs[0], "".join(svgs[1:])))
+        parts = (chart.unit is Unit.SECONDS and data.models) or {"": data}
+        for number, (model, part) in enumerate(parts.items(), 1):
+            some = {line: had for line in lines_on(name) if (had := part.lines.get(line.series))}
+            if chart.in_report and some:
+                style = rate_style(chart.unit)
+                svgs = [_draw(style, some, part.step, each, data.account, zone) for each in shapes]
+                key, title = (f"{name}-{number}", f": {model}") if model else (name, "")
+                found.append(DrawnChart(key, chart.title + title, svgs[0], "".join(svgs[1:])))
     return found
 
 

@@ -24,7 +24,7 @@ class NoReport(Exception):
 async def html_report(
     histories: list[History], zone: str, thresholds_file: Path | None, folder: Path | None
 ) -> bytes:
-    """The first is of the whole range, and the others are of its launches."""
+    """The histories are those that `report_of` takes."""
     words = ("-P", "-m", __name__, printable(zone), thresholds_file or "")
     # In a container, the storage folder is the only one in which Matplotlib can list its fonts.
     env = os.environ | ({"MPLCONFIGDIR": str(folder / "fonts")} if folder else {})

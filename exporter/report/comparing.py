@@ -68,7 +68,7 @@ def compared(before: Account, after: Account) -> list[str]:
 
 def _outcome(measures: list[Measure], gains: dict[Measure, float]) -> str:
     if not measures:
-        return "Latency cannot be compared, because a period has no samples of it."
+        return "Latency cannot be compared, because a period has no samples or several models."
     if not gains:
         what = listed([each.title.removesuffix(", p50") for each in measures])
         return f"The result is no different. These stayed within the noise: {what}."

@@ -1,6 +1,7 @@
 """A whole report in one format."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import tzinfo
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 
 from exporter.config.thresholds import Thresholds
 from exporter.report import formats
-from exporter.report.account import Account, ReportData
+from exporter.report.account import Account, ReportData, without_percentiles
 from exporter.report.charts import drawn
 from exporter.report.comparing import compared, unlike
 from exporter.report.formats import ReportText
@@ -30,9 +31,9 @@ def written(
     most: int | None = None,
 ) -> Written:
     """`most` limits each list in the JSON."""
-    account, comparison = found.account, compared(before, found.account) if before else None
-    result = comparison[0] if comparison else ""
-    story = story_of(account, found.launches, objectives.objective_ratio, result)
+    shown, earlier = _unpooled(found, before)
+    account, comparison = found.account, compared(earlier, shown.account) if earlier else None
+    story = story_of(shown, objectives.objective_ratio, comparison[0] if comparison else "")
     if form == "json":
         return as_json(
             {
@@ -40,6 +41,7 @@ def written(
                 "summary": story.whole,
                 **_fields(account, most),
                 "launches": _launches(found.launches),
+                "models": {n: each.account.figures.as_json() for n, each in found.models.items()},
                 "before": before and _fields(before, most),
                 "warning": before and unlike(before, account),
                 "comparison": comparison,
@@ -47,9 +49,18 @@ def written(
         )
     span = f"{stamp(account.period.start, zone)} to {stamp(account.period.end, zone)}"
     name = f"Run {account.command.name}, " if account.command and account.command.name else ""
-    charts = drawn(found.lines, found.step, account, zone, narrow_too=form == "html")
-    body = sections(found, before, charts, zone)
+    body = sections(shown, earlier, drawn(shown, zone, narrow_too=form == "html"), zone)
     return rendered(ReportText(name + span, story.headlines, story.rest, body), form, folder)
+
+
+def _unpooled(found: ReportData, before: Account | None) -> tuple[ReportData, Account | None]:
+    """If several models have percentiles, only each model's own are shown."""
+    models = {n: m for n, m in found.models.items() if any(m.account.figures.spreads.values())}
+    if len(models) < 2:
+        return replace(found, models={}), before
+    account, *launches = map(without_percentiles, (found.account, *found.launches))
+    shown = replace(found, account=account, launches=launches, models=models)
+    return shown, before and without_percentiles(before)
 
 
 def as_json(data: object) -> Written:

@@ -45,7 +45,8 @@ def markdown(document: ReportText, folder: str) -> str:
             ]
             blocks.append("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
         for chart in section.charts:
-            blocks += [f"### {chart.title}", f"![{chart.title}]({quote(folder)}/{chart.name}.svg)"]
+            title = _plain(chart.title)
+            blocks += [f"### {title}", f"![{title}]({quote(folder)}/{chart.name}.svg)"]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -1,10 +1,11 @@
 """What a report needs, from an answer of the exporter's own history."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from exporter.config.thresholds import Thresholds
 from exporter.health.spans import FindingSpan
-from exporter.report.account import Found, Reading, ReportData, account_of
+from exporter.report.account import Found, Reading, ReportData, account_of, models_in
 from exporter.report.period import Period, Samples, runs
 from exporter.signals.findings import About
 from exporter.storage.answer import History
@@ -43,12 +44,20 @@ def from_history(history: History) -> Found | None:
 
 
 def report_of(histories: Sequence[History], objectives: Thresholds) -> ReportData | None:
-    """The first is of the whole range, and any others are of its launches."""
-    parts = [(from_history(each), Period(round(each.start), round(each.end))) for each in histories]
-    if (first := parts[0][0]) is None:
+    """The first is of the whole range. Then come one for each of its `models_in`, and one for
+    each of its launches."""
+
+    def data(history: History) -> ReportData | None:
+        period, found = Period(round(history.start), round(history.end)), from_history(history)
+        return found and ReportData(account_of(found.reading, period, objectives), *found[1:])
+
+    whole, *parts = map(data, histories)
+    if not (whole and histories[0].summary):
         return None
-    whole, *launches = (account_of(f.reading, period, objectives) for f, period in parts if f)
-    return ReportData(whole, first.lines, first.step, launches)
+    names = models_in(histories[0].summary)
+    models = {name: each for name, each in zip(names, parts, strict=False) if each}
+    launches = [each.account for each in parts[len(names) :] if each]
+    return replace(whole, launches=launches, models=models)
 
 
 def failed_transfers(

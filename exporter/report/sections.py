@@ -84,6 +84,7 @@ def sections(
         _volume(account),
         _outcomes(account.figures),
         _latency(account.figures),
+        *(_latency(each.account.figures, f": {name}") for name, each in found.models.items()),
         _waiting(account),
         *_slowdowns(account, zone),
         _incidents(account, zone),
@@ -195,7 +196,7 @@ def _outcomes(f: Figures) -> Section:
     )
 
 
-def _latency(f: Figures) -> Section:
+def _latency(f: Figures, whose: str = "") -> Section:
     rows = [
         (
             name,
@@ -215,7 +216,7 @@ def _latency(f: Figures) -> Section:
     if f.failed >= 0.5:
         text += " Requests that failed or were refused count against the objectives."
     return Section(
-        "How fast", [text], _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows)
+        f"How fast{whose}", [text], _table(("", "Samples", "p50", "p90", "p99", "Objective"), rows)
     )
 
 

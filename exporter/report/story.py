@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from exporter.health.spans import time_in
-from exporter.report.account import Account
+from exporter.report.account import Account, ReportData
 from exporter.report.figures import Figures, Spread
 from exporter.report.limits import LONG_ENOUGH, jams_of, limit, room_left
 from exporter.report.period import lasted
@@ -25,10 +25,9 @@ class Story(NamedTuple):
     whole: list[str]  # three paragraphs that hold both: the traffic, the faults and the limits
 
 
-def story_of(
-    account: Account, launches: Sequence[Account], objective_ratio: float, result: str
-) -> Story:
-    """`result` is that of a comparison. Advice is only for the last of several `launches`."""
+def story_of(found: ReportData, objective_ratio: float, result: str) -> Story:
+    """`result` is that of a comparison. Advice is only for the last of several launches."""
+    account, launches = found.account, found.launches
     f, last = account.figures, launches[-1] if launches else account
     is_lossy = f.failed + f.outcomes.get(Outcome.INVALID, 0) >= max(0.01 * f.total("requests"), 0.5)
     is_missed = (f.budget_left or 0) < 0
@@ -45,6 +44,7 @@ def story_of(
             (ASKED if account.command else PLAIN, _served(account)),
             (BAD if is_lossy else DETAIL, _outcomes(f)),
             (NOTABLE if is_missed else PLAIN, _speed(f, objective_ratio)),
+            (NOTABLE if is_missed else PLAIN, _speed_of_models(found)),
             (DETAIL, _speed_notes(f)),
             (DETAIL, _budget(f)),
         ),
@@ -149,6 +149,17 @@ def _speed(f: Figures, objective_ratio: float) -> str:
         closed = lasted(f.unavailable_seconds)
         sentences.append(f"That is of the requests seen, and leaves out {closed} without service.")
     return " ".join(sentences)
+
+
+def _speed_of_models(found: ReportData) -> str:
+    for name, what in (("ttft", "first token"), ("e2e", "request")):
+        spreads = {
+            model: each.account.figures.spreads[name] for model, each in found.models.items()
+        }
+        if medians := sorted(((s.p50, model) for model, s in spreads.items() if s), reverse=True):
+            slowest = listed([f"{latency(p50)} for {model}" for p50, model in medians[:HEADLINES]])
+            return f"The median {what} took {slowest}."
+    return ""
 
 
 def _speed_notes(f: Figures) -> str:

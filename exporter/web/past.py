@@ -7,8 +7,10 @@ from math import isfinite
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
 from exporter.config.settings import parse_duration
+from exporter.report.account import models_in
 from exporter.report.child import NoReport, html_report
 from exporter.report.launches import launch_periods
 from exporter.snapshot import Status
@@ -65,9 +67,13 @@ def routes(store: Store, status: Callable[[], Status]) -> list[web.RouteDef]:
     async def report(request: web.Request) -> web.Response:
         whole = {k: v for k, v in request.query.items() if k not in ("worker", "host", "gpu")}
         answers = [await ask(request, question := question_of(whole, summary=True))]
-        for launch in launch_periods(answers[0].summary.spells if answers[0].summary else ()):
-            part = msgspec.structs.replace(question, start=launch.start, end=launch.end)
-            answers.append(await ask(request, part))
+        if summary := answers[0].summary:
+            parts = [replace(question, model=name) for name in models_in(summary)]
+            parts += [
+                replace(question, start=launch.start, end=launch.end)
+                for launch in launch_periods(summary.spells)
+            ]
+            answers += [await ask(request, part) for part in parts]
         thresholds = store.config.thresholds_file
         try:
             async with one_report:

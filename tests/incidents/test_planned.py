@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from exporter.config import thresholds
+from exporter.report.account import ReportData
 from exporter.report.history import report_of
 from exporter.report.story import story_of
 from exporter.storage import maintenance
@@ -52,7 +53,9 @@ async def test_it_is_marked_and_timed_and_nobody_is_told(whole, how, local, load
         "planned_unavailable",
     }
     account = report_of([history], thresholds.load()).account
-    assert "All of that was in planned restarts." in " ".join(story_of(account, (), 0.99, "").whole)
+    assert "All of that was in planned restarts." in " ".join(
+        story_of(ReportData(account, {}, 0), 0.99, "").whole
+    )
     assert (account.stories, account.figures.unavailable_seconds) == ([], 70)
     out = it.rig.output()
     assert out.sum("worker_planned_restarts_total") == out.sum("worker_restarts_total") == 1

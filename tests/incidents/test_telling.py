@@ -10,6 +10,7 @@ from exporter.config import thresholds
 from exporter.config.web import read_web_config
 from exporter.incidents.record import summary
 from exporter.report import child
+from exporter.report.account import ReportData
 from exporter.report.history import report_of
 from exporter.report.story import story_of
 from exporter.storage import reader
@@ -50,7 +51,7 @@ async def test_the_report_counts_only_requests_that_were_seen(whole):
         await crash(it, worker, 60)
         await it.run(60)
     account = report_of([await it.history()], thresholds.load()).account
-    said = " ".join(story_of(account, (), 0.99, "").whole)
+    said = " ".join(story_of(ReportData(account, {}, 0), 0.99, "").whole)
     assert (account.figures.spreads["ttft"].within, account.figures.budget_left) == (1, None)
     assert "100.0% were within 5 s. That is of the requests seen, and leaves out 2 min" in said
     assert not {"meeting", "met"} & set(said.split())

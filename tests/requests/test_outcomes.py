@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from exporter.config import thresholds
+from exporter.report.account import ReportData
 from exporter.report.history import report_of
 from exporter.report.story import story_of
 from exporter.tables import tables
@@ -158,7 +159,7 @@ async def test_status_and_the_report_show_the_outcomes_and_why_a_latency_is_miss
     assert rows["Requests in the last 60 s"].cells == ("m", "70", "10", "0", "60", "0", "0", "0")
     assert "only the time in all is known" in rows["Last 60 s"].remark
     account = report_of([await it.history()], thresholds.load()).account
-    said = story_of(account, (), 0.99, "").whole[0]
+    said = story_of(ReportData(account, {}, 0), 0.99, "").whole[0]
     assert "Clients sent 140 requests: 70 served, 10 failed and 60 invalid." in said
     assert "The losses were 10 in a front end." in said
     assert "None was streamed" in said

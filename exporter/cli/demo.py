@@ -26,11 +26,11 @@ from exporter.sources.http import open_session
 from exporter.storage.store import Store
 
 NOTICE = (
-    "This is a recording of SGLang 1.0.1 serving a tiny model on a CPU, played in a loop: mixed "
-    "load, prefill-heavy load, decode-heavy load, a frozen scheduler, a crash and a restart."
+    "This is a recording of SGLang 1.0.1 serving a tiny model on a CPU, played in a loop: a "
+    "slowdown from cache misses, a frozen scheduler, a crash and a restart."
 )
-# The charts open on this many seconds, which are played at full speed first.
-PAST, MOST_POLLS = 900.0, 180
+# This many seconds are played at full speed first. They end early in the second loop's slowdown.
+PAST, MOST_POLLS = 700.0, 180
 
 
 class DemoMonitor(Monitor):

@@ -20,11 +20,12 @@ async def test_the_recording_shows_every_fault_and_loops_without_a_counter_falli
     router = watching(player, Config()).deployments[0].router
     flags = ("--router", router.api.address.name, "--router-metrics", router.metrics.address.name)
     demo = rig(*flags, scan=player.scan, sweep=no_gpus)
-    states, tokens = {"prefill": [], "decode": []}, []
+    states, tokens, causes = {"prefill": [], "decode": []}, [], []
     try:
         for seconds in range(0, 2 * int(player.length) + 30, 5):
             await player.seek(seconds)
             tokens.append((await demo.poll()).sum("generated_tokens_total"))
+            causes.append(next((each.causes[0].cause for each in demo.status.slowdowns), None))
             for worker in demo.status.workers:
                 states[worker.role].append(worker.state)
     finally:
@@ -33,6 +34,7 @@ async def test_the_recording_shows_every_fault_and_loops_without_a_counter_falli
     assert decode == ["silent", "hung", "down", "starting"] * 2
     restarts = [event.subject for event in demo.monitor.events() if event.kind == "restart"]
     assert restarts == [f"127.0.0.1:{player.ports[30002]}"] * 2
-    assert set(states["prefill"]) == {"serving", "idle"}
+    assert set(states["prefill"]) == {"serving", "stalled", "idle"}
+    assert [cause for cause, _ in groupby(causes) if cause] == ["cache_misses"] * 2
     assert tokens == sorted(tokens)
     assert tokens[-1] > tokens[-5]

@@ -88,7 +88,7 @@ def _marks(picked: Scope) -> Iterator[Json]:
             "Restarts",
             palette.MUTED,
             "{{worker}} on {{host}} restarted",
-            f"{restarts} > {restarts} offset {s.window}",
+            f"{restarts} > ({restarts} offset {s.window} or min_over_time({restarts}[{s.window}]))",
         ),
         (
             "Incidents",

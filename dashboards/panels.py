@@ -34,6 +34,7 @@ class Look(TypedDict, total=False):
     renamed: Mapping[str, str]  # a series' name: the words to show for it
     retitled: Mapping[str, str]  # the same, for the names that a pattern matches
     explained: str  # the board that a click on it opens
+    unjudged: str  # a pattern for the names that keep the panel's colour, whatever their value
     size: int  # of its figures, in pixels. Without one, Grafana fits them to the panel
     every: str  # the least time between two points
 
@@ -207,7 +208,7 @@ def _panel(
 ) -> Panel:
     # Without a colour of its own, no data would take that of a good reading.
     nothing = {"match": "null+nan", "result": {"text": look["empty"], "color": palette.UNKNOWN}}
-    mappings = _words(look.get("words", {}))
+    mappings, colour = _words(look.get("words", {})), look.get("colour", palette.TEXT)
     if kind == "stat":
         mappings.append({"type": "special", "options": nothing})
     defaults: Json = {
@@ -217,15 +218,17 @@ def _panel(
         "min": None if "bottom" in look else 0,
         "max": look.get("top"),
         "color": {"mode": "thresholds"},
-        "thresholds": _steps(look.get("colour", palette.TEXT), look.get("steps", ())),
+        "thresholds": _steps(colour, look.get("steps", ())),
         "mappings": mappings,
     }
     # Shades tell the workers of one role apart; a judged figure keeps its warning colours.
     shade = "shades" if kind == "timeseries" and "{{host}}" in targets[0].legendFormat else "fixed"
     overrides = [
-        _override("byRegexp", f"/^{name}$/", _paint(colour, shade, kind, look.get("steps", ())))
-        for name, colour in look.get("named", {}).items()
+        _override("byRegexp", f"/^{name}$/", _paint(own, shade, kind, look.get("steps", ())))
+        for name, own in look.get("named", {}).items()
     ]
+    if like := look.get("unjudged"):
+        overrides.append(_override("byRegexp", f"/^({like})$/", {"thresholds": _steps(colour, ())}))
     names = look.get("renamed", {}).items()
     overrides += [_override("byName", name, {"displayName": words}) for name, words in names]
     patterns = look.get("retitled", {}).items()

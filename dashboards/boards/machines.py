@@ -53,7 +53,7 @@ def exporter_faults(s: Scope) -> dict[tuple[str, str], str]:
         ("Gone", palette.BAD): fleet.lost_exporters(s.only()),
         ("Label clash", palette.BAD): fleet.renamed_labels(),
         ("Overlap", palette.WARN): fleet.watched_twice(s.only("deployment")),
-        ("Mismatch", palette.WARN): f"{s.now(health.MISMATCH)} == 1",
+        ("Mismatch", palette.WARN): f"{s.only('deployment').now(health.MISMATCH)} == 1",
     }
 
 

@@ -1,4 +1,4 @@
-"""One screen, for reading across a room. Its 27 grid rows fill 1080p in kiosk mode.
+"""One screen, for reading across a room. Its 28 grid rows fill 1080p in kiosk mode.
 
 From the top: can clients be served, how fast, why not faster and how much room is left, the GPUs.
 """
@@ -63,7 +63,8 @@ def _available(s: Scope) -> Panel:
 
 def _cause(s: Scope) -> Panel:
     s = s.only("deployment", "model")
-    usual = labelled(f"group({s.now(causes.USUAL)}) * 0", "cause", "none")
+    usual = f"group({s.now(causes.USUAL)}) * 0 unless on () ({availability.unavailable(s)})"
+    usual = labelled(usual, "cause", "none")
     return tiles(
         "Why is it slower?",
         "The first cause of the present slowdown, with its worker and its share of the change. "
@@ -77,7 +78,7 @@ def _cause(s: Scope) -> Panel:
             "none.*": "Speed",
             **{f"{c}.*": c.row.title + " ${__field.labels.worker}" for c in causes.Cause},
         },
-        empty="Not known yet",
+        empty="Not known",
         span=4,
         size=SMALL,
         explained="serving",
@@ -254,7 +255,7 @@ def _speed(s: Scope, t: Thresholds) -> tuple[Row, Row]:
             every="30s",
         ),
     )
-    return row(4, *stats), row(7, *trends)
+    return row(4, *stats), row(8, *trends)
 
 
 def _tpot(s: Scope, point: int) -> Queries:
@@ -310,17 +311,17 @@ def _traffic(s: Scope) -> tuple[Panel, Panel, Panel]:
 
 def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
     waiting = (line for line in lines_on("queues") if line.figure.shape is Shape.PEAK)
-    queued = {line.label: figures.line(s, line.figure) for line in waiting}
+    queued = {line.label.removeprefix("for "): figures.line(s, line.figure) for line in waiting}
     return stat(
-        "Requests waiting",
+        "Requests waiting for",
         "For prefill: in its waiting queue. For transfer: computed, KV not yet sent. For "
         "decode: without KV room or a running slot. A number that stays high marks a jam.",
         whichever(queued),
         unit="short",
         named={
-            ".*prefill": palette.PREFILL,
-            ".*transfer": palette.TRANSFER,
-            ".*decode": palette.DECODE,
+            "prefill": palette.PREFILL,
+            "transfer": palette.TRANSFER,
+            "decode": palette.DECODE,
         },
         colour=palette.UNIFIED,
         empty=NO_DATA,
@@ -398,11 +399,11 @@ def _errors(s: Scope) -> Panel:
         "Not served in 5 minutes",
         "Seconds in which nobody could be served, when a closed port counts no requests. Then the "
         f"requests by outcome: {MEANINGS}.",
-        _whole({"seconds down": closed, **counts}),
+        _whole({"down, s": closed, **counts}),
         unit="short",
         colour=palette.MUTED,
         steps=[(1, palette.WARN)],
-        named={"invalid|cancelled": palette.MUTED},
+        unjudged="invalid|cancelled",
         empty=NO_DATA,
         span=8,
         size=SMALL,

@@ -4,10 +4,13 @@ from types import SimpleNamespace
 import pytest
 
 from tests.dashboards.history import EPOCH, Scene, stored
+from tests.support.captures import FOLDER
+
+PLANTED = FOLDER / "scenes" / "1.0.1-pd.jsonl.xz"
 
 
 async def record():
-    """More than five minutes apart, and all in one storage block."""
+    """More than five minutes apart."""
 
     def scene(n):
         return Scene(EPOCH + 780 * n + 180 * bool(n))
@@ -23,6 +26,8 @@ async def record():
         "refused": await scene(7).play("1.0.1-pd-smg", 290, 360, gpus=None),
         "crowd": (await scene(8).play("1.0.1-pd", 100, 115)).multiplied(5, 4).lose("gpu-5", 5),
         "paced": await Scene(EPOCH + 6800).play("1.0.1-pd-ramp-decode", 60, 160),
+        # This one was recorded some days later than the others.
+        "slow": await Scene(EPOCH + 5 * 86400).play(PLANTED, 250, 700, gpus=None),
     }
 
 

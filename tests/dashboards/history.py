@@ -17,7 +17,7 @@ from tests.support.rig import Rig, configure
 
 EPOCH = 1_798_221_600  # after the recordings were made, and at the start of a storage block
 STEP = 5
-PORTS = {"router": 30000, "prefill": 30001, "decode": 30002, "unified": 30001}
+PORTS = {"router": 30000, "prefill": 30001, "decode": 30002, "unified": 30001, "prefill2": 30003}
 
 
 @dataclass

@@ -12,6 +12,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tests.dashboards.conftest import PLANTED
 from tests.dashboards.history import EPOCH, Scene, stored
 
 
@@ -29,7 +30,7 @@ async def scenes():
     paced = "1.0.1-pd-ramp-decode"
     trouble = await loaded(1200, "1.0.1-pd", 91, 180, seconds=200, gpus="faulty", features=True)
     return {
-        "healthy": await loaded(0, paced, 60, 225),
+        "healthy": await loaded(0, paced, 60, 195),
         "hung": await trouble.play("1.0.1-pd", 89, 277, "--state.hung-after", 15, gpus="faulty"),
         "overloaded": await at(2700).play(paced, 45, 285),
         "dead-router": await at(4000).play("1.0.1-pd-router-killed", 30, 150),
@@ -37,6 +38,7 @@ async def scenes():
         "idle": await at(6200).play("1.0.1-pd", 170, 252),
         "unified": await at(7300).play("1.0.1-unified-ramp", 40, 200),
         "exporter-gone": (await at(8500).play(paced, 60, 160)).lose("gpu-1", 30),
+        "slow": await at(10000).play(PLANTED, 215, 450, gpus=None),
         "200-workers": (await at(12200).play(paced, 100, 170)).multiplied(hosts=25, pairs=4),
     }
 

@@ -25,11 +25,10 @@ def test_every_query_gives_sensible_values(history, scenes, board, panel):
     defaults = panel["fieldConfig"]["defaults"]
     least = min([0, *words(panel)])
     for target in panel["targets"]:
-        step = 5 if "sglx_slowdown" in target["expr"] else 15  # one shows only as its scene ends
         values = [
             value
             for scene in vars(scenes).values()
-            for _, some in history.series(filled(target["expr"]), scene.start, scene.end, step)
+            for _, some in history.series(filled(target["expr"]), scene.start, scene.end, 15)
             for value in some
         ]
         assert values, target["legendFormat"]
@@ -176,7 +175,7 @@ def test_itl_stands_in_under_its_own_name(history, scenes):
 def test_a_unified_server_shows_only_what_it_has(history, scenes):
     at = scenes.unified.at(160)
     assert shown(history, "wall", "Limited by", at) == {"": "Nothing"}
-    assert shown(history, "wall", "Requests waiting", at).keys() == {"for a batch"}
+    assert shown(history, "wall", "Requests waiting for", at).keys() == {"a batch"}
     assert shown(history, "wall", "KV transfer", at) == {}
 
 

@@ -109,4 +109,4 @@ def test_every_panel_explains_itself_and_is_grey_without_data():
 def test_the_wall_fills_a_1080p_screen_in_kiosk_mode():
     places = [panel["gridPos"] for panel in boards()["wall"]["panels"]]
     rows = max(place["y"] + place["h"] for place in places)
-    assert 1080 - 38 < 38 * rows - 8 + 2 * 16 <= 1080  # a row with its gap, and the page's margins
+    assert 1080 - 16 <= 16 + 38 * rows - 8 <= 1080  # the top margin, and each row with its gap

@@ -141,7 +141,9 @@ def _waiting(config: Config) -> Waiting:
 def _saver(config: Config) -> StartsSaver:
     if not config.storage_size:
         return StartsSaver(None, None)
-    folder = folder_of(config).with_name("wait")
+    # The units of one host wait side by side, so each writes a file of its own.
+    ports = [str(worker.address.port) for each in config.deployments for worker in each.workers]
+    folder = folder_of(config).with_name("-".join(["wait", *ports[:1]]))
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return StartsSaver(folder, folder.parent)

@@ -6,7 +6,7 @@ import socketserver
 import subprocess
 import threading
 import zipfile
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -14,7 +14,8 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.programs import command, exporter, free_port, get, need, until
+from exporter.storage.starts import StartsSaver
+from tests.support.programs import EXPORTER, command, exporter, free_port, get, need, running, until
 from tests.support.receiver import TOKEN, receiver
 
 QUICK = ("--poll.interval", "0.2", "--state.hung-after", "2")
@@ -209,3 +210,20 @@ def test_a_start_tells_of_its_weights_and_a_second_one_of_its_length(launch, tmp
         becomes(watching, third, "down")
         launch("loading", "--model-path", "another", port=port)
         assert until(start)["expected_seconds"] is None
+
+
+def test_two_waits_side_by_side_each_keep_their_start(launch, tmp_path):
+    servers = [launch("loading", "--model-path", name) for name in ("one", "other")]
+    flags = ("--storage.path", tmp_path, "--poll.interval", "0.2")
+    words = [*EXPORTER, "wait", *flags]
+    with ExitStack() as stack:
+        waits = [
+            stack.enter_context(running([*words, each.address], stdout=subprocess.PIPE, text=True))
+            for each in servers
+        ]
+        assert all("starting" in each.stdout.readline() for each in waits)
+        for server, waiting in zip(servers, waits, strict=True):
+            server.enter("serving")
+            assert waiting.wait(60) == 0
+    known = StartsSaver(None, tmp_path).starts.runs
+    assert len([name for name in known if " of " in name]) == 2

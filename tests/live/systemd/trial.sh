@@ -28,6 +28,16 @@ if grep -i warning /out/sglang-exporter@sglang.service.log; then exit 1; fi
 curl -sf 'localhost:10930/report?range=5m' -o /out/report.html
 say "the exporter has logged no warning, and writes a report"
 
+curl -sfm 100 localhost:30000/generate -H 'content-type: application/json' -o /out/drained.json \
+    -d '{"text": "w1 w2 w3", "sampling_params": {"max_new_tokens": 1500, "ignore_eos": true}}' &
+sleep 2
+systemctl restart sglang-decode
+wait $!
+grep -q '"completion_tokens":1500' /out/drained.json
+within 200 answers
+sglang-exporter incidents --json | grep -F '"incidents": []'
+say "a restart let a request finish, and was no incident"
+
 prefill=$(run_of sglang-prefill) decode=$(run_of sglang-decode) router=$(run_of sglang-router)
 launcher=$(systemctl show -P MainPID sglang-decode)
 kill -STOP "$(pgrep -P "$launcher" -f sglang::scheduler)"

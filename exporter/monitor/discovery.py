@@ -13,6 +13,7 @@ from exporter.signals import gpu
 from exporter.signals.gpu import Gpu
 from exporter.sources.http import fetch
 
+ROUTER_START = 60  # seconds in which a router is expected to open its ports
 GRPC = Problem(
     Reason.GRPC, "it speaks gRPC: give its HTTP metrics port (usually one higher) as --worker"
 )
@@ -93,7 +94,7 @@ def gpus_of(target: Target | None, server: Server | None, cards: Sequence[Gpu]) 
 
 
 async def find_router(
-    session: ClientSession, server: Server, access: Access, timeout: float
+    session: ClientSession, server: Server, access: Access, timeout: float, age: float
 ) -> Router:
     """A router overwrites its command line, so its two ports are told apart by asking them."""
     api = metrics = None
@@ -107,6 +108,8 @@ async def find_router(
             continue
         api = api or Target(target.address, access)
     if api is None or metrics is None:
+        if age < ROUTER_START:
+            raise ReadError(Reason.REFUSED, "its ports are not open yet")
         hint = "give it as --router, or run the exporter as its user"
-        raise ReadError(Reason.NOT_FOUND, f"its ports are not open yet, or not visible: {hint}")
+        raise ReadError(Reason.NOT_FOUND, f"its ports are not open, or not visible: {hint}")
     return Router(api, metrics)

@@ -165,6 +165,7 @@ class Fleet:
                             server,
                             discovery.access_to(server, finder),
                             timeout,
+                            self._calls.wall() - server.started,
                         )
                     )
         self.searches = searches

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import subprocess
+import time
 
 import pytest
 from rich.console import Console
 
 from exporter.cli.terminal import draw
 from exporter.cli.wait import main as wait
+from exporter.model import Host, Server
 from tests.slowdowns.test_told import served
 from tests.support.captures import Replay, play
 from tests.support.front import Front, FrontRouter
@@ -27,6 +29,16 @@ async def test_a_normal_start_logs_no_warning(rig, caplog, name):
     warned = [each.message for each in caplog.records if each.levelno >= logging.WARNING]
     # The replay answers so where /v1/loads was not recorded.
     assert [each for each in warned if not each.endswith("/v1/loads answers 503")] == []
+
+
+@pytest.mark.parametrize(("age", "warnings"), [(3, 0), (600, 1)])
+async def test_a_router_has_a_moment_to_open_its_ports(rig, caplog, age, warnings):
+    it = rig()
+    it.host = Host(servers=(Server(7, time.time() - age, (7, 1), True, "127.0.0.1", None),))
+    for _ in range(3):
+        await it.poll()
+    warned = [each.message for each in caplog.records if each.levelno >= logging.WARNING]
+    assert sum("--router" in each for each in warned) == len(warned) == warnings
 
 
 def test_nor_does_one_that_is_found_by_its_processes(launch, tmp_path):

@@ -10,7 +10,7 @@ lab=$(realpath "$1") out=$(realpath -m "$2")
 
 if [ -z "${INSIDE:-}" ]; then
     mkdir -p "$out"
-    rm -f "$out/passed"
+    rm -f "$out/passed" "$out"/*.log
     group=$(findmnt -nt cgroup2 -o TARGET | head -1)$(sed -n 's/^0:://p' /proc/self/cgroup)/sglx-$$
     mkdir "$group"
     trap 'sleep 2; find "$group" -depth -type d -delete' EXIT

@@ -314,14 +314,16 @@ def _pressure(s: Scope, t: Thresholds) -> tuple[Panel, Panel]:
     queued = {line.label.removeprefix("for "): figures.line(s, line.figure) for line in waiting}
     return stat(
         "Requests waiting for",
-        "For prefill: in its waiting queue. For transfer: computed, KV not yet sent. For "
-        "decode: without KV room or a running slot. A number that stays high marks a jam.",
+        "Prefill: in its waiting queue. Transfer: computed, KV not yet sent. Decode: without KV "
+        "room or a running slot. Room: at prefill, until decode answers with room, so these can "
+        "count under decode too. A number that stays high marks a jam.",
         whichever(queued),
         unit="short",
         named={
             "prefill": palette.PREFILL,
             "transfer": palette.TRANSFER,
             "decode": palette.DECODE,
+            "room": palette.PALE_DECODE,
         },
         colour=palette.UNIFIED,
         empty=NO_DATA,

@@ -17,8 +17,8 @@ def draw(status: Status) -> RenderableType:
         for number, column in enumerate(table.columns):
             # An address or a figure must stay whole, so only words and headings are broken.
             cells = (word for row in table.rows for word in row.cells[number].split())
-            whole = max((len(word) for word in cells if column != "Model"), default=0)
-            grid.add_column(column, overflow="fold", min_width=min(whole, 30))
+            whole = min(max(map(len, cells), default=0), 10 if column == "Model" else 30)
+            grid.add_column(column, overflow="fold", min_width=whole)
         remarks = Table.grid(padding=(0, 1))
         remarks.add_column(no_wrap=True)
         remarks.add_column(overflow="fold")

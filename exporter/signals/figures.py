@@ -298,6 +298,8 @@ _ROWS = (
     _waiting(
         "decode", "for decode", palette.DECODE, Role.DECODE, "prealloc|waiting|grammar|retracted"
     ),
+    # Decode's queues mostly hold these too, but not if it is hung or has never heard of them.
+    _waiting("room", "for room", palette.PALE_DECODE, Role.PREFILL, "bootstrap"),
     _waiting("unified", "for a batch", palette.UNIFIED, Role.UNIFIED, "waiting|grammar"),
     Figure(
         "running",

@@ -17,9 +17,8 @@ def headroom(
 ) -> Headroom:
     """`rate` is the one to plan for. Without it, today's demand or twice that is taken."""
     if empty := [side.role for side in sides if not side.workers]:
-        return Headroom(
-            deployment, model, (f"Capacity is not known: no {empty[0]} worker is serving.",)
-        )
+        why = f"Capacity is not known: no {' or '.join(empty)} worker is serving."
+        return Headroom(deployment, model, (why,))
     if len(sides) > 1 and sides[-1].role is Role.UNIFIED:
         why = "Capacity is not added up over unified and split workers of one model."
         return Headroom(deployment, model, (why,))

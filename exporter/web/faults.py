@@ -42,6 +42,10 @@ def grouped(status: Status) -> dict[FaultKind, list[Fault]]:
     kinds = defaultdict(list)
     for kind, fault in _faults(status):
         kinds[kind].append(fault)
+    if not any(kind.noun in ("worker", "router") and kind.state != "hint" for kind in kinds):
+        for each in (each for each in status.findings if each.name == "unavailable"):
+            fault = Fault(each.who, each.evidence)
+            kinds[FaultKind(each.row.severity, "deployment", each.name)].append(fault)
     return {kind: kinds[kind] for kind in sorted(kinds, key=lambda each: _ORDER.index(each.state))}
 
 

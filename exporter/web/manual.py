@@ -5,6 +5,7 @@ from pathlib import Path
 from aiohttp import web
 
 _PACKAGE = Path(__file__).parent
+_THRESHOLDS = "config/thresholds.yml"  # the manual links to it
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>sglang-exporter</title>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="stylesheet" href="../static/manual.css">
@@ -28,7 +29,13 @@ def routes() -> list[web.AbstractRouteDef]:
     async def to_index(_: web.Request) -> web.Response:
         raise web.HTTPFound("docs/")
 
+    async def thresholds(_: web.Request) -> web.FileResponse:
+        return web.FileResponse(
+            _PACKAGE.parent / _THRESHOLDS, headers={"Content-Type": "text/plain"}
+        )
+
     pages = (
+        web.get(f"/exporter/{_THRESHOLDS}", thresholds),
         web.get("/docs", to_index),
         web.get("/docs/", page),
         web.get(r"/docs/{name:[\w-]+}.md", page),

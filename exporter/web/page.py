@@ -41,9 +41,11 @@ def _room_tile(room: Headroom, jammed: bool) -> tuple[str, str]:
     warning = palette.BAD if is_full else palette.WARN
     if room.missed or (objective and not objective.rate):
         return "Objectives missed" if room.missed else "Objectives out of reach", warning
-    if not objective or room.demand is None:
+    if not objective:
         return "Not known", palette.UNKNOWN
     said = f"{'At least' if objective.at_least else 'About'} {per_second(objective.rate)}/s"
+    if room.demand is None:
+        return said, palette.UNKNOWN
     if room.demand > objective.rate and objective.at_least and not (jammed or is_full):
         return said, palette.UNKNOWN
     return said, warning if jammed or is_full or room.demand > objective.rate else palette.GOOD
@@ -134,6 +136,7 @@ def render(whole: Status, query: Mapping[str, str], records: Sequence[IncidentRe
         few_workers=FEW_WORKERS,
         limit=limit.row if limit is not None else None,
         at_fault=limit in (*FAULTS, Bottleneck.STARTING),
+        is_closed=any(each.level == "unavailable" for each in status.availability),
         room=room,
         per_second=per_second,
         room_tile=room and _room_tile(room, limit in (*JAMS, *DETOURS)),

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from aiohttp import web
 
+from exporter.health.spans import time_in
+from exporter.report.period import lasted
 from exporter.signals.limit import JAMS
 from exporter.snapshot import Explanations, Status
 from exporter.storage.answer import History
@@ -12,6 +14,7 @@ from exporter.web.narrowing import narrowed
 from exporter.words import latency, listed
 
 MOST_SLOWDOWNS = 50
+_MORE = "`sglang-exporter incidents` says more."
 _RANGE = {"range", "since", "from", "to"}
 
 
@@ -25,7 +28,11 @@ def present(whole: Status, deployment: str = "", model: str = "") -> Explanation
         for each in status.handicaps
         if (each.reasoning.cause, each.reasoning.worker) not in told
     )
-    notes = []
+    notes = [
+        f"Deployment {each.deployment} is {each.level}: {each.reason}. {_MORE}"
+        for each in status.availability
+        if each.level in ("unavailable", "degraded")
+    ]
     for each in status.models:
         if (each.deployment, each.model) not in slow:
             means = (("TTFT", each.usual_ttft), ("TPOT", each.usual_tpot))
@@ -49,7 +56,9 @@ def past(history: History) -> Explanations:
     if not (slowdowns or history.times):
         return Explanations((), (), ("The exporter has no data of this range.",))
     kept = sorted(slowdowns, key=lambda each: each.start - each.end)[:MOST_SLOWDOWNS]
-    notes = [] if kept else ["No slowdown was found in this range."]
+    closed = time_in(span for span in history.spans if span.kind == "unavailable")
+    notes = [f"Clients could not be served for {lasted(closed)}. {_MORE}"] if closed else []
+    notes += [] if kept else ["No slowdown was found in this range."]
     if len(slowdowns) > len(kept):
         notes.append(f"These are the longest of {len(slowdowns):,}. Ask for a shorter range.")
     newest_first = tuple(sorted(kept, key=lambda each: -each.start))

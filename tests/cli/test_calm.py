@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import subprocess
 import time
 
@@ -48,7 +49,8 @@ def test_nor_does_one_that_is_found_by_its_processes(launch, tmp_path):
         server.enter("serving")
         until(lambda: watching.worker(server.address).get("state") == "idle")
     ours = (line for line in watching.log.read_text().splitlines() if "WARNING" in line.upper())
-    assert [line for line in ours if server.address in line or "127.0.0.1" not in line] == []
+    others = r"127\.0\.0\.1|PID \d|netns-"  # it also finds whatever else runs on this host
+    assert [line for line in ours if server.address in line or not re.search(others, line)] == []
 
 
 def test_a_piped_wait_prints_each_change_once(launch):

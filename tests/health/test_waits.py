@@ -144,6 +144,15 @@ async def test_a_frozen_loop_that_fails_its_health_probes_is_not_taken_for_pause
     assert (first(seen, "paused"), first(seen, "silent"), first(seen, "hung")) == (None, 15, 60)
 
 
+async def test_nor_is_one_that_had_frozen_before_the_first_look(deploy):
+    worker = Worker("unified")
+    worker.queues, worker.frozen_for = {"running": 3}, 20
+    worker.routes["/ready"] = lambda _: 503 if worker.frozen_for >= 50 else ""
+    watching = await deploy(worker)
+    seen = await states(watching, worker, 70, lambda t: setattr(worker, "frozen_for", 20 + t))
+    assert (first(seen, "paused"), seen[70]) == (None, "hung")
+
+
 async def test_a_stall_that_fails_its_health_probes_ends_as_stalled(deploy):
     worker = Worker("unified")
     worker.queues, worker.routes["/ready"] = {"waiting": 3}, 503

@@ -17,6 +17,7 @@ from exporter.signals.gpu import Gpu
 from exporter.web.app import make_app
 from exporter.web.metrics import MetricsPage
 from exporter.web.site import Site
+from exporter.web.why import present
 from tests.support.pages import Server
 from tests.support.programs import get, until
 from tests.support.timed import Timed, run
@@ -192,6 +193,7 @@ async def test_the_past_is_told_from_now_and_explained(whole, opened):
     await run(it, 100, worker)
     await worker.stub.stop()
     await it.run(60)
+    assert "is unavailable" in present(it.status).notes[0]
     await worker.stub.start()
     worker.cached, ended = 0.7, it.time + 20
     await run(it, 200, worker)
@@ -207,6 +209,28 @@ async def test_the_past_is_told_from_now_and_explained(whole, opened):
         assert await page.js(FEWEST_LABELS) >= 2
         await page.js("document.querySelector('#then a').click()")
         await page.shows("#verdict", "be served?")
+        told = await page.do(get, f"{page.url}api/findings?from={began}&to={ended}")
+        assert "Clients could not be served for 60 s" in told
+        await page.open(f"?from={it.time + 900}&to={it.time + 990}")
+        await page.shows("#then", "no data of this range")
+
+
+async def test_requests_that_wait_for_a_dead_decode_worker_are_shown(whole, opened):
+    prefill, decode = Worker("prefill"), Worker("decode")
+    it = await whole(prefill, decode)
+    prefill.queues = {"bootstrap": 15}
+    await it.run(10)
+    await decode.stub.stop()
+    await it.run(90)
+    async with opened(it) as page:
+        await page.open("", 1280, 720)
+        await page.keep("dead-decode")
+        assert (await page.figure("waiting_room"))[0] == 15
+        lines = (
+            "[...document.querySelectorAll('#workers td a')].map(a => a.getClientRects().length)"
+        )
+        assert max(await page.js(lines)) <= 2  # the role, and the address in one piece
+        assert "ttft_seconds" in await page.do(get, f"{page.url}exporter/config/thresholds.yml")
 
 
 async def test_a_tap_is_marked_and_is_undone_by_a_button(whole, opened):

@@ -40,4 +40,8 @@ export function localTicks(plot, axis, start, end, apart) {
   return Array.from({ length: Math.max(Math.floor((end - first) / apart) + 1, 0) }, (_, n) => first + n * apart);
 }
 
-export const length = (seconds) => (seconds < 100 ? `${Math.round(seconds)} s` : seconds < 6000 ? `${Math.round(seconds / 60)} min` : `${three(seconds / 3600)} h`);
+export function length(seconds) {
+  const whole = Math.round(seconds);
+  if (whole >= 6000) return `${three(seconds / 3600)} h`;
+  return whole < 100 ? `${whole} s` : `${Math.floor(whole / 60)} min ${whole % 60} s`;
+}

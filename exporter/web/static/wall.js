@@ -56,7 +56,7 @@ function showEvents(events) {
 const add = (parent, tag, text) => Object.assign(parent.appendChild(document.createElement(tag)), { textContent: text });
 
 // The server writes what is so now. This tells of a range in the past, or why there is no history.
-function showThen({ start, end, spans, slowdowns }, complaint) {
+function showThen({ start, end, times, spans, slowdowns }, complaint) {
   const box = Object.assign(document.createElement("div"), { id: "why-then" });
   if (complaint) add(box, "p", complaint).className = "note complaint";
   else if (new URLSearchParams(location.search).has("to")) {
@@ -67,8 +67,9 @@ function showThen({ start, end, spans, slowdowns }, complaint) {
     Object.assign(add(tile, "a", "Back to now"), { href: `?${query}`, className: "button" });
     add(tile, "h2", "The charts show the past");
     add(tile, "strong", `${moment(start)} to ${moment(end)}`);
-    const service = closed ? `Clients could not be served for ${length(closed)}.` : "No time without service was seen.";
-    add(tile, "p", slowdowns.length ? service : `${service} No slowdown was found in this range.`);
+    const service = closed ? `Clients could not be served for ${length(closed)} of this range.` : "No time without service was seen.";
+    const said = slowdowns.length ? service : `${service} No slowdown was found in this range.`;
+    add(tile, "p", times.length || closed ? said : "The exporter has no data of this range.");
     for (const { model, start, end, changes } of slowdowns.slice(-20)) {
       const card = Object.assign(add(box, "section", ""), { className: "card why" });
       add(card, "h2", `${model}, ${moment(start)} to ${moment(end)}: ${changes.map((each) => each.headline).join(", and ")}.`);

@@ -76,6 +76,9 @@ def _earlier(request: Request, own: Account | None) -> Account | Period | str | 
     if request.earlier == PREVIOUS and (request.command or own):
         runs = runfiles.kept(request.objectives)[0]
         runs = [each for each in runs if not own or each.period.start < own.period.start]
+        if request.name and not runs:
+            print(f"{PROGRAM}: this folder has no earlier run to compare with", file=sys.stderr)
+            return None
         return runs[-1] if runs else PREVIOUS
     if isinstance(request.earlier, str) and request.earlier != PREVIOUS:
         return runfiles.named(request.earlier, request.objectives)

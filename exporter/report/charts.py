@@ -31,6 +31,8 @@ _BARS = (
     palette.UNIFIED,
     palette.UNKNOWN,
 )
+_TICKS = ["%Y", "%b", "%d", "%H:%M", "%H:%M", "%H:%M:%S"]  # for steps from years to seconds
+_ROUND_TICKS = ["", "%Y", "%b", "%b %d", "%H:%M", "%H:%M:%S"]
 # In inches. A phone shows the narrow one at about its own size, so that its text can be read.
 WIDE, NARROW = (9, 2.6), (3.9, 3.1)
 
@@ -102,7 +104,9 @@ def _draw(
     locator = dates.AutoDateLocator(shown_zone, minticks=2, maxticks=round(1.2 * shape[0]))
     axes.xaxis.set(
         major_locator=locator,
-        major_formatter=dates.ConciseDateFormatter(locator, shown_zone, show_offset=False),
+        major_formatter=dates.ConciseDateFormatter(
+            locator, shown_zone, _TICKS, _ROUND_TICKS, show_offset=False
+        ),
     )
     values = [value for samples in lines.values() for _, value in samples]
     # One stall would flatten all the rest of a latency's chart.

@@ -34,12 +34,14 @@ def _hardly_waited(f: Figures) -> bool:
     return "queue" in f.stages and waited(f) * (f.rate("requests") or 0) < 2
 
 
-def main_limit(f: Figures) -> Bottleneck | None:
+def main_limit(account: Account) -> Bottleneck | None:
+    f = account.figures
     if found := jams_of(f) or _detours(f):
         return found[0]
     if f.limited_by.get("unclear", 0) >= NOTABLE_SHARE:
         return Bottleneck.UNCLEAR
-    return Bottleneck.NOTHING if _hardly_waited(f) else None
+    can_tell = account.command or account.covered_seconds >= LONG_ENOUGH
+    return Bottleneck.NOTHING if can_tell and _hardly_waited(f) else None
 
 
 def lags(account: Account) -> bool:

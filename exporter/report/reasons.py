@@ -76,7 +76,7 @@ def _of_batches(f: Figures, other: Figures) -> Iterator[Difference]:
     larger = _growth(_batch(f), _batch(other))
     batches = _at_once(_batch(f), _batch(other))
     if larger < 0 and waited(f) > 1.5 * waited(other) + 0.05:
-        room = "".join(f" for {jam.row.noun}" for jam in jams_of(f)[:1])
+        room = "".join(f", mostly for {jam.row.noun}" for jam in jams_of(f)[:1])
         said = f"it decoded only {batches}, while the others waited {latency(waited(f))}{room}"
         yield Difference(QUEUED, said, -larger, _ALL - {Aim.LATER_TOKENS})
     slower = _growth(f.decode_step, other.decode_step)

@@ -54,12 +54,13 @@ def _titled(values: Mapping[str, T]) -> dict[str, tuple[T, Style]]:
 
 def _singles(account: Account) -> dict[str, tuple[float | None, Style]]:
     f = account.figures
+    room = None if lags(account) else f.room
     return {
         "Cache hit rate": (f.cache_hit_ratio, _percent),
         "Mean requests in flight": (f.concurrency, _number),
         "Seconds without service": (f.unavailable_seconds, _whole),
         "Requests that met both objectives, at least": (f.met_objectives, _percent),
-        "Capacity, requests a second": (f.room.capacity if f.room else None, _number),
+        "Mean capacity, requests a second": (room.capacity if room else None, _number),
         "GPU hours": (f.gpu_hours if account.running.gpus or f.cost else None, _number),
         "Whole cost over a million input tokens": (f.cost_per_million_input, _number),
         "Whole cost over a million output tokens": (f.cost_per_million_output, _number),
@@ -107,14 +108,14 @@ def _launches(launches: Sequence[Account], zone: tzinfo | None) -> Section:
             ("; ".join(changes(before, each)[:MOST_CHANGES]) if before else "") or UNKNOWN,
             _whole(each.figures.total("requests")),
             *(_show(measure.value(each.figures), measure.style) for measure in shown),
-            limit_title(each.figures),
+            limit_title(each),
             "; ".join(change.effect for change in each.launch_changes) or UNKNOWN,
         )
         for before, each in zip((None, *launches), launches, strict=False)
     ]
     text = (
         "Throughput and latency follow the load that each launch had, idle time included. Only "
-        "the last column is free of that."
+        "the last column is free of that. It has the steps that both launches ran at like loads."
     )
     titles = (measure.title for measure in shown)
     header = (
@@ -129,8 +130,8 @@ def _launches(launches: Sequence[Account], zone: tzinfo | None) -> Section:
     return Section("Launches", [text], _table(header, rows))
 
 
-def limit_title(f: Figures) -> str:
-    return UNKNOWN if (found := main_limit(f)) is None else found.row.title
+def limit_title(account: Account) -> str:
+    return UNKNOWN if (found := main_limit(account)) is None else found.row.title
 
 
 def _running(account: Account, zone: tzinfo | None) -> Section:
@@ -190,7 +191,7 @@ def _outcomes(f: Figures) -> Section:
     places = [(LossPlace(place).words, _whole(count)) for place, count in f.lost_in.items()]
     return Section(
         "What became of the requests",
-        ["Each counts once, however often a router has tried it."],
+        ["Each counts once, even if a router retried it. Probes and warm-ups are left out."],
         _table(("Outcome", "Meaning", "Requests", "Share"), rows)
         + _table(("Lost", "Requests"), places),
     )

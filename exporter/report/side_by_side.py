@@ -20,6 +20,7 @@ from exporter.tables import UNKNOWN
 from exporter.words import latency, plural
 
 COLUMNS = 6  # runs in one table
+_ESTIMATES = "Percentiles are estimates. The p99 of a few hundred requests can be off by a quarter."
 
 
 def side_by_side(
@@ -29,7 +30,8 @@ def side_by_side(
     flaws = {name_of(run): flaw(run, runs) for run in runs}
     sound = [run for run in runs if not flaws[name_of(run)]]
     ranked, settings = rankings(sound), differing(runs)
-    said = [*notes, *(f"{each}, so it is not ranked." for each in flaws.values() if each)]
+    doubts = [*notes, *(f"{each}, so it is not ranked." for each in flaws.values() if each)]
+    said = [" ".join(doubts)] if doubts else []  # as one, or they would crowd out the winner
     said += [each.sentence for each in ranked] or ["It takes two like runs to say which is best."]
     said += repeats(sound)
     if form == "json":
@@ -50,12 +52,12 @@ def side_by_side(
     body = [
         Section(
             "Side by side",
-            [f"Each ran: {lines[0][1]}"] if is_one else [],
+            [*([f"Each ran: {lines[0][1]}"] if is_one else []), _ESTIMATES],
             [_table(runs[part], settings[part], zone) for part in parts]
             + ([] if is_one else [[("Run", "Command"), *lines]]),
         ),
         *_why(ranked),
-        Section("Charts", charts=list(_charts(runs, form == "html"))),
+        Section("Charts", charts=list(_charts(sound or runs, form == "html"))),
     ]
     span = f"{stamp(runs[0].period.start, zone)} to {stamp(runs[-1].period.end, zone)}"
     title = f"{plural(len(runs), 'run')}, from {span}"
@@ -64,7 +66,7 @@ def side_by_side(
 
 def _fields(run: Account, settings: dict[str, str], its_flaw: str) -> dict[str, object]:
     assert run.command
-    f, found = run.figures, main_limit(run.figures)
+    f, found = run.figures, main_limit(run)
     return {
         "name": run.command.name,
         "flaw": its_flaw or None,
@@ -86,16 +88,15 @@ def _fields(run: Account, settings: dict[str, str], its_flaw: str) -> dict[str, 
 def _table(
     runs: Sequence[Account], settings: Sequence[dict[str, str]], zone: tzinfo | None
 ) -> Rows:
-    figures = [run.figures for run in runs]
+    figures, has_gpus = [run.figures for run in runs], any(run.running.gpus for run in runs)
     rows = [("", *map(name_of, runs))]
     rows += [(name, *(each[name] for each in settings)) for name in settings[0]]
     for measure in MEASURES:
         values = [measure.value(f) for f in figures]
+        title = measure.title if has_gpus else measure.title.replace("GPU", "rank")
         if any(values):
-            rows.append(
-                (measure.title, *(UNKNOWN if v is None else measure.style(v) for v in values))
-            )
-    rows.append(("Limited by", *map(limit_title, figures)))
+            rows.append((title, *(UNKNOWN if v is None else measure.style(v) for v in values)))
+    rows.append(("Limited by", *map(limit_title, runs)))
     for outcome in Outcome:
         counts = [round(f.outcomes.get(outcome, 0)) for f in figures]
         rows += (

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from exporter.health.spans import time_in
 from exporter.report.account import Account, ReportData
 from exporter.report.figures import Figures, Spread
-from exporter.report.limits import LONG_ENOUGH, jams_of, limit, room_left
+from exporter.report.limits import LONG_ENOUGH, jams_of, lags, limit, room_left
 from exporter.report.period import lasted
 from exporter.signals.findings import FINDINGS, Origin
-from exporter.signals.launches import StepVerdict
+from exporter.signals.launches import StepVerdict, left_out
 from exporter.signals.outcomes import LossPlace, Outcome
 from exporter.words import latency, listed, per_second, plural
 
@@ -59,7 +59,7 @@ def story_of(found: ReportData, objective_ratio: float, result: str) -> Story:
             (BAD if is_worse else NOTABLE, _launches(launches, last)),
             (DETAIL if account.command else NOTABLE, _slowdowns(account)),
             (NOTABLE if jams_of(last.figures) else PLAIN, _limit(last, bool(launches))),
-            (DETAIL, room_left(last.figures)),
+            (DETAIL, "" if lags(last) else room_left(last.figures)),
             (DETAIL, _cost(f)),
         ),
     )
@@ -80,6 +80,7 @@ def _command(account: Account) -> str:
 
 def _launches(launches: Sequence[Account], last: Account) -> str:
     said = [each.sentence for each in sorted(last.launch_changes, key=lambda e: -e.ratio)[:2]]
+    said += filter(None, [left_out(last.launch_changes)])
     if launches:
         said += [f"The totals cover {len(launches)} launches with different settings."]
     return " ".join(said)

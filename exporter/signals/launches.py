@@ -1,5 +1,6 @@
 """The steps that workers run, and how one launch's steps compare with those of the one before."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -59,6 +60,13 @@ class LaunchChange:
     @property
     def what_changed(self) -> str:
         return f"The launch changed {listed(self.settings)}." if self.settings else ""
+
+
+def left_out(changes: Sequence[LaunchChange]) -> str:
+    """A verdict on prefill alone must not pass for one on the whole launch."""
+    if not changes or any(each.phase == "decode" for each in changes):
+        return ""
+    return "Decode steps are not compared, because the launches have too few at like batches."
 
 
 STEP_TIME = Metric(

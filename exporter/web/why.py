@@ -7,6 +7,7 @@ from aiohttp import web
 
 from exporter.health.spans import time_in
 from exporter.report.period import lasted
+from exporter.signals.launches import left_out
 from exporter.signals.limit import JAMS
 from exporter.snapshot import Explanations, Status
 from exporter.storage.answer import History
@@ -44,6 +45,7 @@ def present(whole: Status, deployment: str = "", model: str = "") -> Explanation
             )
     if not slowdowns and status.limited_by in {jam.cause for jam in JAMS}:
         notes.append("Requests wait, though. `sglang-exporter status` says what limits them.")
+    notes += filter(None, [left_out(status.launches)])
     such = "that model and deployment" if deployment or model else "a known model"
     nothing = () if slowdowns or notes else (f"No worker of {such} is being read.",)
     worst_first = tuple(sorted(status.findings, key=lambda each: -each.row.severity.rank))

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import pytest
 
 from dashboards.report.cli import main as report
 from exporter.cli import why
+from exporter.signals.launches import LaunchChange
 from exporter.signals.settings import changed, kept
+from exporter.web.why import present
 from tests.dashboards.history import Scene, stored
 from tests.slowdowns.test_told import served
 from tests.support.pages import Server
@@ -57,6 +60,15 @@ async def test_loads_that_only_one_launch_has_run_give_no_verdict(deploy):
     await run(watching, 400, worker)
     relaunch(worker, {"version": "1.0.2"}, rate=12)
     assert not any(status.launches for status in await run(watching, 300, worker))
+
+
+@pytest.mark.parametrize(
+    ("phases", "is_told"), [(["prefill"], True), (["prefill", "decode"], False)]
+)
+async def test_a_verdict_on_prefill_alone_says_so(deploy, phases, is_told):
+    changes = tuple(LaunchChange.of(("d", "m", each, each), 1, 0.9, 1.1) for each in phases)
+    notes = present(replace((await deploy(Timed())).status, launches=changes)).notes
+    assert any("Decode steps are not compared" in each for each in notes) == is_told
 
 
 async def test_drafts_that_make_steps_longer_and_tokens_sooner_are_no_worse(deploy):

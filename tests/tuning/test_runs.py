@@ -68,7 +68,8 @@ async def test_a_run_is_measured_over_its_traffic_and_compared_with_the_last_run
     async with bench() as b:
         _, first, truth = await b.measure("--name", "cold", "--compare", "previous", cached=0.1)
         assert first["figures"]["generated"]["mean"] == pytest.approx(truth, rel=0.05)
-        assert "almost no requests" in first["warning"]
+        assert (first["before"], "no earlier run" in b.error) == (None, True)
+        assert "of capacity" not in first["summary"][2]  # no minute of it was wholly busy
         _, found, _ = await b.measure("--name", "warm", "--compare", "previous", cached=0.9)
         assert (found["before"]["command"]["name"], found["warning"]) == ("cold", None)
         assert found["comparison"][0].startswith("The result is better: the median first token")
@@ -94,10 +95,10 @@ async def test_the_table_names_the_winner_and_why_and_leaves_out_what_failed(ben
     assert [each["name"] for each in found["runs"]][1:] == ["quick", "broken", "longer"]
     assert found["best"]["tpot_p50_seconds"] == ["quick"]
     assert found["reasons"]["tpot_p50_seconds"][0]["causes"][0] == "slow_steps"
-    for said, words in zip(
-        found["summary"], ("damaged", "format 2", "exit code 3", "output length"), strict=False
-    ):
-        assert words in said
+    for words in ("damaged", "format 2", "exit code 3", "output length"):
+        assert words in found["summary"][0]
+    assert "quick" in found["summary"][1]
+    assert "broken" not in (tmp_path / "runs/r-charts/tpot_p50_seconds.svg").read_text()
     folder = tmp_path / "runs"
     for page in (
         MarkdownIt().enable("table").render((folder / "r.md").read_text()),

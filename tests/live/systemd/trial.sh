@@ -48,7 +48,7 @@ within 200 answers
 say "decode alone was restarted, and requests are served again"
 
 mkdir /units/sglang-decode.service.d
-printf '[Service]\nRestart=no\n' >/units/sglang-decode.service.d/once.conf
+printf '[Service]\nRestart=no\nTimeoutStopSec=1\n' >/units/sglang-decode.service.d/once.conf
 systemctl daemon-reload
 decode=$(run_of sglang-decode)
 kill -SEGV "$(systemctl show -P MainPID sglang-decode)"
@@ -56,9 +56,9 @@ within 100 systemctl -q is-failed sglang-decode
 within 300 is_anew sglang-decode "$decode"
 say "a unit that had failed was started again"
 
-systemctl stop sglang-decode
+systemctl stop sglang-prefill sglang-decode
 sleep 60
-[ "$(systemctl is-active sglang-decode)" = inactive ]
-say "a unit that was stopped on purpose stays stopped"
+[ "$(systemctl is-active sglang-prefill sglang-decode | xargs)" = "inactive failed" ]
+say "units that were stopped on purpose stay stopped, even after too slow a drain"
 sglang-exporter incidents
 touch /out/passed

@@ -188,4 +188,4 @@ async def test_a_report_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     monkeypatch.setattr(child, "PATIENCE", 0.1)
     with pytest.raises(child.NoReport, match="took over"):
-        await child.html_report(History(0, 1, 1, [], {}, {}, [], [], 0), "", None)
+        await child.html_report([History(0, 1, 1, [], {}, {}, [], [], 0)], "", None, None)

@@ -31,9 +31,13 @@ PLANTED = {
     "slow_decode": {("slow_steps", "decode")},
     "slow_prefill2": {("slow_steps", "prefill2")},
     "slow_replica2": {("slow_steps", "replica2")},
+    "slow_prefill": {("slow_steps", "prefill")},
+    "slow_link": {("slow_transfer", "prefill")},
     "both_slower": {("slow_steps", None)},
     "requests_and_prompts": {("more_requests", None), ("longer_prompts", None)},
     "misses_and_slow": {("cache_misses", None), ("slow_steps", "unified")},
+    "misses_and_slow_link": {("cache_misses", None), ("slow_transfer", "prefill")},
+    "misses_and_slow_replica2": {("cache_misses", None), ("slow_steps", "replica2")},
     "misses_and_slow_decode": {("cache_misses", None), ("slow_steps", "decode")},
 }
 
@@ -89,7 +93,10 @@ async def play(path: Path, every: float = 5.0) -> tuple[list[Result], int]:
                     right_after = (right_after or at - start) if is_right else None
             if name in PLANTED and said:
                 latency, parts = said.changes[0].latency, said.changes[0].parts
-                change = client_mean(recorded, latency, at - 60, at)
+                # A page is up to 2 s old when it is replayed, and knows of no later request.
+                ends = [w for w in recorded.workers if not w.startswith("prefill")]
+                read = fmean(recorded.answer(w, "/metrics", at).t for w in ends)
+                change = client_mean(recorded, latency, read - 60, read)
                 change -= client_mean(recorded, latency, *usual)
                 whole = sum(part.seconds for part in parts)
                 results.append(Result(name, right_after, named(said), latency, whole, change))

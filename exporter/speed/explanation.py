@@ -75,7 +75,8 @@ def _before_first_token(worker: Compared, traced: Traced, traffic: Roots) -> Roo
     if role is Role.PREFILL:
         prompts = traffic.only(Cause.LONGER_PROMPTS)
         larger = _Claim(usual.mean("transfer") * prompts.total, prompts)
-        more, left = _charge(worker.grown("transfer"), larger, ahead._replace(most=1.5))
+        # A transfer is seen to be over only when the running step has ended.
+        more, left = _charge(worker.grown("transfer"), larger, ahead)
         is_slow = left > max(usual.mean("transfer") / 2, NOTABLE)
         return roots + more + {Cause.SLOW_TRANSFER: left * is_slow}
     before, after = in_front_end(usual, role), in_front_end(now, role)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from exporter.tracking.observation import Observation
 BLOCK, BLOCK_WHILE_SLOW, LONGEST_BLOCK, FEW = 9.5, 4.5, 29.5, 6
 # A verdict rests on the last blocks that have all of this, and none of which is too old.
 WINDOW_BLOCKS, WINDOW_SECONDS, WINDOW_REQUESTS, OLDEST = 4, 38.0, 30, 900.0
-SLOW_SECONDS = 62.0  # a slowdown is measured over up to this long
+SLOW_SECONDS = 60.0  # over which a slowdown that goes on is measured, as the wall's figures are
 NEW_USUAL_AFTER = 12 * 3600.0  # seconds for which a slowdown has lasted
 MOST_ABSENT = 64  # workers whose usual is kept, beyond those that are there
 
@@ -46,6 +46,13 @@ class Block:
     whole: Work
     workers: Mapping[str, Work]
     is_slow: bool = False
+
+    def last(self, seconds: float) -> "Block":
+        """Its work is taken to be spread evenly over its time."""
+        share = min(seconds / self.seconds, 1.0)
+        workers = {key: Work().add(work, share) for key, work in self.workers.items()}
+        whole = Work().add(self.whole, share)
+        return replace(self, seconds=share * self.seconds, whole=whole, workers=workers)
 
 
 class Pace(NamedTuple):
@@ -120,11 +127,9 @@ class PaceWatch:
         """The blocks before it become part of the usual, unless they were slow."""
         blocks = self._blocks
         while len(blocks) > 1 and (blocks[0].at < now - OLDEST or _is_enough(list(blocks)[1:])):
-            # A jam that has cleared would outweigh all that came after it.
-            is_past = blocks[0].whole.mean("first") > 3 * blocks[-1].whole.mean("first")
-            is_kept = blocks[0].is_slow and self.habits.slow_for and not is_past
-            if is_kept and sum(each.seconds for each in blocks) <= SLOW_SECONDS:
-                break
+            rest = sum(each.seconds for each in blocks) - blocks[0].seconds
+            if blocks[0].is_slow and self.habits.slow_for and rest < SLOW_SECONDS:
+                return [blocks[0].last(SLOW_SECONDS - rest), *list(blocks)[1:]]
             old = blocks.popleft()
             if old.whole["requests"] and not old.is_slow:
                 baseline.learn(self.usual, old.whole, self._learnt)

@@ -7,13 +7,16 @@ planted, as in PLANTED. The first is called `usual`, and any other name is taken
 import asyncio
 import logging
 import sys
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
 from exporter.signals.causes import Latency, Slowdown
+from exporter.snapshot import Status
 from exporter.sources.http import open_session
+from exporter.speed.slowdown import MATTERS
 from tests.support.captures import Capture, Replay
 from tests.support.rig import Rig
 from tests.support.stub import Stub
@@ -46,13 +49,17 @@ class Result(NamedTuple):
     scene: str
     right_after: float | None  # and from then on, up to WITHIN
     named: list[tuple[str, str | None]]  # at its end
-    latency: Latency | None
-    parts: float
-    client: float  # the change of its mean in the scene's last minute
+    latency: Latency  # that has grown most
+    parts: float | None  # None if no slowdown was found
+    usual: float  # the client's mean
+    client: float  # the change of that in the scene's last minute
 
     @property
-    def error(self) -> float:
-        return self.parts / self.client - 1 if self.latency else float("inf")
+    def error(self) -> float | None:
+        """None if the change is too small to be a slowdown, and none was found."""
+        if self.parts is None and self.client < (MATTERS - 1) * self.usual:
+            return None
+        return (self.parts or 0.0) / self.client - 1
 
 
 def client_mean(recorded: Capture, latency: Latency, start: float, end: float) -> float:
@@ -66,6 +73,22 @@ def client_mean(recorded: Capture, latency: Latency, start: float, end: float) -
     return fmean(seconds(r) for r in recorded.requests if r["ttft"] and start < ended(r) <= end)
 
 
+def _sums(
+    recorded: Capture, found: Sequence[Slowdown], usual: tuple[float, float], at: float
+) -> tuple[Latency, float | None, float, float]:
+    # A page is up to 2 s old when it is replayed, and knows of no later request.
+    ends = [name for name in recorded.workers if not name.startswith("prefill")]
+    read = fmean(recorded.answer(name, "/metrics", at).t for name in ends)
+    before, after = (
+        {name: client_mean(recorded, name, *span) for name in Latency}
+        for span in (usual, (read - 60, read))
+    )
+    change = found[0].changes[0] if found else None
+    name = change.latency if change else max(Latency, key=lambda n: after[n] / before[n])
+    parts = change and sum(part.seconds for part in change.parts)
+    return name, parts, before[name], after[name] - before[name]
+
+
 async def play(path: Path, every: float = 5.0) -> tuple[list[Result], int]:
     """Also gives how many polls of the usual phase had a finding."""
     async with open_session() as session, Replay(path) as replay:
@@ -75,33 +98,25 @@ async def play(path: Path, every: float = 5.0) -> tuple[list[Result], int]:
         usual = next((start, end) for (name, start), (_, end) in phases if name == "usual")
         results, false, at = [], 0, usual[0] - 2 * every
 
-        def named(slowdown: Slowdown | None) -> list[tuple[str, str | None]]:
-            return (
-                [(c.cause.value, names.get(c.worker)) for c in slowdown.causes] if slowdown else []
-            )
+        def named(status: Status) -> list[tuple[str, str | None]]:
+            """In the order in which `why` gives them."""
+            causes = [each for slowdown in status.slowdowns for each in slowdown.causes]
+            causes = causes or [each.reasoning for each in status.handicaps]
+            return [(each.cause.value, names.get(each.worker)) for each in causes]
 
         for (name, start), (_, end) in phases:
-            right_after, said = None, None
+            right_after = None
             while at + every < end:
                 await replay.seek(at := at + every)
                 rig.now += every
                 await rig.monitor.poll(rig.patience)
-                said = next(iter(rig.status.slowdowns), None)
-                false += name == "usual" and bool(said or rig.status.handicaps)
+                false += name == "usual" and bool(named(rig.status))
                 if at - start <= WITHIN:
-                    is_right = set(named(said)[:1]) & PLANTED.get(name, set())
+                    is_right = set(named(rig.status)[:1]) & PLANTED.get(name, set())
                     right_after = (right_after or at - start) if is_right else None
-            if name in PLANTED and said:
-                latency, parts = said.changes[0].latency, said.changes[0].parts
-                # A page is up to 2 s old when it is replayed, and knows of no later request.
-                ends = [w for w in recorded.workers if not w.startswith("prefill")]
-                read = fmean(recorded.answer(w, "/metrics", at).t for w in ends)
-                change = client_mean(recorded, latency, read - 60, read)
-                change -= client_mean(recorded, latency, *usual)
-                whole = sum(part.seconds for part in parts)
-                results.append(Result(name, right_after, named(said), latency, whole, change))
-            elif name in PLANTED:
-                results.append(Result(name, right_after, [], None, 0.0, 0.0))
+            if name in PLANTED:
+                sums = _sums(recorded, rig.status.slowdowns, usual, at)
+                results.append(Result(name, right_after, named(rig.status), *sums))
         rig.monitor.close()
     return results, false
 
@@ -131,19 +146,18 @@ def main() -> int:
         print(f"{path.name}: {wrong} polls of the usual load had a finding")
         for each in some:
             after = f"right after {each.right_after:.0f} s" if each.right_after else "WRONG"
-            print(
-                f"  {each.scene:24}{after:18}{each.latency} +{1000 * each.parts:.0f} ms, the "
-                f"client's +{1000 * each.client:.0f} ms ({each.error:+.0%})  {each.named[:2]}"
-            )
+            ours = "too little for a slowdown" if each.error is None else f"ours {each.error:+.0%}"
+            client = f"{each.latency} +{1000 * each.client:.0f} ms of {1000 * each.usual:.0f}"
+            print(f"  {each.scene:26}{after:18}{client}, {ours}  {each.named[:2]}")
         results, false = results + some, false + wrong
     right = sum(each.right_after is not None for each in results)
-    close = sum(abs(each.error) <= 0.2 for each in results)
-    print(f"Of {len(results)} scenes, {right} were right, and {close} added up to within 20%.")
+    wide = sum(abs(each.error or 0.0) > 0.2 for each in results)
+    print(f"Of {len(results)} scenes, {right} were right, and {wide} were off by over 20%.")
     for rate in () if sys.argv[1:] else (0.2, 12.0):
         wrong = asyncio.run(day(rate))
         print(f"A day at {rate} requests a second: {wrong} of 8,640 polls had a finding")
         false += wrong
-    return int(false > 0 or right < 0.9 * len(results))
+    return int(false + wide > 0 or right < 0.9 * len(results))
 
 
 if __name__ == "__main__":

@@ -6,12 +6,13 @@ no more than they can. What is left over is unexplained.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from math import inf
+from math import inf, sqrt
 from typing import NamedTuple
 
 from exporter.model import Role
 from exporter.signals.causes import Cause
-from exporter.speed.roots import Compared, Roots, Traced, growth
+from exporter.speed.roots import Compared, Roots, Traced, busy, growth, prefill_step
+from exporter.speed.usual import SURE
 from exporter.speed.work import Work
 
 ROOM = 3.0  # a wait may grow by this many times what the simple formulas give
@@ -56,6 +57,11 @@ def _charge(seconds: float, *claims: _Claim) -> tuple[Roots, float]:
     return roots.scaled_to(taken), seconds - taken
 
 
+def _transfer_chance(now: Work) -> float:
+    """Of its mean. A transfer that meets a running step is seen to be over only after that step."""
+    return prefill_step(now) * sqrt(busy(now) * (1 - busy(now)) / max(now["transfer_n"], 1.0))
+
+
 def _before_first_token(worker: Compared, traced: Traced, traffic: Roots) -> Roots:
     usual, now, role = worker.usual, worker.now, worker.role
     step, ahead = (
@@ -75,9 +81,8 @@ def _before_first_token(worker: Compared, traced: Traced, traffic: Roots) -> Roo
     if role is Role.PREFILL:
         prompts = traffic.only(Cause.LONGER_PROMPTS)
         larger = _Claim(usual.mean("transfer") * prompts.total, prompts)
-        # A transfer is seen to be over only when the running step has ended.
         more, left = _charge(worker.grown("transfer"), larger, ahead)
-        is_slow = left > max(usual.mean("transfer") / 2, NOTABLE)
+        is_slow = left > max(usual.mean("transfer") / 2, NOTABLE, SURE * _transfer_chance(now))
         return roots + more + {Cause.SLOW_TRANSFER: left * is_slow}
     before, after = in_front_end(usual, role), in_front_end(now, role)
     if before is None or after is None:

@@ -120,7 +120,7 @@ def trace(worker: Compared, traffic: Roots) -> Traced:
         prefill,
         each / (1 - before) * (exp(prefill.total) - 1),
         after > 0.85 and bool(prefill),
-        after * _prefill_step(now) - before * _prefill_step(usual),
+        after * prefill_step(now) - before * prefill_step(usual),
         step,
         (usual.step or usual.mean("later")) * (exp(step.total) - 1),
         token,
@@ -128,7 +128,7 @@ def trace(worker: Compared, traffic: Roots) -> Traced:
     )
 
 
-def _prefill_step(work: Work) -> float:
+def prefill_step(work: Work) -> float:
     return work.per("prefill_seconds", "prefill_steps") or work.mean("forward")
 
 

@@ -9,14 +9,11 @@ from exporter.signals.causes import Cause, Latency, LatencyChange, Reasoning
 from exporter.speed.explanation import Parts, of_first_tokens, of_later_tokens, owners
 from exporter.speed.reasons import reasoning
 from exporter.speed.roots import Compared, Roots, growth, trace
-from exporter.speed.usual import Departure, departure, lasting
+from exporter.speed.usual import BY_ITSELF, LIKELY, SURE, Departure, departure, lasting
 from exporter.speed.work import Work
 
 MATTERS, STILL_MATTERS = 1.15, 1.1  # times the usual
 LEAST_SECONDS = {Latency.TTFT: 0.02, Latency.TPOT: 0.001}
-# Standard deviations. A day has thousands of windows, so a slowdown needs two signs: a latency
-# that is LIKELY to have risen, and a cause that is SURE. Without a cause, it needs far more.
-LIKELY, SURE, BY_ITSELF = 3.0, 4.5, 8.0
 SMALL_SHARE = 0.03
 _LEFT = "A backlog is left from earlier. "
 _TRAFFIC = {

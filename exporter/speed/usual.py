@@ -8,6 +8,9 @@ from exporter.speed.work import Work
 
 MEMORY = 86400.0  # seconds of work. It is long, so that a slow drift stands out too
 LEAST_SECONDS, LEAST_REQUESTS = 80.0, 50
+# Standard deviations. A day has thousands of windows, so a slowdown needs two signs: a latency
+# that is LIKELY to have risen, and a cause that is SURE. Without a cause, it needs far more.
+LIKELY, SURE, BY_ITSELF = 3.0, 4.5, 8.0
 
 
 class Quotient(NamedTuple):

@@ -10,6 +10,7 @@ from exporter.model import Role
 from exporter.signals.causes import Cause, Latency, Reasoning, Slowdown
 from exporter.snapshot import WorkerStatus
 from exporter.speed import usual as baseline
+from exporter.speed.expected import checks
 from exporter.speed.handicaps import Peer, against_peers, handicaps
 from exporter.speed.roots import Compared
 from exporter.speed.slowdown import Explanation, explain, slower, with_backlog
@@ -162,6 +163,12 @@ class PaceWatch:
             self._forget()
         held, ratios = self._of_peers(recent, seen, shown) if is_live else ([], {})
         self.pace = Pace(found, lasted, held, ratios, recent)
+        # A worker with a small share can fall ill and hardly move the mean. That is not usual.
+        ill = {status.key for status, each in held if each.cause is Cause.SLOW_STEPS}
+        for key in (key for key, each in seen.items() if each.worker.status.key in ill):
+            if any(c.is_slow for c in checks(self._usuals.get(key, Work()), recent[key]).values()):
+                for block in window:
+                    block.is_slow = True
 
     def _compared(
         self, recent: Mapping[str, Work], seen: Mapping[str, Observation]

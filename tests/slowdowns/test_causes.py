@@ -110,6 +110,18 @@ async def test_a_worker_that_is_slow_from_its_start_is_named_with_what_its_host_
     assert ratios[workers[0].stub.address] == pytest.approx(1.5, rel=0.1)
 
 
+async def test_a_slow_worker_that_hardly_moves_the_mean_does_not_become_its_own_usual(deploy):
+    watching = await deploy(busy := Timed(rate=6), small := Timed(2, rate=0.5))
+    await run(watching, 240, busy, small)
+    small.slowness = 1.8
+    statuses = await run(watching, 1200, busy, small)
+    assert (statuses[-1].slowdowns, len(statuses[-1].handicaps)) == ((), 1)
+    small.slowness = 1.0
+    await busy.stub.stop()  # so it has no peer, and is held to its own usual
+    await run(watching, 120, small)
+    assert watching.output().sum("worker_step_time_ratio") == pytest.approx(1.0, rel=0.1)
+
+
 async def test_a_front_end_that_has_been_too_slow_from_the_start_is_the_limit(deploy):
     watching = await deploy(worker := Timed(rate=6, front_rate=4))
     status = (await run(watching, 120, worker))[-1]

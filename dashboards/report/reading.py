@@ -33,7 +33,7 @@ async def of_range(source: ReportSource, request: Request) -> ReportData:
 
 async def of_earlier(source: ReportSource, request: Request, period: Period) -> Account:
     found = await _found(source, request, period, is_earlier=True)
-    return account_of(found.reading, period, request.objectives)
+    return (await _with_models(source, request, found, period, False)).account
 
 
 async def of_command(source: ReportSource, request: Request) -> ReportData:
@@ -56,7 +56,7 @@ async def of_command(source: ReportSource, request: Request) -> ReportData:
     if later := await source.read(settled, False):
         sums = later.reading.summary.totals.sums
         found.reading.summary.totals.sums |= {name: sums[name] for name in FATES if name in sums}
-    run = KeptRun.of(command, polled, found.reading)
+    run = KeptRun.of(command, data.account, found.reading)
     if request.name:
         runfiles.save(run)
     return replace(data, account=run.account(request.objectives))
@@ -79,13 +79,20 @@ async def _with_parts(
         for launch in launch_periods(found.reading.summary.spells)
         if (own := await source.read(launch, False))
     ]
+    data = await _with_models(source, request, found, period, request.form != "json")
+    return replace(data, launches=launches)
+
+
+async def _with_models(
+    source: ReportSource, request: Request, found: Found, period: Period, draw: bool
+) -> ReportData:
     models = {
         name: ReportData(account_of(own.reading, period, request.objectives), own.lines, own.step)
         for name in models_in(found.reading.summary)
-        if (own := await source.read(period, request.form != "json", model=name))
+        if (own := await source.read(period, draw, model=name))
     }
     account = account_of(found.reading, period, request.objectives)
-    return ReportData(account, found.lines, found.step, launches, models)
+    return ReportData(account, found.lines, found.step).with_models(models)
 
 
 async def _found(

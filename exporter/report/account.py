@@ -53,6 +53,7 @@ class Account:
     slowdowns: Sequence[Slowdown] = ()
     launch_changes: Sequence[LaunchChange] = ()
     command: Command | None = None
+    busy_models: Sequence[str] = ()  # if there were several, whose percentiles `figures` pools
 
 
 def account_of(
@@ -109,3 +110,8 @@ class ReportData:
     step: float
     launches: Sequence[Account] = ()  # if there were several
     models: Mapping[str, "ReportData"] = field(default_factory=dict)  # likewise
+
+    def with_models(self, models: Mapping[str, "ReportData"]) -> "ReportData":
+        busy = [name for name, each in models.items() if any(each.account.figures.spreads.values())]
+        account = replace(self.account, busy_models=busy if len(busy) > 1 else [])
+        return replace(self, account=account, models=models)

@@ -55,12 +55,14 @@ def written(
 
 def _unpooled(found: ReportData, before: Account | None) -> tuple[ReportData, Account | None]:
     """If several models have percentiles, only each model's own are shown."""
-    models = {n: m for n, m in found.models.items() if any(m.account.figures.spreads.values())}
-    if len(models) < 2:
+    busy = found.account.busy_models
+    if before and (busy or before.busy_models):
+        before = without_percentiles(before)
+    if not busy:
         return replace(found, models={}), before
+    models = {name: each for name, each in found.models.items() if name in busy}
     account, *launches = map(without_percentiles, (found.account, *found.launches))
-    shown = replace(found, account=account, launches=launches, models=models)
-    return shown, before and without_percentiles(before)
+    return replace(found, account=account, launches=launches, models=models), before
 
 
 def as_json(data: object) -> Written:

@@ -57,7 +57,7 @@ def report_of(histories: Sequence[History], objectives: Thresholds) -> ReportDat
     names = models_in(histories[0].summary)
     models = {name: each for name, each in zip(names, parts, strict=False) if each}
     launches = [each.account for each in parts[len(names) :] if each]
-    return replace(whole, launches=launches, models=models)
+    return replace(whole, launches=launches).with_models(models)
 
 
 def failed_transfers(

@@ -37,6 +37,9 @@ def flaw(run: Account, others: Sequence[Account]) -> str:
     f, name = run.figures, name_of(run)
     if run.command and run.command.exit_code:
         return f"The command of {name} failed with exit code {run.command.exit_code}"
+    if run.busy_models:
+        cure = "and the run was given no --model"
+        return f"In {name}, the models {listed(run.busy_models)} were busy {cure}"
     lost = f.failed + f.outcomes.get("invalid", 0.0)
     if lost > LOSSES_FORGIVEN * sum(f.outcomes.values()) and lost >= 0.5:
         return f"In {name}, {plural(round(lost), 'request')} failed or were turned away"

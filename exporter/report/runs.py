@@ -28,11 +28,13 @@ class KeptRun(Struct):
     spans: list[FindingSpan]
     slowdowns: list[Slowdown] = []
     launches: list[LaunchChange] = []
+    busy_models: list[str] = []  # if there were several
 
     @classmethod
-    def of(cls, command: Command, polled: Period, reading: Reading) -> "KeptRun":
+    def of(cls, command: Command, whole: Account, reading: Reading) -> "KeptRun":
         summary, spans, slowdowns, launches = reading
-        return cls(FORMAT, command, polled, summary, spans, list(slowdowns), list(launches))
+        lists = list(slowdowns), list(launches), list(whole.busy_models)
+        return cls(FORMAT, command, whole.period, summary, spans, *lists)
 
     def account(self, objectives: Thresholds) -> Account:
         traffic, totals = self.command.traffic, self.summary.totals
@@ -48,4 +50,5 @@ class KeptRun(Struct):
         summary = structs.replace(self.summary, totals=totals)
         reading = Reading(summary, self.spans, self.slowdowns, self.launches)
         account = account_of(reading, self.polled, objectives, traffic.seconds)
-        return replace(account, period=self.command.ran, command=self.command)
+        ran, busy = self.command.ran, self.busy_models
+        return replace(account, period=ran, command=self.command, busy_models=busy)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 
-from exporter.report.account import Account
+from exporter.report.account import Account, without_percentiles
 from exporter.report.charts import DrawnChart, bars
 from exporter.report.document import Written, as_json, rendered
 from exporter.report.formats import ReportText
@@ -27,6 +27,7 @@ def side_by_side(
     runs: Sequence[Account], notes: Sequence[str], zone: tzinfo | None, form: str, folder: str
 ) -> Written:
     """The oldest run is first. `notes` tell of runs that are left out."""
+    runs = [without_percentiles(run) if run.busy_models else run for run in runs]
     flaws = {name_of(run): flaw(run, runs) for run in runs}
     sound = [run for run in runs if not flaws[name_of(run)]]
     ranked, settings = rankings(sound), differing(runs)

@@ -13,6 +13,7 @@ from exporter.report.arguments import recorded
 from exporter.report.period import Period
 from tests.slowdowns.test_told import served
 from tests.support.timed import Timed, run
+from tests.web.test_views import timed
 
 
 class Bench:
@@ -54,10 +55,10 @@ class Bench:
 @pytest.fixture
 def bench(whole, monkeypatch, capsys, tmp_path):
     @asynccontextmanager
-    async def make():
+    async def make(*others):
         (tmp_path / "runs").mkdir()
         monkeypatch.chdir(tmp_path / "runs")
-        it = await whole(worker := Timed(spread=0, rate=0))
+        it = await whole(worker := Timed(spread=0, rate=0), *others)
         async with served(it) as url:
             yield Bench(it, worker, url, monkeypatch, capsys)
 
@@ -108,6 +109,24 @@ async def test_the_table_names_the_winner_and_why_and_leaves_out_what_failed(ben
         assert "<b>" not in page
     assert "&lt;b&gt;$x$" in (folder / "r-charts/tpot_p50_seconds.svg").read_text()
     assert not any(b"hunter2" in path.read_bytes() for path in folder.glob("*.*"))
+
+
+async def test_the_latencies_of_two_busy_models_are_never_one_runs(bench):
+    async with bench(other := timed("other", rate=0, prompt=20000)) as b:
+        await b.measure("--name", "alone")
+        own, other.rate = b.worker.run, 0.3
+        b.worker.run = lambda seconds=5: (own(seconds), other.run(seconds))
+        await b.measure("--name", "mixed")
+        await b.measure("--name", "narrowed", "--model", "m")
+        _, found = await b.report("--runs", "--json")
+        _, mixed = await b.report("--name", "mixed", "--compare", "alone", "--json")
+        _, after = await b.report("--name", "narrowed", "--compare", "mixed", "--json")
+    alone, both, narrowed = found["runs"]
+    assert (both["ttft_p50_seconds"], both["tpot_p99_seconds"]) == (None, None)
+    assert "the models m and other were busy and the run was given no --model" in both["flaw"]
+    assert narrowed["ttft_p99_seconds"] == pytest.approx(alone["ttft_p99_seconds"], rel=0.2)
+    assert sorted(found["best"]["ttft_p50_seconds"]) == ["alone", "narrowed"]
+    assert not any("median" in said for said in mixed["summary"] + after["comparison"])
 
 
 async def test_no_run_is_overwritten_or_kept_without_traffic(bench, tmp_path):

@@ -28,7 +28,7 @@ from exporter.storage.retention import POLL, STEPS
 from exporter.storage.rows import Rows, SampleRow
 from exporter.storage.sample import Sample, Subject, cumulative
 from exporter.storage.sampler import POLLING
-from exporter.storage.series import LATENCIES, values_of
+from exporter.storage.series import LATENCIES, lasting, values_of
 
 MOST_POINTS = 750
 MOST_EVENTS = 200
@@ -52,6 +52,8 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         list(rows.at_step(step, start, end)),
         list(rows.exactly(max(start, end - 60_000), end)),
     )
+    # The last two polls, because a worker that is well can miss one.
+    ending = max((row[1] for row in last), default=0) - 1500 * interval
     times, points = _points(drawn, step, interval)
     names = sorted({name for point in points for name in point})
     newest = db.last_poll() / 1000
@@ -66,8 +68,8 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
         step=step or interval,
         times=times,
         series={name: [_short(point.get(name)) for point in points] for name in names},
-        latest=values_of(_by_subject(last).values()),
-        models=_latencies(subjects, drawn, last, times, step, interval),
+        latest=_latest(last, ending),
+        models=_latencies(subjects, drawn, last, ending, times, step, interval),
         spans=sorted([*spans, *gaps], key=lambda span: span.start),
         events=[e for e in within if e.severity is not Severity.ROUTINE][-MOST_EVENTS:],
         newest=newest,
@@ -77,10 +79,16 @@ def answer(db: Database, question: Question, interval: float, whole_until: float
     )
 
 
+def _latest(minute: list[SampleRow], ending: float) -> dict[str, float]:
+    end = (row for row in minute if row[1] > ending)
+    return lasting(values_of(_by_subject(minute).values()), _by_subject(end).values())
+
+
 def _latencies(
     subjects: dict[int, Subject],
     drawn: list[SampleRow],
     last: list[SampleRow],
+    ending: float,
     times: list[float],
     step: int,
     interval: float,
@@ -91,7 +99,7 @@ def _latencies(
         points = dict(zip(*_points(own, step, interval), strict=True))
         names = LATENCIES & {name for point in points.values() for name in point}
         series = {name: [_short(points.get(at, {}).get(name)) for at in times] for name in names}
-        latest = values_of(_by_subject(recent).values())
+        latest = _latest(recent, ending)
         found[model] = ModelLatencies(series, {n: latest[n] for n in LATENCIES if n in latest})
     return found
 

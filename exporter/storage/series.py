@@ -19,6 +19,17 @@ LATENCIES = {
 }
 
 
+def lasting(minute: dict[str, float], end: Iterable[Sample]) -> dict[str, float]:
+    """The values of a minute, without those of workers that could no longer be read at its end."""
+    now = values_of(end)
+    has_stopped = "generated" in minute and "generated" not in now
+    return {
+        name: value
+        for name, value in minute.items()
+        if name in now or not (has_stopped or name in _RATES or name in _GAUGES)
+    }
+
+
 def values_of(samples: Iterable[Sample]) -> dict[str, float]:
     """There is one sample for each subject."""
     samples = list(samples)

@@ -100,6 +100,19 @@ def timed(model, **changes):
     return worker
 
 
+async def test_a_dead_workers_figures_go_at_once(whole):
+    dying, other = timed("dying"), timed("other")
+    it = await whole(dying, other)
+    await run(it, 120, dying, other)
+    own = {"generated", "computed", "ttft_p50", "running"}
+    assert own <= (await it.history(model="dying")).latest.keys()
+    await dying.stub.stop()
+    await run(it, 10, other)
+    assert not own & (await it.history(model="dying")).latest.keys()
+    both = await it.history()
+    assert (both.models["dying"].latest, "ttft_p50" in both.models["other"].latest) == ({}, True)
+
+
 async def test_two_models_are_never_pooled_and_each_is_coloured_by_the_objective(
     whole, opened, tmp_path
 ):

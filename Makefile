@@ -79,7 +79,7 @@ bench-live: $(READY) $(LAB)/model/config.json
 recording: $(READY) $(LAB)/model/config.json
 	$(IN_LAB) $(BIN)/python -m tests.live.record
 
-# Records anew how real deployments lose requests. ARGS names some of: unified replicas retries pd prefill
+# Records anew how real deployments lose requests. ARGS names some of: unified replicas retries bypass crowded pd prefill
 captures: $(READY) $(LAB)/model/config.json
 	$(IN_LAB) $(BIN)/python -m tests.live.mishaps $(ARGS)
 

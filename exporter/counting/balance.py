@@ -6,14 +6,16 @@ it. Otherwise an abort or a failed transfer explains it, or the scheduler has tu
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from math import ceil, floor
+from math import ceil, copysign, floor
 from typing import NamedTuple
 
 from exporter.counting.flight import Held
+from exporter.counting.sequences import Intake
 from exporter.signals.outcomes import Fate, LossPlace, Outcome
 
 # SGLang keeps a call open for two seconds after its stream has ended, and longer when it is busy.
 LINGERS = 10.0
+RENDERING = 0.25  # seconds. Calls come and go while a page is written, so its counts do not agree
 SERVED, UNKNOWN = Fate(Outcome.SERVED), Fate(Outcome.UNKNOWN)
 LEFT, LEFT_EARLY = Fate(Outcome.CANCELLED), Fate(Outcome.CANCELLED, early=True)
 INVALID = Fate(Outcome.INVALID, early=True)
@@ -21,6 +23,15 @@ _BROKEN = Fate(Outcome.FAILED, LossPlace.KV_TRANSFER)
 _REFUSED = Fate(Outcome.REFUSED, LossPlace.QUEUE)
 _ERROR = Fate(Outcome.FAILED, LossPlace.FRONT_END, early=True)
 _CUT = Fate(Outcome.FAILED, LossPlace.WORKER)
+# The counts of a Balance that explain a 200, the surest first
+_KNOWN = {
+    "left": LEFT,
+    "broken": _BROKEN,
+    "invalid": Fate(Outcome.INVALID),
+    "refused": _REFUSED,
+    "untold": UNKNOWN,
+    "good": SERVED,
+}
 
 
 class Fates(dict[Fate, float]):
@@ -44,6 +55,7 @@ class CallCounts(NamedTuple):
     held: Held  # by the scheduler
     waiting: float  # in its waiting queue
     queue_limit: int | None  # 0 if it has none, and None if that is not known
+    received: float | None  # sequences that have reached the scheduler, since the worker started
 
     def __call__(self, name: str) -> float:
         return self.grown.get(name, 0.0)
@@ -71,6 +83,9 @@ class Balance:
     good: float = 0.0
     left: float = 0.0
     broken: float = 0.0
+    invalid: float = 0.0
+    refused: float = 0.0  # an estimate, of calls with several sequences
+    untold: float = 0.0  # aborts that may have been SGLang's own
     doubted: float = 0.0  # pairs of an abort and a 400, which may be of one call or of two
     dropped: float = 0.0  # calls that have closed without a status
     streams: float = 0.0  # open ones that have had their first token
@@ -80,6 +95,7 @@ class Balance:
     excess: float = 0.0
     was_dropped: float = 0.0
     past: list[_Past] = field(default_factory=list)
+    intake: Intake = field(default_factory=Intake)
 
     @property
     def unsettled(self) -> float | None:
@@ -95,7 +111,7 @@ class Balance:
     def add(self, now: CallCounts) -> Fates:
         fates, doubted = Fates(), self.doubted
         aborted, good = self._sequences(now)
-        self._statuses(now, aborted, fates)
+        self._statuses(now, self._by_clients(now, aborted), fates)
         self.answered += now("finished") if now.open is None else now("ok")
         self.good += good
         self._explain(now, fates)
@@ -145,6 +161,27 @@ class Balance:
         rounded = ceil if "complete" in now.grown else floor
         return rounded(aborted / max(each_call, 1)), latest.good
 
+    def _by_clients(self, now: CallCounts, aborted: float) -> float:
+        """Of the aborted calls, those that SGLang has not aborted by itself."""
+        if "admitted" not in now.grown:
+            return aborted
+        intake, bad, probes = self.intake, now("bad"), now("probes")
+        errors = bad + now("busy") + now("error")
+        turned_away = intake.add(now("arrived") + probes, errors, now("admitted"), now.received)
+        unsent, several = intake.claim(max(aborted - bad, 0.0), now("ok_native"), now.open or 0.0)
+        is_full = bool(now.queue_limit) and self._was_full(now)
+        # When one sequence of a call is refused, the others are aborted.
+        if is_full and intake.each_call > 1 and turned_away is not None:
+            lost = turned_away - probes + now("aborted")
+            self.refused += lost / intake.each_call - now("busy")
+            return min(aborted, bad)
+        # Early releases also abort a stream that they could not accept, and one with n above 1.
+        is_early = "complete" not in now.grown
+        unsent, several = unsent * is_early, several * (is_early or is_full)
+        self.invalid += 0.0 if is_full else unsent
+        self.untold += several
+        return aborted - unsent - several
+
     def _statuses(self, now: CallCounts, aborted: float, fates: Fates) -> None:
         bad, error, broken = now("bad"), now("error"), now("broken")
         # A client that leaves during the handshake can count as a failed transfer too.
@@ -157,8 +194,8 @@ class Balance:
         fates[_BROKEN._replace(early=True)], fates[_ERROR] = in_transfer, error - in_transfer
 
     def _explain(self, now: CallCounts, fates: Fates) -> None:
-        for fate, name in ((LEFT, "left"), (_BROKEN, "broken"), (SERVED, "good")):
-            taken = min(getattr(self, name), self.answered)
+        for name, fate in _KNOWN.items():
+            taken = min(max(round(getattr(self, name)), 0), self.answered)
             setattr(self, name, getattr(self, name) - taken)
             self.answered -= taken
             fates[fate] += taken
@@ -186,22 +223,26 @@ class Balance:
         self.unexplained = max(self.answered - running, 0.0)
         self.excess = excess - in_streams - rejected
 
+    def _was_full(self, now: CallCounts) -> bool:
+        waiting, half = max(each.waiting for each in self.past), (now.queue_limit or 0) / 2
+        return any(each.busy for each in self.past) or waiting >= max(half, 1)
+
     def _rejection(self, now: CallCounts, count: float) -> Fate:
         """Of calls that got a 200, and were neither finished nor aborted."""
-        limit, waiting = now.queue_limit, max(each.waiting for each in self.past)
-        was_full = any(each.busy for each in self.past) or waiting >= max((limit or 0) / 2, 1)
-        if was_full and limit != 0:
+        if self._was_full(now) and now.queue_limit != 0:
             return _REFUSED
         if count <= sum(each.native for each in self.past):
             return Fate(Outcome.INVALID)
-        return _REFUSED if limit else UNKNOWN
+        return _REFUSED if now.queue_limit else UNKNOWN
 
     def _follow_open(self, now: CallCounts, fates: Fates) -> None:
         """An exception in the front end closes a call without counting its status."""
         if now.open is not None and self.open is not None and "open" in now.grown:
             self.dropped += now("arrived") - now("answered") - (now.open - self.open)
-        sure = min(self.dropped, self.was_dropped, key=abs)
-        sure = sure if self.dropped * self.was_dropped > 0 else 0.0
+        seconds = max(now.at - self.past[-2:][0].at, RENDERING)
+        blur = ceil((now("arrived") + now("answered")) * RENDERING / seconds) * bool(now("ok"))
+        sure = max(min(abs(self.dropped), abs(self.was_dropped)) - blur, 0.0)
+        sure = copysign(sure, self.dropped) if self.dropped * self.was_dropped > 0 else 0.0
         left = min(max(sure, 0.0), self.left)
         fates[LEFT_EARLY] += left
         fates[_ERROR] += max(sure, 0.0) - left
@@ -217,4 +258,5 @@ class Balance:
         )
         self.good = min(self.good, is_open, lately if lately == finished else is_open)
         self.left = min(self.left - left, is_open + max(self.dropped, 0.0))
-        self.broken = min(self.broken, is_open)
+        for name in ("broken", "invalid", "refused", "untold"):
+            setattr(self, name, min(max(getattr(self, name), -is_open), is_open))

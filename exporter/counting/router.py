@@ -72,6 +72,7 @@ class RouterTraffic:
         maybe_bad = maybe_bad if is_exact else 0.0
         self._spare = max(spare - maybe_busy - maybe_bad, 0.0)
         ours = {name: counts[name] for name in ("relayed_bad", "relayed_loss")}
+        ours |= {name: counts[name] for name in counts if name.startswith("met")}
         ours |= {"arrived": arrived, "answered": answered, "limited": limited, "error": error}
         ours |= {"bad": bad + maybe_bad, "busy": busy + maybe_busy}
         others = limited + error + ours["bad"] + ours["busy"] + counts["gone"]

@@ -154,7 +154,8 @@ class Traffic:
         )
         waiting, limit = number(gauges, queues.QUEUED, "waiting") or 0.0, self._setup.queue_limit
         calls = self._open_calls(page)
-        self.calls = CallCounts(now, grown, calls, begun - ended, held, waiting, limit)
+        received = plan.total("received", page) or None
+        self.calls = CallCounts(now, grown, calls, begun - ended, held, waiting, limit, received)
         still = not any(grown.get(name) for name in ("finished", "started", "decoded"))
         at_rest = still and held.requests == 0 and not held.tokens and not grown.get("later_tokens")
         self._flight.add(grown, held, at_rest, now)

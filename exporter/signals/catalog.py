@@ -106,6 +106,7 @@ WORKER_PAGE = _wanted(
         *capacity.MOMENTS,
         *capacity.PREFILL_SUMS,
         capacity.WRITTEN_AT,
+        outcomes.UNRECEIVED,
     ),
 )
 ROUTER_PAGE = _wanted(router.SIGNALS, (router.OWN_POLLS, *outcomes.ROUTER_CALLS.values()), ())

@@ -107,6 +107,11 @@ def _answers(code: str, **more: str) -> Read:
     return Read("http_responses_total", FRONT, _CALL | {"status_code": code} | more)
 
 
+STATUSES = {  # of a worker's errors
+    Outcome.INVALID: r"4(?!08|29|99)\d\d",
+    Outcome.REFUSED: "408|429|503",
+    Outcome.FAILED: r"5(?!03)\d\d",
+}
 # A worker counts a call when it arrives and when it has ended. A stream's status is 200 whatever
 # happens inside it. The other counts are of sequences, and a call can hold several.
 CALLS = {
@@ -115,10 +120,10 @@ CALLS = {
     "answered": _answers(r"\d+"),
     "ok": _answers(r"2\d\d"),
     "ok_native": _answers(r"2\d\d", endpoint="/generate"),  # its streams hold their 400s too
-    "bad": _answers(r"4(?!08|29|99)\d\d"),  # also when a client hangs up before its first byte
+    "bad": _answers(STATUSES[Outcome.INVALID]),  # also when a client hangs up before its first byte
     "gone": _answers("499"),
-    "busy": _answers("408|429|503"),
-    "error": _answers(r"5(?!03)\d\d"),
+    "busy": _answers(STATUSES[Outcome.REFUSED]),
+    "error": _answers(STATUSES[Outcome.FAILED]),
     "aborted": Read("num_aborted_requests_total", FRONT),  # by a client, and not by the scheduler
     "told_to_abort": Read(
         "http_responses_total", FRONT, {"endpoint": "/(abort_request|pause_generation)"}
@@ -129,9 +134,17 @@ CALLS = {
     "streams_complete": Read(
         "request_time_per_output_token_seconds", FRONT, STREAMED, take=Take.COUNT
     ),
+    # Of 1.0.1 with one DP group: the sequences that reached the scheduler, and that it took in
+    "received": Read("loads.total_received_reqs"),
+    "admitted": Read(
+        "per_stage_req_latency_seconds", where={"stage": "request_process"}, take=Take.COUNT
+    ),
     "streams_begun": Read("time_to_first_token_seconds", FRONT, STREAMED, take=Take.COUNT),
     "streams_ended": Read("num_requests_total", FRONT, STREAMED),
 }
+
+# Calls whose body has been read, and that the scheduler has not got. As for "received".
+UNRECEIVED = "loads.num_unreceived_reqs"
 
 _ROUTED = {"path": GENERATING, "method": "POST|"}
 _NO_ROOM = r".*(queue|overload|limit|shed).*"
@@ -141,6 +154,11 @@ def _replies(code: str, error: str = ".*", path: str = f"{GENERATING}|") -> Read
     where = {"status_code": code, "error_code": error, "path": path}
     old = Read("sgl_router_http_responses_total", FRONT, where)
     return Read("smg_http_responses_total", FRONT, where, plus=old)
+
+
+def _met(code: str) -> Read:
+    where = {"status_code": code, "error_code": ""}
+    return Read("smg_router_upstream_responses_total", FRONT, where)
 
 
 # A router counts an answer when its first byte goes out, and most do not say of which path.
@@ -168,6 +186,9 @@ ROUTER_CALLS = {
         {"status_code": r"5\d\d", "error_code": ""},
         plus=_replies(r"5\d\d", r"(prefill|decode)_(?!server_error).+"),
     ),
+    # The same, of unified workers alone
+    "met": _met(r"\d+"),
+    **{f"met_{outcome}": _met(code) for outcome, code in STATUSES.items()},
     "limiter": Read("smg_http_rate_limit_total", FRONT),
     "in_flight": Read("smg_http_inflight_request_age_count", FRONT),  # renewed every 20 s
 }

@@ -9,6 +9,9 @@ from exporter.signals.outcomes import LossPlace
 
 # One call can be a slow upload, or a client that has vanished without a word.
 FEW_CALLS = 3
+# A front end that says that it holds none has not been sent their bodies, or else they stick
+# before it counts them. Only that can happen to so many.
+MANY_CALLS = 16
 
 
 class SchedulerView(NamedTuple):
@@ -16,6 +19,7 @@ class SchedulerView(NamedTuple):
     most_held: float | None  # of the open calls, by a wide margin. None if that cannot be told
     step_tokens: float  # that a sequence can gain in one step
     detokenizer_stopped: bool
+    none_on_the_way: bool  # by the front end's word
 
 
 @dataclass
@@ -51,7 +55,8 @@ class Delivery:
         unanswered = max(self.unanswered + now("arrived") - answered - hasty, 0.0)
         if scheduler.most_held is None:
             return Delivery(self.dry_for, self.lost_for, unanswered, computed, calls)
-        is_lost = calls > scheduler.most_held and (computed or unanswered >= FEW_CALLS)
+        least = MANY_CALLS if scheduler.none_on_the_way else FEW_CALLS
+        is_lost = calls > scheduler.most_held and (computed or unanswered >= least)
         is_lost |= scheduler.detokenizer_stopped
         lost_for = self.lost_for + seconds if is_lost else max(self.lost_for - seconds, 0.0)
         return Delivery(self.dry_for + seconds, lost_for, unanswered, computed, calls)

@@ -19,6 +19,7 @@ from exporter.signals.outcomes import Fate, LossPlace, Outcome, RouterCalls
 from exporter.signals.states import State
 from exporter.snapshot import WorkerStatus
 from exporter.tracking.books import Suspense
+from exporter.tracking.bypass import Bypass
 from exporter.tracking.calls import WorkerCalls
 
 # A router's breaker stays open for a minute after the errors that opened it.
@@ -74,6 +75,7 @@ class Ledger:
         self._sender_out_at = self._impaired_at = -inf
         self._routed_at = self._answered_at = -inf  # when a router last had a call, and ended one
         self._unheard: dict[str, tuple[float, Fates]] = {}  # early ends that no router speaks for
+        self._bypass = Bypass()
 
     def take(
         self, workers: Sequence[Caller], gateway: Gateway | None, now: float
@@ -104,7 +106,7 @@ class Ledger:
             if waiting := max(suspense.remainder.count, 0.0) + self._gave_up(ROUTERS):
                 still_open[model] += waiting
         else:
-            suspense.remainder = Remainder()
+            suspense.remainder, self._bypass = Remainder(), Bypass()
         watched = {ROUTERS, *(worker.key for worker in workers)}
         suspense.gave_up = {k: v for k, v in suspense.gave_up.items() if k in watched}
         self._faults = {k: v for k, v in self._faults.items() if k in watched}
@@ -168,6 +170,8 @@ class Ledger:
             return fates + held
         passed, is_read = self._suspense.remainder.passed_on(fates), bool(behind.calls.counts)
         if behind.dead or (is_read and now - self._routed_at <= SKEW):
+            if "met" in behind.calls.counts and worker.status.role is Role.UNIFIED:
+                self._bypass.add(worker.key, held + fates, now)
             return passed
         if is_read and now - since >= SKEW:
             since, passed, held = now, passed + held, Fates()
@@ -228,8 +232,8 @@ class Ledger:
         suspense.unseen += sum(
             max(w.calls.unseen, pace) for w in ends if w.calls.unseen is not None
         )
-        fates = self._of_hang_ups(ROUTERS, rest.cancelled(attempts), members, gateway)
-        fates += {SERVED: served}
+        cancelled = rest.cancelled(attempts)
+        fates = self._of_hang_ups(ROUTERS, cancelled, members, gateway) + {SERVED: served}
         swallowed = 0.0
         if not any(each.model and _may_tell_later(each) for each in ends):
             waits = calls.holds_back or gateway.impaired or any(w.calls.dry for w in members)
@@ -244,7 +248,19 @@ class Ledger:
             is_told = impaired and not blind
             fates += {SERVED: unseen, failed: gone - unseen} if is_told else {UNKNOWN: gone}
         own = Entry(model, _SWALLOWED, swallowed, self._cause(_SWALLOWED, gateway.subject), ROUTERS)
-        return [own, *(Entry(model, fate, count, None, ROUTERS) for fate, count in fates.items())]
+        rests = (Entry(model, fate, count, None, ROUTERS) for fate, count in fates.items())
+        return [own, *rests, *self._of_bypass(gateway, ends, cancelled)]
+
+    def _of_bypass(self, gateway: Gateway, ends: Sequence[Caller], left: float) -> Iterator[Entry]:
+        if gateway.dead or gateway.calls.restarted:  # what it met last has gone with it
+            self._bypass = Bypass()
+        if not gateway.calls.counts:
+            return
+        workers = {each.key: each for each in ends}
+        for (key, fate), count in self._bypass.settle(gateway.calls, left, self._now):
+            if worker := workers.get(key):
+                cause = self._cause(fate, worker.status.key)
+                yield Entry(worker.model or "", fate, count, cause, key)
 
 
 def _fault(workers: Sequence[Caller], behind: Gateway | None) -> LossPlace | None:

@@ -11,8 +11,8 @@ from exporter.health.liveness import Liveness
 from exporter.health.neighbours import Awaited
 from exporter.health.peers import Unjudged
 from exporter.health.state import Evidence
-from exporter.model import Loads, Role, Setup
-from exporter.signals import health, kv, launches, queues
+from exporter.model import Loads, Role, Series, Setup
+from exporter.signals import health, kv, launches, outcomes, queues
 from exporter.signals.capacity import GPUS, SpeedModel
 from exporter.signals.declare import Points, number
 from exporter.signals.limit import NOT_KNOWN, Bottleneck
@@ -29,6 +29,7 @@ from exporter.tracking.knowledge import Knowledge
 from exporter.tracking.poll import WorkerPoll
 
 SILENT = 5.0  # seconds. Calls wait unseen in front of a loop that has not turned for longer
+_UNRECEIVED = [Series.of(outcomes.UNRECEIVED, {"dp_rank": group}) for group in "01"]
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,9 @@ def scheduler_view(worker: Knowledge, counts: CallCounts) -> SchedulerView:
             most = 0.0
         elif worker.role is Role.PREFILL or not (computes or worker.traffic.is_staged):
             most = 2 * (held.requests + (worker.setup.groups or 1))
-    return SchedulerView(clocks.pulse.moved, most, worker.traffic.highest("step_tokens"), stopped)
+    on_the_way = [loop.loads.page.get(each) for each in _UNRECEIVED] if loop.loads else []
+    step_tokens = worker.traffic.highest("step_tokens")
+    return SchedulerView(clocks.pulse.moved, most, step_tokens, stopped, on_the_way == [0, None])
 
 
 def _start(progress: Progress | None) -> Points:

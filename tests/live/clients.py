@@ -81,6 +81,20 @@ async def send(session, url, ask, rng):
     return row | {"e2e": round(time.time() - row["start"], 3)}
 
 
+async def stall(url, seconds):
+    """Sends the first half of a call, and the rest after this long."""
+    text = json.dumps(Ask(stream=False).body(random.Random())).encode()
+
+    async def halves():
+        yield text[:100]
+        await asyncio.sleep(seconds)
+        yield text[100:]
+
+    headers = {"Content-Type": "application/json"}
+    async with aiohttp.request("POST", url + CHAT, data=halves(), headers=headers) as response:
+        return {"outcome": "served" if response.ok else "failed", "status": response.status}
+
+
 async def arrive(url, rate, seconds, asks):
     """Requests come at random, do not wait for each other, and take turns among `asks`."""
     rng, tasks, end = random.Random(), [], time.monotonic() + seconds

@@ -1,6 +1,6 @@
 """Takes a real deployment through the ways in which requests are lost, and records it.
 
-make captures ARGS="unified replicas retries pd prefill"
+make captures ARGS="unified replicas retries bypass crowded pd prefill"
 """
 
 import asyncio
@@ -17,7 +17,7 @@ import psutil
 
 from exporter.recording.file import FORMAT, Header, create, line
 from exporter.recording.recorder import Recorder
-from tests.live.clients import COMPLETIONS, GENERATE, Ask, arrive
+from tests.live.clients import COMPLETIONS, GENERATE, Ask, arrive, stall
 from tests.live.conftest import FRONT, Lab
 from tests.support.captures import FOLDER
 from tests.support.programs import get, get_bytes, until
@@ -29,7 +29,7 @@ WORKERS = {
     "replicas": ("127.0.0.1:30001", "127.0.0.1:30003"),
     "pd": ("127.0.0.1:30001", "127.0.0.1:30002"),
 }
-WORKERS |= {"prefill": WORKERS["pd"], "retries": WORKERS["replicas"]}
+LIKE = {"prefill": "pd", "retries": "replicas", "bypass": "replicas", "crowded": "unified"}
 WHOLE = Ask(stream=False)
 PLAIN = (Ask(), Ask(), WHOLE, Ask(path=GENERATE), Ask(output=1), Ask(path=COMPLETIONS))
 LEAVING = (
@@ -44,6 +44,8 @@ TOO_LONG = (Ask(), Ask(prompt=40000), Ask(False, prompt=40000), WHOLE, Ask(malfo
 BATCHES = (Ask(), Ask(False, COMPLETIONS, batch=3), Ask(n=3), Ask(True, GENERATE, batch=2), WHOLE)
 SLOW = (Ask(output=200), Ask(output=200), Ask(output=200), Ask(False, output=200))
 LONG = (Ask(output=900), Ask(output=900), Ask(False, output=900))
+SAMPLES = (Ask(output=150, n=3),)
+SLOW_BATCHES = (*SLOW, *SAMPLES, Ask(True, GENERATE, output=200, batch=2))
 IMPATIENT = (Ask(), Ask(patience=15), WHOLE, Ask(False, patience=15))
 MIXED = (Ask(), Ask(), WHOLE)
 NARROW = ("--max-running-requests", "12", "--max-queued-requests", "12")
@@ -59,11 +61,12 @@ class Story:
         print(time.strftime("%T"), name, flush=True)
 
     async def scene(self, name, asks, rate=3, seconds=16, meanwhile=None):
+        """`meanwhile` may give the rows of other clients."""
         self.phase(name)
-        rows, _ = await asyncio.gather(
+        rows, more = await asyncio.gather(
             arrive(URL, rate, seconds, asks), meanwhile or asyncio.sleep(0)
         )
-        for row in rows:
+        for row in rows + (more or []):
             self.requests.append(row | {"phase": name, "start": row["start"] - self.began})
         await asyncio.sleep(12)
 
@@ -127,6 +130,27 @@ class Story:
         await self.fault("killed", self.killed("replica2"), 14, MIXED, 3)
         await asyncio.sleep(40)
 
+    async def bypass(self):
+        """Some clients call a worker themselves, while others call its router."""
+        for name, routed, own, rates in (
+            ("too_long", TOO_LONG, TOO_LONG, (2, 2)),
+            ("cancellations", LEAVING, TOO_LONG, (2, 1)),
+            ("full_queue", SLOW, (Ask(False, output=200),), (2, 6)),
+        ):
+            direct = arrive(f"http://{WORKERS['replicas'][0]}", rates[1], 30, own)
+            await self.scene(name, routed, rates[0], 30, direct)
+            await asyncio.sleep(30)
+
+    async def crowded(self):
+        await self.scene("batches", BATCHES, 1.5)
+        await self.scene("full_queue_of_samples", SAMPLES, 3, 36)
+        await self.scene("full_queue_of_batches", SLOW_BATCHES, 6, 36)
+        await asyncio.sleep(30)
+        self.phase("stalled_uploads")
+        rows = await asyncio.gather(*(stall(URL, 90) for _ in range(5)))
+        self.requests += [row | {"phase": "stalled_uploads"} for row in rows]
+        await asyncio.sleep(12)
+
     async def pd(self):
         await self.usual()
         await self.fault("transfers", self.failing_transfers(), 50, (Ask(), Ask(path=GENERATE)))
@@ -150,8 +174,9 @@ class Story:
 
 
 async def record(lab, shape, path):
-    flags = ["--poll.interval", "2s", *(() if shape == "unified" else ("--router", FRONT))]
-    flags += [word for address in WORKERS[shape] for word in ("--worker", address)]
+    kind = LIKE.get(shape, shape)
+    flags = ["--poll.interval", "2s", *(() if kind == "unified" else ("--router", FRONT))]
+    flags += [word for address in WORKERS[kind] for word in ("--worker", address)]
     config = configure(*flags)
     (deployment,) = config.deployments
     recorder = Recorder(config, deployment.workers, list(filter(None, [deployment.router])))
@@ -176,12 +201,12 @@ def main(shapes):
     for shape in shapes:
         with ExitStack() as stack:
             lab = Lab(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
-            split = shape in ("pd", "prefill")
-            for role in ("prefill", "decode", "router") if split else (shape,):
-                lab.up("replicas" if role == "retries" else role, *(() if split else NARROW))
-            for address in WORKERS[shape]:
+            kind = LIKE.get(shape, shape)
+            for role in ("prefill", "decode", "router") if kind == "pd" else (kind,):
+                lab.up(role, *(() if kind == "pd" else NARROW))
+            for address in WORKERS[kind]:
                 until(lambda at=address: get_bytes(f"http://{at}/health") is not None, 900)
-            if shape != "unified":
+            if kind != "unified":
                 until(lambda: get(f"{URL}/readiness"), 200)
             router = "-smg" if os.environ.get("LAB_ROUTER") == "smg" else ""
             name = f"{os.environ['SGLANG']}-{shape}{router}.jsonl.xz"

@@ -11,6 +11,8 @@ from tests.support.front import outcomes
 # By scene: the worst level, and what its reason names
 VERDICTS = {
     "full_queue": ("degraded", "full queue"),
+    "full_queue_of_samples": ("degraded", "full queue"),
+    "full_queue_of_batches": ("degraded", "full queue"),
     "router_limit": ("degraded", "router's limit"),
     "transfers": ("unavailable", "KV transfer"),
     "unstreamed_transfers": ("unavailable", "KV transfer"),
@@ -42,8 +44,11 @@ async def test_each_outcome_is_the_clients_and_each_loss_is_declared(rig, name, 
         truth = Counter(each["outcome"] for each in sent)
         if scene == "killed" and not recorded.router:  # its last counts have died with it
             assert (ours["served"] <= truth["served"], ours["failed"] > 0) == (True, True)
-        elif name < "1" and scene in ("too_long_streams", "batches"):  # it counts idle aborts
-            assert (ours.total(), ours["failed"] + ours["refused"]) == (truth.total(), 0)
+        elif name < "1" and scene == "batches":  # it counts an abort for a stream with n above 1
+            assert (ours["served"] + ours["unknown"], ours.total()) == (truth["served"],) * 2
+        elif scene.startswith("full_queue_of"):  # only sequences are counted, so it is an estimate
+            assert (ours["served"] + ours["refused"], ours.total()) == (truth.total(),) * 2
+            assert ours["refused"] == pytest.approx(truth["refused"], rel=0.15)
         else:
             assert {o: ours[o] for o in ours | truth} == {
                 o: pytest.approx(truth[o], abs=1) for o in ours | truth
@@ -51,6 +56,8 @@ async def test_each_outcome_is_the_clients_and_each_loss_is_declared(rig, name, 
         verdicts = [(t, status.availability[0]) for t, _, status in during]
         if scene in HARMLESS:  # the refusals of the scene before stand for 30 s
             assert {each.level for t, each in verdicts if t > end - 20} == {"available"}, scene
+        if scene == "stalled_uploads":
+            assert {each.level for _, each in verdicts} == {"available"}
         if scene in VERDICTS:
             level, place = VERDICTS[scene]
             at = next(t for t, each in verdicts if each.level == level and place in each.reason)

@@ -11,7 +11,7 @@ from exporter.report.history import report_of
 from exporter.report.story import story_of
 from exporter.tables import tables
 from tests.support.engine import Engine
-from tests.support.front import Front, outcomes
+from tests.support.front import CHAT, Front, outcomes
 from tests.support.workers import Worker
 
 
@@ -45,6 +45,16 @@ async def test_any_mixture_is_told_apart_through_restarts_of_the_exporter(whole,
     assert outcomes(it.rig) == truth
 
 
+async def test_a_busy_page_whose_counts_are_a_moment_apart_invents_no_failure(deploy):
+    watching, rng, ahead = await deploy(worker := Front()), Random(1), 0
+    for _ in range(100):
+        worker.serve(200)
+        ahead, before = rng.randint(0, 6), ahead
+        worker.page.add("http_requests_total", ahead - before, endpoint=CHAT, method="POST")
+        await watching.poll()
+    assert outcomes(watching) == {"served": 20000}
+
+
 async def test_a_batch_is_one_request_and_hides_no_later_refusal(deploy):
     watching = await deploy(worker := Front(queue_limit=4))
     worker.serve(5, sequences=8)
@@ -52,6 +62,18 @@ async def test_a_batch_is_one_request_and_hides_no_later_refusal(deploy):
     worker.turn_down(7, 200)
     await rest(watching)
     assert outcomes(watching) == {"served": 5, "refused": 7}
+
+
+async def test_an_abort_of_a_batch_at_a_full_queue_is_unknown_without_the_schedulers_count(deploy):
+    watching = await deploy(worker := Front(queue_limit=4))
+    worker.queues = {"waiting": 4}
+    worker.arrive(6)
+    worker.page.observe("per_stage_req_latency_seconds", 0.001, times=15, stage="request_process")
+    await watching.poll()
+    worker.page.add("num_aborted_requests_total", 2)
+    worker.answer(2)
+    await watching.poll()
+    assert outcomes(watching) == {"unknown": 2}
 
 
 async def test_an_error_in_a_stream_that_nothing_explains_is_unknown(deploy):
@@ -221,6 +243,22 @@ async def test_the_errors_of_clients_who_pass_by_an_idle_router_count(whole, rou
     await polls(it, 12, lambda: (worker.turn_down(5, 400), worker.turn_down(5, 500)))
     await polls(it, 6)
     assert outcomes(it.rig) == {"invalid": 60, "failed": 60}
+
+
+async def test_so_do_those_beside_a_busy_router_but_not_what_it_has_retried(whole, routed):
+    router = await routed(worker := Front())
+    it = await whole(flags=router.flags)
+    await polls(it, 4)
+
+    def traffic():
+        worker.serve(10), worker.turn_down(3, 500), router.call(10, retried=3)
+        worker.turn_down(2, 400), router.call(2, 400)
+        worker.turn_down(5, 400), worker.turn_down(4, 503), worker.serve(1)
+
+    await polls(it, 12, traffic)
+    assert "full queue" in it.status.availability[0].reason
+    await polls(it, 8)
+    assert outcomes(it.rig) == {"served": 132, "invalid": 84, "refused": 48}
 
 
 async def test_an_unstreamed_cancellation_beside_a_stalled_upload_is_not_invalid(whole):

@@ -76,6 +76,19 @@ async def test_calls_that_never_reach_the_scheduler_are_a_stuck_front_end(whole)
     assert ("front end is stuck" in it.status.workers[0].reason, alive(it)) == (True, False)
 
 
+@pytest.mark.parametrize(
+    ("calls", "unreceived", "groups", "state"),
+    [(5, 0, (0,), "idle"), (5, 5, (0,), "hung"), (40, 0, (0,), "hung"), (5, 0, (0, 1), "hung")],
+    ids=["stalled uploads", "in the tokenizer", "before it", "not counted under DP"],
+)
+async def test_the_front_end_tells_whether_it_holds_calls(whole, calls, unreceived, groups, state):
+    it = await serving(whole, worker := Front())
+    worker.queues = {"num_unreceived_reqs": unreceived, "groups": groups}
+    worker.arrive(calls)
+    await it.run(120)
+    assert (it.status.workers[0].state, alive(it)) == (state, state == "idle")
+
+
 @pytest.mark.parametrize("load", ["open loop", "closed loop", "long streams"])
 async def test_tokens_that_never_come_out_are_a_stuck_detokenizer(whole, load):
     it = await serving(whole, worker := Front())

@@ -85,8 +85,9 @@ class FrontRouter:
             self._add(f"smg_router_request_duration_seconds_{part}", count * (status == 200))
         self._add("smg_router_requests_total", count * (status != 429))
         self.probe(count, status)
-        relayed = retried + count * (status == 500)
-        self._add('smg_router_upstream_responses_total{status_code="500",error_code=""}', relayed)
+        for code in (200, 400, 500):
+            met = f'smg_router_upstream_responses_total{{status_code="{code}",error_code=""}}'
+            self._add(met, count * (status == code) + retried * (code == 500))
         errors = 'smg_router_request_errors_total{error_type="validation_error"}'
         self._add(errors, count * (status == 400))
 

@@ -18,6 +18,7 @@ class Member(NamedTuple):
     name: str
     role: Role | None
     refused: str  # why the router sends it nothing, as in "the router … worker"
+    model: str = ""  # by the router's word
 
 
 @dataclass(frozen=True)

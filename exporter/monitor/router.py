@@ -210,4 +210,4 @@ def _member(worker: Listed, names: dict[str, str], opinions: Points, refusing: b
     refused = "has cut off" if broken else ""
     if worker.healthy is False or number(opinions, signals.HEALTHY, name) == 0:
         refused = "does not trust"
-    return Member(worker.address.key, name, worker.role, refused)
+    return Member(worker.address.key, name, worker.role, refused, worker.model)

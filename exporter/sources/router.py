@@ -13,8 +13,10 @@ from exporter.model import Page, ReadError, Reason, Role
 from exporter.signals.catalog import ROUTER_PAGE
 from exporter.sources.answers import NULL, decode_list, optional
 from exporter.sources.http import fetch_either
+from exporter.sources.info import label_of
 from exporter.sources.page import PageParser
 from exporter.sources.worker import read_flag, read_page
+from exporter.words import without_secrets
 
 MAX_WORKERS = 4096
 _ROLES = {"prefill": Role.PREFILL, "decode": Role.DECODE, "regular": Role.UNIFIED}
@@ -28,6 +30,7 @@ class Listed:
     role: Role | None
     healthy: bool | None
     grpc: bool
+    model: str = ""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class _Entry(Struct):
     worker_type: Raw = NULL
     is_healthy: Raw = NULL
     connection_mode: Raw = NULL
+    model_id: Raw = NULL
 
 
 class _Workers(Struct):
@@ -65,6 +69,7 @@ async def read_listing(session: ClientSession, target: Target, timeout: float) -
             _ROLES.get(_word(entry.worker_type)),
             False if other_rank and other_rank.healthy is False else healthy,
             entry.url.startswith("grpc") or "grpc" in _word(entry.connection_mode),
+            _model(entry.model_id),
         )
         if len(merged) > MAX_WORKERS:
             raise ReadError(Reason.TOO_LARGE, f"/workers lists over {MAX_WORKERS} workers")
@@ -74,6 +79,12 @@ async def read_listing(session: ClientSession, target: Target, timeout: float) -
 def _entry(raw: Raw) -> _Entry | None:
     url = optional(raw, str)
     return _Entry(url) if url else optional(raw, _Entry)
+
+
+def _model(field: Raw) -> str:
+    """A router calls it unknown if the worker would not say."""
+    name = without_secrets(label_of(field) or "")
+    return "" if name == "unknown" else name
 
 
 def _word(field: Raw) -> str:

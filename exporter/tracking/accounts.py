@@ -246,6 +246,7 @@ def _gateway(
         (worst.status.deployment, worst.status.host, worst.status.router),
         calls,
         members,
+        frozenset(member.model for view in views for member in view.members or ()),
         whole=listed and not calls.unread,
         dead=all(view.mute for view in views),
         impaired=any(level in (Level.DEGRADED, Level.UNAVAILABLE) for level in levels),

@@ -50,6 +50,7 @@ class Gateway(NamedTuple):
     subject: Subject
     calls: RouterCalls
     members: frozenset[str]
+    models: frozenset[str]  # by its own list
     whole: bool  # all of them are watched here
     dead: bool
     impaired: bool  # by the states of its workers, or by what it thinks of them
@@ -85,6 +86,7 @@ class Ledger:
         suspense = self._suspense
         members = [each for each in workers if gateway and each.key in gateway.members]
         models = {each.model for each in members if each.model}
+        models = models or set(gateway.models if gateway else ())
         model = models.pop() if len(models) == 1 else ""
         self._note(members or workers, gateway)
         if gateway:

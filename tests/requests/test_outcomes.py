@@ -141,6 +141,7 @@ async def test_the_exporters_of_a_routers_host_and_of_a_workers_add_up(rig, rout
     await rest(far)
     both = Counter(outcomes(near)) + Counter(outcomes(far))
     assert both == {"served": 20, "invalid": 3, "failed": 4, "refused": 5}
+    assert near.output().sum("request_outcomes_total", model="m", outcome="refused") == 5
 
 
 async def test_demand_includes_what_was_refused(deploy):

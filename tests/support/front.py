@@ -103,7 +103,7 @@ class FrontRouter:
             {"url": f"http://{w.stub.address}", "worker_type": kinds.get(w.mode, w.mode)}
             for w in self.workers
         ]
-        return {"workers": [each | {"is_healthy": True} for each in listed]}
+        return {"workers": [each | {"is_healthy": True, "model_id": "m"} for each in listed]}
 
     def _metrics(self, _):
         return "".join(f"{name} {count}\n" for name, count in self.counts.items())

@@ -134,7 +134,9 @@ def _worker(worker: WorkerStatus, several: bool) -> TableRow:
         _show(worker.kv_cache_usage, "{:.0%}"),
         ",".join(map(str, worker.gpus)) or UNKNOWN,
     )
-    return TableRow(cells, worker.state, "; ".join((worker.reason, *worker.hints)))
+    return TableRow(
+        cells, worker.state, "; ".join((worker.reason, *worker.hints)).replace(".; ", ". ")
+    )
 
 
 def _finding(finding: Finding) -> TableRow:

@@ -28,7 +28,6 @@ _KNOWN = {
     "left": LEFT,
     "broken": _BROKEN,
     "invalid": Fate(Outcome.INVALID),
-    "refused": _REFUSED,
     "untold": UNKNOWN,
     "good": SERVED,
 }
@@ -71,6 +70,8 @@ class _Past(NamedTuple):
     cut_streams: float
     busy: float
     waiting: float
+    turned_away: float = 0.0  # sequences
+    refused_batches: bool = False
 
 
 @dataclass
@@ -84,12 +85,12 @@ class Balance:
     left: float = 0.0
     broken: float = 0.0
     invalid: float = 0.0
-    refused: float = 0.0  # an estimate, of calls with several sequences
     untold: float = 0.0  # aborts that may have been SGLang's own
     doubted: float = 0.0  # pairs of an abort and a 400, which may be of one call or of two
     dropped: float = 0.0  # calls that have closed without a status
     streams: float = 0.0  # open ones that have had their first token
     lingering: float = 0.0  # open ones that have had their last
+    credited: float = 0.0  # those of them that have been counted as served
     # The pages are not read at one instant, so a difference counts only if the last had it too.
     unexplained: float = 0.0
     excess: float = 0.0
@@ -101,7 +102,8 @@ class Balance:
     def unsettled(self) -> float | None:
         if self.open is None:
             return None
-        return self.open + self.answered + self.doubted + max(self.dropped, 0.0)
+        calls = self.open + self.answered + self.doubted + max(self.dropped, 0.0)
+        return max(calls - self.credited, 0.0)
 
     @property
     def ending(self) -> float:
@@ -110,13 +112,14 @@ class Balance:
 
     def add(self, now: CallCounts) -> Fates:
         fates, doubted = Fates(), self.doubted
-        aborted, good = self._sequences(now)
-        self._statuses(now, self._by_clients(now, aborted), fates)
+        aborted, good = self._of_calls(now, *self._sequences(now))
+        self._statuses(now, aborted, fates)
         self.answered += now("finished") if now.open is None else now("ok")
         self.good += good
         self._explain(now, fates)
         self._resolve(now, doubted, fates)
         self._follow_open(now, fates)
+        self._credit(fates)
         return fates + {}
 
     def cut(self) -> Fates:
@@ -126,7 +129,7 @@ class Balance:
         streams = min(self.streams, running)
         return Fates() + Fates(
             {
-                SERVED: self.lingering,
+                SERVED: self.lingering - self.credited,
                 LEFT: self.left + self.doubted,
                 _BROKEN: self.broken,
                 UNKNOWN: self.answered,
@@ -161,26 +164,30 @@ class Balance:
         rounded = ceil if "complete" in now.grown else floor
         return rounded(aborted / max(each_call, 1)), latest.good
 
-    def _by_clients(self, now: CallCounts, aborted: float) -> float:
-        """Of the aborted calls, those that SGLang has not aborted by itself."""
+    def _of_calls(self, now: CallCounts, aborted: float, good: float) -> tuple[float, float]:
+        """Takes out the aborts that were SGLang's own, and the sequences that hide a refusal."""
         if "admitted" not in now.grown:
-            return aborted
+            return aborted, good
         intake, bad, probes = self.intake, now("bad"), now("probes")
         errors = bad + now("busy") + now("error")
-        turned_away = intake.add(now("arrived") + probes, errors, now("admitted"), now.received)
+        more = intake.add(now("arrived") + probes, errors, now("admitted"), now.received) - probes
         unsent, several = intake.claim(max(aborted - bad, 0.0), now("ok_native"), now.open or 0.0)
         is_full = bool(now.queue_limit) and self._was_full(now)
         # When one sequence of a call is refused, the others are aborted.
-        if is_full and intake.each_call > 1 and turned_away is not None:
-            lost = turned_away - probes + now("aborted")
-            self.refused += lost / intake.each_call - now("busy")
-            return min(aborted, bad)
+        refuses = more + sum(each.turned_away for each in self.past) > 0 and intake.each_call > 1
+        refuses &= is_full or bool(now.queue_limit and aborted)
+        self.past[-1] = self.past[-1]._replace(turned_away=more, refused_batches=refuses)
+        if refuses:
+            # With n above 1, a call's first sequence is only its prompt, and ends even if refused.
+            each = intake.each_call
+            return min(aborted, bad), min(now("finished") / each, now("complete") / (each - 1))
         # Early releases also abort a stream that they could not accept, and one with n above 1.
         is_early = "complete" not in now.grown
-        unsent, several = unsent * is_early, several * (is_early or is_full)
+        is_blind = is_early or (is_full and now.received is None)
+        unsent, several = unsent * is_early, several * is_blind
         self.invalid += 0.0 if is_full else unsent
         self.untold += several
-        return aborted - unsent - several
+        return aborted - unsent - several, good
 
     def _statuses(self, now: CallCounts, aborted: float, fates: Fates) -> None:
         bad, error, broken = now("bad"), now("error"), now("broken")
@@ -204,7 +211,7 @@ class Balance:
         """Settles the 200s and the doubts that the last page has left."""
         is_open, held = now.open or 0.0, now.held.requests
         outside = 0.0 if held is None else is_open - held - self.left - self.broken
-        self.lingering = min(max(outside, 0.0), self.good)
+        self.lingering = min(max(outside, 0.0), max(round(self.good), 0))
         # Early releases count a stream's 200 at its first byte, while the scheduler still has it.
         running = 0.0 if held is None else max(held - is_open, 0.0)
         unexplained = max(self.answered - running, 0.0)
@@ -217,15 +224,23 @@ class Balance:
         fates[INVALID] += in_streams
         self.left += in_streams
         self._explain(now, fates)
-        rejected = min(max(min(unexplained, self.unexplained) - in_streams, 0.0), self.answered)
+        is_over = now.open == 0 and any(each.refused_batches for each in self.past)
+        lasted = unexplained if is_over else min(unexplained, self.unexplained)
+        lasted -= 0.0 if self._was_full(now) else self._blur(now)
+        rejected = min(max(lasted - in_streams, 0.0), self.answered)
         fates[self._rejection(now, rejected)] += rejected
         self.answered -= rejected
         self.unexplained = max(self.answered - running, 0.0)
         self.excess = excess - in_streams - rejected
 
+    def _blur(self, now: CallCounts) -> float:
+        """The most calls by which the counts of this page can be apart."""
+        seconds = max(now.at - self.past[-2:][0].at, RENDERING)
+        return ceil((now("arrived") + now("answered")) * RENDERING / seconds) * bool(now("ok"))
+
     def _was_full(self, now: CallCounts) -> bool:
         waiting, half = max(each.waiting for each in self.past), (now.queue_limit or 0) / 2
-        return any(each.busy for each in self.past) or waiting >= max(half, 1)
+        return any(p.busy or p.refused_batches for p in self.past) or waiting >= max(half, 1)
 
     def _rejection(self, now: CallCounts, count: float) -> Fate:
         """Of calls that got a 200, and were neither finished nor aborted."""
@@ -235,13 +250,18 @@ class Balance:
             return Fate(Outcome.INVALID)
         return _REFUSED if now.queue_limit else UNKNOWN
 
+    def _credit(self, fates: Fates) -> None:
+        """A stream is served at its last token. Among batches, a sequence need not be a call's."""
+        is_plain = self.intake.each_call == 1 and self.intake.spare < 2
+        ended = min(self.lingering, max(round(self.good), 0)) * is_plain
+        served = fates[SERVED] + ended - self.credited
+        fates[SERVED], self.credited = max(served, 0.0), ended - min(served, 0.0)
+
     def _follow_open(self, now: CallCounts, fates: Fates) -> None:
         """An exception in the front end closes a call without counting its status."""
         if now.open is not None and self.open is not None and "open" in now.grown:
             self.dropped += now("arrived") - now("answered") - (now.open - self.open)
-        seconds = max(now.at - self.past[-2:][0].at, RENDERING)
-        blur = ceil((now("arrived") + now("answered")) * RENDERING / seconds) * bool(now("ok"))
-        sure = max(min(abs(self.dropped), abs(self.was_dropped)) - blur, 0.0)
+        sure = max(min(abs(self.dropped), abs(self.was_dropped)) - self._blur(now), 0.0)
         sure = copysign(sure, self.dropped) if self.dropped * self.was_dropped > 0 else 0.0
         left = min(max(sure, 0.0), self.left)
         fates[LEFT_EARLY] += left
@@ -258,5 +278,5 @@ class Balance:
         )
         self.good = min(self.good, is_open, lately if lately == finished else is_open)
         self.left = min(self.left - left, is_open + max(self.dropped, 0.0))
-        for name in ("broken", "invalid", "refused", "untold"):
-            setattr(self, name, min(max(getattr(self, name), -is_open), is_open))
+        for name in ("broken", "invalid", "untold"):
+            setattr(self, name, min(getattr(self, name), is_open))

@@ -25,9 +25,7 @@ class Intake:
         """Its mean number of sequences lately, or 1 if that is not clearly more."""
         return self.sequences / self.calls if self.sequences > SEVERAL * self.calls > 0 else 1.0
 
-    def add(
-        self, calls: float, errors: float, admitted: float, received: float | None
-    ) -> float | None:
+    def add(self, calls: float, errors: float, admitted: float, received: float | None) -> float:
         """Gives the sequences that the scheduler has turned away, if it counts those it gets."""
         before, self.received = self.received, received
         new = None if received is None or before is None else received - before
@@ -35,7 +33,7 @@ class Intake:
         self.sequences = KEPT * self.sequences + (admitted if new is None else new)
         ahead = self.unsent + calls - admitted
         self.unsent, self.spare = max(ahead - errors, 0.0), self.spare + max(-ahead, 0.0)
-        return None if new is None else new - admitted
+        return 0.0 if new is None else new - admitted
 
     def claim(self, aborted: float, native: float, still_open: float) -> tuple[float, float]:
         """Of some aborted calls, those that can have been of /generate and never sent, and then

@@ -54,8 +54,9 @@ class DeploymentAccount:
         gateway = _gateway([each for each in routers if each[0].calls is not None], workers)
         entries, self._open = self._ledger.take(list(workers.values()), gateway, now)
         self._recent.append((now, entries))
-        while len(self._recent) > 2 and self._recent[1][0] <= now - self._window:
-            self._recent.popleft()
+        recent = self._recent  # it begins at the poll that is nearest to the window's start
+        while len(recent) > 2 and (recent[0][0] + recent[1][0]) / 2 <= now - self._window:
+            recent.popleft()
         ends = {k: w for k, w in workers.items() if w.model and w.answers_clients}
         self._book(entries, {w.model or "" for w in ends.values()} or set(self._open), now)
         routed = {member.key for view, _ in routers for member in view.members or ()}

@@ -18,7 +18,7 @@ def mark_of(seen: Observation) -> Work:
     """Its totals now."""
     mark, status = totals_of(seen.traffic, seen.steps), seen.worker.status
     held = (status.running or 0.0) + (status.queued or 0.0)
-    mark["inside"], mark["calls"] = held, seen.calls.open or 0.0
+    mark["inside"], mark["calls"] = held, (seen.calls.open or 0.0) + seen.calls.lingering
     return mark
 
 

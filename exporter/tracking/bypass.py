@@ -56,5 +56,6 @@ class Bypass:
         # A worker logs a 400 for such a client, and may have taken it for an invalid call.
         found = unmatched[Outcome.CANCELLED].older(now - SKEW)
         unmatched[Outcome.INVALID].add(now, None, sum(n for whose, n in found if not whose))
-        found += (each for outcome in STATUSES for each in unmatched[outcome].older(now - SKEW))
+        for outcome in STATUSES:
+            found += unmatched[outcome].older(now - SKEW * (2 if outcome is Outcome.INVALID else 1))
         return [(whose, count) for whose, count in found if whose]

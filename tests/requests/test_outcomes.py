@@ -45,14 +45,28 @@ async def test_any_mixture_is_told_apart_through_restarts_of_the_exporter(whole,
     assert outcomes(it.rig) == truth
 
 
-async def test_a_busy_page_whose_counts_are_a_moment_apart_invents_no_failure(deploy):
+@pytest.mark.parametrize("count", ["http_requests_total", "http_responses_total"])
+async def test_a_busy_page_whose_counts_are_a_moment_apart_invents_no_failure(deploy, count):
+    labels = {"status_code": 200} if "responses" in count else {}
     watching, rng, ahead = await deploy(worker := Front()), Random(1), 0
-    for _ in range(100):
+    for left in reversed(range(100)):
         worker.serve(200)
-        ahead, before = rng.randint(0, 6), ahead
-        worker.page.add("http_requests_total", ahead - before, endpoint=CHAT, method="POST")
+        ahead, before = rng.randint(0, 6) * bool(left), ahead
+        worker.page.add(count, ahead - before, endpoint=CHAT, method="POST", **labels)
         await watching.poll()
     assert outcomes(watching) == {"served": 20000}
+
+
+async def test_a_stream_is_served_at_its_last_token_although_sglang_keeps_it_open(deploy):
+    watching = await deploy(worker := Front())
+    worker.queues = {"running": 4}
+    worker.arrive(4)
+    for polls in range(1, 6):
+        worker.arrive(200), worker.first_tokens(200), worker.finish(200)
+        worker.answer(200 if polls > 1 else 120)  # those of the last two seconds linger
+        await watching.poll()
+        assert outcomes(watching) == {"served": 200 * polls}
+        assert watching.output().sum("requests_open") == 4
 
 
 async def test_a_batch_is_one_request_and_hides_no_later_refusal(deploy):

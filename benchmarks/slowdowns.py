@@ -9,6 +9,7 @@ import logging
 import sys
 from collections.abc import Sequence
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -56,8 +57,9 @@ class Result(NamedTuple):
 
     @property
     def error(self) -> float | None:
-        """None if the change is too small to be a slowdown, and none was found."""
-        if self.parts is None and self.client < (MATTERS - 1) * self.usual:
+        """None without a slowdown, if the scene counts as wrong or the change is too small."""
+        is_small = self.client < (MATTERS - 1) * self.usual
+        if self.parts is None and (is_small or self.right_after is None):
             return None
         return (self.parts or 0.0) / self.client - 1
 
@@ -67,7 +69,8 @@ def client_mean(recorded: Capture, latency: Latency, start: float, end: float) -
         return request["start"] + request["ttft" if latency is Latency.TTFT else "e2e"]
 
     def seconds(r: dict) -> float:
-        later = (r["e2e"] - r["ttft"]) / (r["completion_tokens"] - 1)
+        tokens = min(r["completion_tokens"], r.get("max_tokens") or inf)  # of one of n samples
+        later = (r["e2e"] - r["ttft"]) / (tokens - 1)
         return r["ttft"] if latency is Latency.TTFT else later
 
     return fmean(seconds(r) for r in recorded.requests if r["ttft"] and start < ended(r) <= end)
@@ -146,7 +149,7 @@ def main() -> int:
         print(f"{path.name}: {wrong} polls of the usual load had a finding")
         for each in some:
             after = f"right after {each.right_after:.0f} s" if each.right_after else "WRONG"
-            ours = "too little for a slowdown" if each.error is None else f"ours {each.error:+.0%}"
+            ours = "no slowdown" if each.error is None else f"ours {each.error:+.0%}"
             client = f"{each.latency} +{1000 * each.client:.0f} ms of {1000 * each.usual:.0f}"
             print(f"  {each.scene:26}{after:18}{client}, {ours}  {each.named[:2]}")
         results, false = results + some, false + wrong

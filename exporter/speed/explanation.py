@@ -87,9 +87,14 @@ def _before_first_token(worker: Compared, traced: Traced, traffic: Roots) -> Roo
     before, after = in_front_end(usual, role), in_front_end(now, role)
     if before is None or after is None:
         return roots
+    # With n above 1, a call's prompt passes the scheduler alone, and its samples wait for that.
+    outside = worker.grown("ttft") - worker.grown(*_STAGES[role])
+    again, outside = _charge(outside, _Claim(roots.total, roots, now.mean("further")))
+    in_front = min(after - before, outside) if again else after - before
     # A request waits unseen for the step that is running, and so does its first token.
-    more, left = _charge(after - before, step, ahead)
-    return roots + more + {Cause.FRONT_END: left * (left > max(usual.mean("ttft") / 3, NOTABLE))}
+    more, left = _charge(in_front, step, ahead)
+    is_slow = left > max(usual.mean("ttft") / 3, NOTABLE)
+    return roots + again + more + {Cause.FRONT_END: left * is_slow}
 
 
 def of_first_tokens(workers: Workers, traffic: Roots, change: float) -> Parts:

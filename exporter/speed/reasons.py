@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from exporter.counting.sequences import SEVERAL
 from exporter.signals.causes import Cause, Reasoning
 from exporter.speed.expected import StepCheck
 from exporter.speed.explanation import Workers, in_front_end
@@ -49,9 +50,11 @@ def _of_traffic(cause: Cause, usual: Work, now: Work) -> str:
     if cause is Cause.MORE_REQUESTS:
         before, after = (per_second(work.per("arrived", "seconds")) for work in (usual, now))
         had, has = (round(work.per("worker_seconds", "seconds")) for work in (usual, now))
+        unit = " sequences" if 1 + now.mean("further") > SEVERAL else ""
+        rates = f"{after}{unit} a second, from {before}."
         if has < had:
-            return f"Fewer workers: {has}, from {had}. Requests: {after} a second, from {before}."
-        return f"More requests: {after} a second, from {before}."
+            return f"Fewer workers: {has}, from {had}. Requests: {rates}"
+        return f"More requests: {rates}"
     if cause is Cause.CACHE_MISSES:
         hits = [work.per("cached", "prompts") for work in (usual, now)]
         rate = now.per("evicted", "seconds")

@@ -56,6 +56,7 @@ def _levels(seen: Observation, mark: Work) -> Work:
         levels.add({"running": running, "held": held})
     if accepted := number(points, traffic.ACCEPT_LENGTH):
         levels.add({"accepted": accepted, "accepted_n": 1.0})
+    levels.add({"further": seen.calls.sequences - 1, "further_n": 1.0})  # in a call
     if seen.calls.open is not None:
         levels.add({"outside": mark["calls"] - mark["inside"], "outside_n": 1.0})
     if (group := _crowded_group(seen.loads)) is not None:

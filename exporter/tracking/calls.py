@@ -15,6 +15,7 @@ class WorkerCalls(NamedTuple):
     ended: Mapping[Fate, float] = Fates()
     open: float | None = None
     lingering: float = 0.0  # calls that are over, and that SGLang still has open
+    sequences: float = 1.0  # of a call, lately
     delivered: bool = False  # some client has got tokens
     dry: bool = False  # calls wait, and nothing has come out
     unseen: float | None = None  # if it has died: the calls that it lately ended between two pages
@@ -57,4 +58,5 @@ class CallTracker:
     def hand_over(self) -> WorkerCalls:
         new, self._new = self._new, WorkerCalls()
         balance, dry = self.log.balance, self.log.delivery.dry_for > 0
-        return new._replace(open=balance.unsettled, lingering=balance.credited, dry=dry)
+        new = new._replace(open=balance.unsettled, lingering=balance.credited)
+        return new._replace(sequences=balance.intake.each_call, dry=dry)

@@ -15,7 +15,7 @@ MISSED = {
 async def test_the_first_cause_is_right_and_the_parts_add_up(path):
     results, false_findings = await play(path)
     assert false_findings == 0
-    assert len(results) >= 4
+    assert len(results) >= (4 if path.name == "1.0.1-samples.jsonl.xz" else 5)
     assert [each.scene for each in results if each.right_after is None] == MISSED.get(path.name, [])
     assert [each.scene for each in results if abs(each.error or 0) > 0.2] == []
     for each in results:
